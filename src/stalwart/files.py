@@ -1,0 +1,115 @@
+"""Atomic writes, and the checked container that policies and checkpoints are stored in."""
+
+import json
+import os
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from stalwart.errors import InputError, RunError
+
+SCRATCH_PREFIX = ".writing-"
+
+
+class NewerFormatError(InputError):
+    """A file is sound, but a later release wrote it."""
+
+    def __init__(self, path: Path, found: int, known: int) -> None:
+        super().__init__(
+            f"{path} has format version {found}, and this stalwart reads up to {known}. "
+            "Upgrade stalwart to open it."
+        )
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file and the cause, such as a full disk, when a write fails."""
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise RunError(f"Could not write {path}: {cause}.") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of `path` once it is whole and on disk."""
+    with writing(path), tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=path.parent) as home:
+        scratch = Path(home, path.name)
+        scratch.touch()
+        mode = scratch.stat().st_mode
+        yield scratch
+        scratch.chmod(mode)  # Some writers swap in a private file of their own.
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="\n")
+
+
+@dataclass(frozen=True)
+class Container:
+    """A kind of safetensors file: arrays, a JSON description, a version and a checksum."""
+
+    kind: str
+    version: int
+
+    def write(self, path: Path, content: Any, arrays: Mapping[str, Any]) -> None:
+        # safetensors silently scrambles arrays that are not in C order.
+        dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        header = {
+            "kind": self.kind,
+            "format": self.version,
+            "checksum": _checksum(content, dense),
+            "content": content,
+        }
+        # A single metadata entry, because their order varies and equal saves should be equal bytes.
+        with replacing(path) as scratch:
+            save_file(dense, scratch, metadata={"stalwart": json.dumps(header)})
+
+    def read(self, path: Path) -> tuple[Any, dict[str, np.ndarray]]:
+        if not path.is_file():
+            raise InputError(f"There is no {self.kind} file at {path}.")
+        try:
+            with safe_open(path, framework="numpy") as file:
+                header = self._header(path, file.metadata() or {})
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            intact = header["checksum"] == _checksum(header["content"], arrays)
+        except InputError:
+            raise
+        except OSError as error:
+            raise InputError(f"Could not read {path}: {error}.") from error
+        except Exception as error:
+            raise InputError(f"{path} is damaged, or not a {self.kind} file: {error}") from error
+        if not intact:
+            raise InputError(f"{path} is damaged: its checksum does not match its contents.")
+        return header["content"], arrays
+
+    def _header(self, path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
+        if "stalwart" not in metadata:
+            raise InputError(f"{path} is a safetensors file, but not a stalwart {self.kind}.")
+        header = json.loads(metadata["stalwart"])
+        if header["kind"] != self.kind:
+            raise InputError(f"{path} holds a {header['kind']!r}, not a {self.kind}.")
+        if header["format"] > self.version:
+            raise NewerFormatError(path, header["format"], self.version)
+        return header
+
+
+def _checksum(content: Any, arrays: Mapping[str, np.ndarray]) -> int:
+    total = zlib.crc32(json.dumps(content).encode())
+    for name, array in sorted(arrays.items()):
+        total = zlib.crc32(f"{name}{array.dtype.name}{array.shape}".encode(), total)
+        total = zlib.crc32(array.reshape(-1).data, total)
+    return total

@@ -1,0 +1,127 @@
+"""From an agent's action to a member of the environment's action space.
+
+Whatever the space, an agent's action is one float32 vector: first the index of each discrete
+choice, counted from 0, then the continuous entries, where -1 and 1 stand for the bounds.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, Tuple
+
+from stalwart.errors import InputError
+from stalwart.policy import spaces
+from stalwart.policy.arrays import Array, clip, namespace
+from stalwart.policy.spaces import Leaf, Space
+
+
+class _Continuous:
+    def __init__(self, box: Box) -> None:
+        self.space, self.shape = box, box.shape
+        self.low, self.high = box.low.ravel(), box.high.ravel()
+        low, high = self.low.astype(np.float64), self.high.astype(np.float64)
+        # Environments often write "no bound" as the largest float.
+        bounded = np.maximum(abs(low), abs(high)) < 1e30
+        low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        self.bounded = bool(bounded.all())
+        self.centre, self.radius = (high + low) / 2, (high - low) / 2
+        self.is_whole = self.low.dtype.kind != "f"
+        self.size = low.size
+
+    def decode(self, action: Array) -> Array:
+        value = self.centre + self.radius * action
+        if self.is_whole:
+            value = namespace(value).rint(value)
+        # Clipped last, and against the space's own numbers, so that rounding cannot leave it.
+        return clip(value, self.low, self.high)
+
+
+class _Discrete:
+    def __init__(self, space: Leaf) -> None:
+        self.space, self.shape = space, space.shape or ()
+        self.starts, self.counts = spaces.choices(space)
+        self.size = self.counts.size
+
+    def decode(self, action: Array) -> Array:
+        return action + self.starts
+
+
+class ActionLayout:
+    """How an agent's action vectors map to one action space.
+
+    Attributes:
+        choices: The number of options of each discrete entry.
+        continuous: The number of continuous entries.
+        bounded: Whether every continuous entry has both bounds.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        parts = [
+            _Continuous(leaf) if isinstance(leaf, Box) else _Discrete(leaf)
+            for _, leaf in spaces.leaves(space)
+        ]
+        discrete = [part for part in parts if isinstance(part, _Discrete)]
+        continuous = [part for part in parts if isinstance(part, _Continuous)]
+        self.choices = tuple(int(count) for part in discrete for count in part.counts)
+        self.continuous = sum(part.size for part in continuous)
+        self.bounded = all(part.bounded for part in continuous)
+        self.width = len(self.choices) + self.continuous
+        if self.width == 0:
+            raise InputError(f"The action space {space} is empty.")
+        if sum(self.choices) > spaces.MAX_VALUES:
+            raise InputError(f"{space} has more than {spaces.MAX_VALUES:,} actions.")
+
+        ordered: list[_Discrete | _Continuous] = [*discrete, *continuous]
+        ends = dict(zip(ordered, np.cumsum([part.size for part in ordered]), strict=True))
+        self._parts = [
+            (part, slice(int(ends[part]) - part.size, int(ends[part]))) for part in parts
+        ]
+        self._offsets = np.cumsum([0, *self.choices[:-1]])
+        self._is_nested = isinstance(space, Dict | Tuple)
+        self._identity = json.dumps(spaces.describe(space))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ActionLayout) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def decode(self, actions: np.ndarray) -> Sequence[Any]:
+        """A fresh member of the action space for each row of `actions`."""
+        columns = [
+            part.decode(actions[:, span]).astype(part.space.dtype).reshape(-1, *part.shape)
+            for part, span in self._parts
+        ]
+        if self._is_nested:
+            return [spaces.assemble(self.space, iter(row)) for row in zip(*columns, strict=True)]
+        return columns[0]
+
+    def decode_traced(self, action: Array) -> Any:
+        """The member for one action, in JAX's 32-bit types."""
+        values = (
+            part.decode(action[span])
+            .astype(np.float32 if np.issubdtype(part.space.dtype, np.floating) else np.int32)
+            .reshape(part.shape)
+            for part, span in self._parts
+        )
+        return spaces.assemble(self.space, values)
+
+    def flatten_mask(self, mask: Any) -> np.ndarray:
+        """An action mask as one flag for each option. It may come as an array for each choice."""
+        if isinstance(mask, dict):
+            mask = [mask[key] for key in sorted(mask, key=str) if mask[key] is not None]
+        if isinstance(mask, list | tuple) and mask:
+            mask = np.concatenate([np.ravel(part) for part in mask if part is not None])
+        flags = np.ravel(mask) != 0
+        if flags.size != sum(self.choices):
+            raise InputError(
+                f"The action mask has {flags.size} entries, but {self.space} has "
+                f"{sum(self.choices)} options."
+            )
+        return flags
+
+    def allows_an_action(self, flags: np.ndarray) -> bool:
+        return bool(np.logical_or.reduceat(flags, self._offsets).all())

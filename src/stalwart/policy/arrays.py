@@ -1,0 +1,37 @@
+"""Array code that runs under both NumPy and JAX.
+
+Layers and action rules are written once against whichever library their input comes from. JAX
+traces them for training, and NumPy runs them when a compiled call would cost more than the maths.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy or JAX array."""
+
+
+def namespace(array: Array) -> Any:
+    """`numpy` or `jax.numpy`, whichever `array` belongs to."""
+    return np if type(array) is np.ndarray else array.__array_namespace__()
+
+
+def clip(x: Array, low: Array, high: Array) -> Array:
+    # np.clip spends several microseconds on its arguments.
+    xp = namespace(x)
+    return xp.minimum(xp.maximum(x, low), high)
+
+
+def sigmoid(x: Array) -> Array:
+    return 0.5 + 0.5 * namespace(x).tanh(0.5 * x)
+
+
+def softmax(x: Array) -> Array:
+    weights = namespace(x).exp(x - x.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def join(parts: list[Array]) -> Array:
+    """Concatenate along the last axis."""
+    return parts[0] if len(parts) == 1 else namespace(parts[0]).concatenate(parts, axis=-1)

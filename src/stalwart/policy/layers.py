@@ -1,0 +1,149 @@
+"""The layers that a policy is made of. Each takes any number of leading batch axes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from stalwart.policy.arrays import Array, join, namespace, sigmoid, softmax
+from stalwart.policy.observations import Features
+
+STATIC = {"static": True}
+"""Marks a field as structure rather than numbers, which is how JAX tells them apart."""
+
+Layer: TypeAlias = Callable[[Array], Array]
+Layers: TypeAlias = tuple[Layer, ...]
+
+ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
+    "relu": lambda xp, x: xp.maximum(x, 0),
+    "tanh": lambda xp, x: xp.tanh(x),
+    "elu": lambda xp, x: xp.where(x > 0, x, xp.expm1(xp.minimum(x, 0))),
+    "silu": lambda xp, x: x * sigmoid(x),
+}
+
+
+@dataclass(frozen=True)
+class Dense:
+    weight: Array  # (inputs, outputs)
+    bias: Array
+
+    def __call__(self, x: Array) -> Array:
+        return x @ self.weight + self.bias
+
+
+@dataclass(frozen=True)
+class Conv:
+    """An unpadded convolution over (height, width, channels).
+
+    It is computed as patches times a matrix: inside a compiled loop on the CPU, the gradient of
+    XLA's own convolution is many times slower.
+    """
+
+    weight: Array  # (height, width, inputs, outputs)
+    bias: Array
+    stride: int = field(metadata=STATIC)
+
+    def patches(self, x: Array) -> Array:
+        """The flattened window under each output position."""
+        xp, step = namespace(x), self.stride
+        height, width = self.weight.shape[:2]
+        down, across = x.shape[-3] - height + 1, x.shape[-2] - width + 1
+        rows = xp.stack([x[..., i : i + down : step, :, :] for i in range(height)], axis=-2)
+        grid = xp.stack([rows[..., j : j + across : step, :, :] for j in range(width)], axis=-2)
+        return grid.reshape(*grid.shape[:-3], -1)
+
+    def __call__(self, x: Array) -> Array:
+        return self.patches(x) @ self.weight.reshape(-1, self.weight.shape[-1]) + self.bias
+
+
+@dataclass(frozen=True)
+class Activation:
+    name: str = field(metadata=STATIC)
+
+    def __call__(self, x: Array) -> Array:
+        return ACTIVATIONS[self.name](namespace(x), x)
+
+
+@dataclass(frozen=True)
+class Flatten:
+    """Turns (height, width, channels) into a vector."""
+
+    def __call__(self, x: Array) -> Array:
+        return x.reshape(*x.shape[:-3], -1)
+
+
+@dataclass(frozen=True)
+class LayerNorm:
+    scale: Array
+    bias: Array
+
+    def __call__(self, x: Array) -> Array:
+        centred = x - x.mean(axis=-1, keepdims=True)
+        variance = (centred * centred).mean(axis=-1, keepdims=True)
+        return centred / namespace(x).sqrt(variance + 1e-5) * self.scale + self.bias
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """Turns each action's logits over `support` into the mean of that distribution."""
+
+    support: Array
+
+    def __call__(self, x: Array) -> Array:
+        return softmax(x.reshape(*x.shape[:-1], -1, self.support.shape[0])) @ self.support
+
+
+@dataclass(frozen=True)
+class LSTM:
+    """A long short-term memory cell. Its memory is the hidden state followed by the cell state."""
+
+    weight: Array  # (inputs + size, 4 * size): input, forget and output gates, then the candidate
+    bias: Array
+
+    @property
+    def size(self) -> int:
+        return self.bias.shape[0] // 4
+
+    def __call__(self, x: Array, memory: Array) -> tuple[Array, Array]:
+        xp, n = namespace(x), self.size
+        z = join([x, memory[..., :n]]) @ self.weight + self.bias
+        gates = sigmoid(z[..., : 3 * n])
+        cell = gates[..., n : 2 * n] * memory[..., n:] + gates[..., :n] * xp.tanh(z[..., 3 * n :])
+        hidden = gates[..., 2 * n :] * xp.tanh(cell)
+        return hidden, join([hidden, cell])
+
+
+def apply(layers: Layers, x: Array) -> Array:
+    for layer in layers:
+        x = layer(x)
+    return x
+
+
+@dataclass(frozen=True)
+class Network:
+    """An encoder for each image, then an optional memory cell, then a list of layers."""
+
+    encoders: tuple[Layers, ...] = ()
+    cell: LSTM | None = None
+    layers: Layers = ()
+
+    @property
+    def memory_size(self) -> int:
+        return 0 if self.cell is None else 2 * self.cell.size
+
+    def embed(self, features: Features) -> Array:
+        """The feature vector, followed by each image's encoding."""
+        if not self.encoders:
+            return features.vector
+        pairs = zip(self.encoders, features.images, strict=True)
+        return join([features.vector, *(apply(encoder, image) for encoder, image in pairs)])
+
+    def step(self, features: Features, memory: Array) -> tuple[Array, Array]:
+        """The outputs and the next memory."""
+        x = self.embed(features)
+        if self.cell is not None:
+            x, memory = self.cell(x, memory)
+        return apply(self.layers, x), memory
+
+    def __call__(self, features: Features) -> Array:
+        """The outputs of a network that has no memory."""
+        return apply(self.layers, self.embed(features))

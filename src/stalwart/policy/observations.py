@@ -1,0 +1,212 @@
+"""From an environment's raw observation to the features that a network reads."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from stalwart.errors import InputError
+from stalwart.policy import spaces
+from stalwart.policy.arrays import Array, clip, join, namespace
+from stalwart.policy.spaces import Leaf, Route, Space
+
+Observation: TypeAlias = dict[str, Array]
+"""A raw observation, sorted into a few arrays. An entry that would be empty is left out.
+
+`values`      float32: every Box entry outside an image, in the environment's units
+`categories`  float32: every discrete entry, counted from 0
+`image0`, …   each image in its own layout, as bytes if it came as bytes
+`mask`        float32: 1 for each action that is allowed, where the environment says
+"""
+
+
+class Features(NamedTuple):
+    """A network's input: one flat vector, and images of shape (height, width, channels)."""
+
+    vector: Array
+    images: tuple[Array, ...] = ()
+
+
+class Normalizer(NamedTuple):
+    """Standardises the `values` of an observation, then clips them to ±`limit`."""
+
+    mean: Array
+    std: Array
+    limit: Array
+
+
+class _Part(NamedTuple):
+    """Where one leaf of the observation space goes."""
+
+    route: Route
+    space: Leaf
+    key: str
+    span: slice
+
+
+class ObservationLayout:
+    """How the members of one observation space become `Observation`s and `Features`."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.images: dict[str, Box] = {}
+        self._parts: list[_Part] = []
+        widths = {"values": 0, "categories": 0}
+        for route, leaf in spaces.leaves(space):
+            if isinstance(leaf, Box) and is_image(leaf):
+                key, span = f"image{len(self.images)}", slice(None)
+                self.images[key] = leaf
+            else:
+                key = "values" if isinstance(leaf, Box) else "categories"
+                span = slice(widths[key], widths[key] + math.prod(leaf.shape or ()))
+                widths[key] = span.stop
+            self._parts.append(_Part(route, leaf, key, span))
+
+        discrete = [spaces.choices(p.space) for p in self._parts if p.key == "categories"]
+        self._starts, self._counts = np.hstack([np.empty((2, 0), np.int64), *discrete])
+        self.values = widths["values"]
+        self.width = self.values + int(self._counts.sum())
+        if self.width == 0 and not self.images:
+            raise InputError(f"The observation space {space} is empty.")
+        if self.width > spaces.MAX_VALUES:
+            raise InputError(f"{space} needs more than {spaces.MAX_VALUES:,} features.")
+
+        self.specs: dict[str, tuple[tuple[int, ...], Any]] = {
+            **{key: ((width,), np.float32) for key, width in widths.items() if width},
+            **{key: (box.shape, _image_dtype(box)) for key, box in self.images.items()},
+        }
+        self._slots = np.concatenate([[], *map(np.arange, self._counts)]).astype(np.float32)
+        self._owners = np.repeat(np.arange(len(self._counts)), self._counts)
+        self._brightest = {key: _brightest(box) for key, box in self.images.items()}
+        self._identity = json.dumps(spaces.describe(space))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ObservationLayout) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def write(self, raw: Any, into: Observation, row: int) -> None:
+        """Copy `raw` into one row of a batch of NumPy observations, checking its shape."""
+        for route, space, key, span in self._parts:
+            value = _follow(raw, route, space)
+            if key == "values":
+                into[key][row, span] = value if value.ndim == 1 else value.ravel()
+            elif key == "categories":
+                index = value.ravel() - self._starts[span]
+                if not ((index >= 0) & (index < self._counts[span])).all():
+                    raise InputError(f"{_name(route)} is {value}, which is outside {space}.")
+                into[key][row, span] = index
+            else:
+                into[key][row] = value
+
+    def gather(self, raw: Any, xp: Any = np) -> Observation:
+        """The `Observation` of one raw observation, unchecked, so that JAX can trace it."""
+        pieces: dict[str, list[Array]] = {key: [] for key in self.specs}
+        for route, _, key, span in self._parts:
+            value = raw
+            for step in route:
+                value = value[step]
+            value = xp.asarray(value)
+            if key == "categories":
+                value = value.ravel() - self._starts[span]
+            if key in pieces:
+                flat = value if key in self.images else value.ravel()
+                pieces[key].append(flat.astype(self.specs[key][1]))
+        return {key: join(parts) for key, parts in pieces.items()}
+
+    def zeros(self, *batch: int) -> Observation:
+        return {key: np.zeros(batch + shape, dtype) for key, (shape, dtype) in self.specs.items()}
+
+    def features(self, observation: Observation, normalizer: Normalizer | None) -> Features:
+        """Normalise the values, one-hot the categories, and scale images to at most 1."""
+        parts = []
+        if self.values:
+            values = observation["values"]
+            if normalizer is not None:
+                mean, std, limit = normalizer
+                values = clip((values - mean) / std, -limit, limit)
+            parts.append(values)
+        if "categories" in observation:
+            hot = observation["categories"][..., self._owners] == self._slots
+            parts.append(hot.astype(np.float32))
+        if not self.images:
+            return Features(join(parts))
+        images = tuple(
+            _channels_last(observation[key], box.shape).astype(np.float32) / self._brightest[key]
+            for key, box in self.images.items()
+        )
+        empty = namespace(images[0]).zeros((*images[0].shape[:-3], 0), np.float32)
+        return Features(join([*parts, empty]), images)
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    """A layout with a frozen normaliser: everything between an `Observation` and a network."""
+
+    layout: ObservationLayout = field(metadata={"static": True})
+    normalizer: Normalizer | None = None
+
+    def __call__(self, observation: Observation) -> Features:
+        return self.layout.features(observation, self.normalizer)
+
+
+def is_image(box: Box) -> bool:
+    """Whether `box` gets a convolutional encoder. docs/environments.md states the rule."""
+    if not 2 <= len(box.shape) <= 4 or 0 in box.shape:
+        return False
+    is_bytes = box.dtype == np.uint8
+    is_wide = min(image_shape(box)[:2]) >= 8
+    if len(box.shape) > 2:
+        return is_bytes or is_wide
+    has_pixel_range = (box.low == 0).all() and np.isin(box.high, (1, 255)).all()
+    return is_wide and bool(is_bytes or has_pixel_range)
+
+
+def image_shape(box: Box) -> tuple[int, ...]:
+    """The (height, width, channels) that a network sees, with stacked frames as channels."""
+    return _channels_last(np.empty(box.shape, np.uint8), box.shape).shape
+
+
+def _channels_last(image: Array, shape: tuple[int, ...]) -> Array:
+    if len(shape) == 2:
+        return image[..., None]
+    xp = namespace(image)
+    if shape[-3] < shape[-1]:  # The channels are at the shorter end, or last in a tie.
+        image = xp.moveaxis(image, -3, -1)
+    if len(shape) == 4:
+        image = xp.moveaxis(image, -4, -2)
+        image = image.reshape(*image.shape[:-2], -1)
+    return image
+
+
+def _image_dtype(box: Box) -> Any:
+    return np.uint8 if box.dtype in (np.uint8, np.bool_) else np.float32
+
+
+def _brightest(box: Box) -> float:
+    extent = max(abs(float(box.low.min())), abs(float(box.high.max())))
+    return extent if 0 < extent <= 2**16 else 1.0
+
+
+def _follow(raw: Any, route: Route, space: Leaf) -> np.ndarray:
+    try:
+        value = raw
+        for step in route:
+            value = value[step]
+        array = np.asarray(value)
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"{_name(route)} is missing, or is not an array.") from None
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"{_name(route)} is not an array of numbers.")
+    # Environments are often loose about whether one number is a scalar or an array of one.
+    if array.shape != space.shape and not array.size == 1 == math.prod(space.shape or ()):
+        raise InputError(f"{_name(route)} has shape {array.shape}, but its space is {space}.")
+    return array
+
+
+def _name(route: Route) -> str:
+    return "The observation" + "".join(f"[{step!r}]" for step in route)

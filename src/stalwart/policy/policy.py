@@ -1,0 +1,102 @@
+"""A trained policy, acting in NumPy."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stalwart.errors import InputError
+from stalwart.policy.layers import Network
+from stalwart.policy.observations import Normalizer
+from stalwart.policy.rules import Rule
+from stalwart.policy.spaces import Space
+from stalwart.policy.task import Recipe, Task
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Policy:
+    """Maps raw observations to actions. Get one from `stalwart.load` or `run.policy`.
+
+    Attributes:
+        agent: The name of the agent that trained it.
+        steps: How many steps it was trained for.
+    """
+
+    task: Task
+    normalizer: Normalizer | None
+    network: Network
+    rule: Rule
+    # In raw reward units. It reads the features, and then the action if `critic_takes_action`.
+    critic: Network | None = None
+    critic_takes_action: bool = False
+    agent: str
+    steps: int
+    recipe: Recipe
+    # Whether the recipe is the user's own, and so may name code to import.
+    trusted: bool = False
+
+    def __post_init__(self) -> None:
+        self._observation = self.task.observations.zeros(1)
+        self._random = np.random.default_rng()
+        self.reset()
+
+    def __repr__(self) -> str:
+        return f"Policy(agent={self.agent!r}, env={self.recipe.id!r}, steps={self.steps})"
+
+    @property
+    def observation_space(self) -> Space:
+        return self.task.observations.space
+
+    @property
+    def action_space(self) -> Space:
+        return self.task.actions.space
+
+    def reset(self, seed: int | None = None) -> None:
+        """Start an episode: clear any memory and, given a `seed`, restart stochastic actions."""
+        self._memory = np.zeros((1, self.network.memory_size), np.float32)
+        if seed is not None:
+            # A stream of its own: an environment given the same seed draws other numbers.
+            self._random = np.random.default_rng([seed, 1])
+
+    def act(self, observation: Any, mask: Any = None, *, stochastic: bool = False) -> Any:
+        """Choose an action.
+
+        Args:
+            observation: One raw observation, as the environment gave it.
+            mask: For discrete actions, which of them are allowed.
+            stochastic: Whether to explore as in training, instead of taking the best action.
+
+        Returns:
+            A member of the action space.
+        """
+        outputs, flags = self._outputs(observation), self._flags(mask)
+        if stochastic:
+            action = self.rule.sample(outputs, flags, self.rule.noise(self._random, (1,)))
+        else:
+            action = self.rule.mode(outputs, flags)
+        return self.task.actions.decode(action)[0]
+
+    def _outputs(self, observation: Any) -> np.ndarray:
+        layout = self.task.observations
+        try:
+            layout.write(observation, self._observation, 0)
+        except InputError:
+            if isinstance(observation, tuple) and any(isinstance(x, dict) for x in observation[1:]):
+                raise InputError(
+                    "act() takes the observation alone, not the (observation, info) of reset()."
+                ) from None
+            raise
+        for array in self._observation.values():
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                raise InputError("The observation holds NaN or infinity.")
+        features = layout.features(self._observation, self.normalizer)
+        outputs, self._memory = self.network.step(features, self._memory)
+        return outputs
+
+    def _flags(self, mask: Any) -> np.ndarray | None:
+        if mask is None:
+            return None
+        flags = self.task.actions.flatten_mask(mask)
+        if not self.task.actions.allows_an_action(flags):
+            raise InputError("The action mask forbids every action.")
+        return flags

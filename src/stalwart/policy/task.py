@@ -1,0 +1,46 @@
+"""What an agent or a policy knows about its environment."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from stalwart.policy.actions import ActionLayout
+from stalwart.policy.observations import Observation, ObservationLayout
+from stalwart.policy.spaces import Space
+
+
+@dataclass(frozen=True)
+class Task:
+    """The spaces of an environment, and whether it comes with action masks."""
+
+    observations: ObservationLayout
+    actions: ActionLayout
+    masked: bool = False
+
+    @classmethod
+    def of(cls, observation_space: Space, action_space: Space, masked: bool = False) -> "Task":
+        return cls(ObservationLayout(observation_space), ActionLayout(action_space), masked)
+
+    def blank_observation(self, *batch: int) -> Observation:
+        observation = self.observations.zeros(*batch)
+        if self.masked:
+            observation["mask"] = np.ones((*batch, sum(self.actions.choices)), np.float32)
+        return observation
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make an environment again.
+
+    Attributes:
+        id: A Gymnasium id, `module:Id-v0` or `file.py:Class`. None if a function made it.
+        args: The environment's keyword arguments.
+        max_episode_steps: A time limit in place of the environment's own.
+        wrappers: Innermost first, each a mapping from one wrapper's name to its arguments.
+    """
+
+    id: str | None = None
+    args: dict[str, Any] = field(default_factory=dict)
+    max_episode_steps: int | None = None
+    wrappers: list[dict[str, dict[str, Any]]] = field(default_factory=list)
