@@ -1,0 +1,174 @@
+"""The settings that agents share. docs/settings.md is written from these descriptions."""
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+import jax
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
+
+from stalwart.networks.build import Builder
+from stalwart.settings import (
+    Count,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Real,
+    Settings,
+    Share,
+    as_list,
+)
+
+Widths = Annotated[
+    tuple[Annotated[PositiveCount, Field(le=16_384)], ...],
+    Field(max_length=64),
+    BeforeValidator(as_list),
+]
+ActivationName = Literal["relu", "tanh", "elu", "silu"]
+
+
+class Hyperparameters(Settings):
+    """Settings that are also a JAX tree, whose leaves are the real numbers.
+
+    Those are traced rather than compiled in, so a sweep over learning rates or discounts reuses
+    one program. In `update`, branch only on the other settings, or on whether a number is None.
+    """
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        traced = [name for name, field in cls.model_fields.items() if _is_traced(field.annotation)]
+        fixed = [name for name in cls.model_fields if name not in traced]
+
+        def flatten(group: Any) -> tuple[list[Any], tuple[Any, ...]]:
+            return [vars(group)[name] for name in traced], tuple(vars(group)[n] for n in fixed)
+
+        def unflatten(constants: tuple[Any, ...], leaves: Any) -> Any:
+            values = zip(traced + fixed, (*leaves, *constants), strict=True)
+            return cls.model_construct(**dict(values))
+
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+
+
+def _is_traced(annotation: Any) -> bool:
+    if isinstance(annotation, type) and not get_args(annotation):
+        return issubclass(annotation, float | Hyperparameters)
+    return any(_is_traced(member) for member in get_args(annotation))
+
+
+class Normalize(Hyperparameters):
+    observations: bool = False
+    """Standardise Box observations by their running mean and deviation."""
+    rewards: bool = False
+    """Divide rewards by the running deviation of the discounted return."""
+
+
+class NormalizeByDefault(Normalize):
+    observations: bool = True
+    """Standardise Box observations by their running mean and deviation."""
+    rewards: bool = True
+    """Divide rewards by the running deviation of the discounted return."""
+
+
+class AgentConfig(Hyperparameters):
+    """The settings of every agent. A subclass gives them its own defaults."""
+
+    envs: Annotated[PositiveCount, Field(le=65_536)] = 1
+    """Environments that step together."""
+    rollout: PositiveCount = 1
+    """Steps of each environment between rounds of learning."""
+    lr: Positive = 3e-4
+    """The learning rate."""
+    lr_decay: Share = 0.0
+    """The share of the learning rate that is gone, linearly, by the end of the run."""
+    gamma: Share = 0.99
+    """The discount."""
+    max_grad_norm: Positive | None = None
+    """Gradients longer than this are shortened to it."""
+    hidden: Widths = (64, 64)
+    """The widths of the hidden layers."""
+    activation: ActivationName = "relu"
+    """The hidden layers' activation."""
+    layer_norm: bool = False
+    """Normalise each hidden layer before its activation."""
+    dropout: Annotated[NonNegative, Field(lt=1)] = 0.0
+    """The share of hidden units dropped in an update. Never applies when acting."""
+    normalize: Normalize = Normalize()
+
+    @property
+    def rollout_steps(self) -> int:
+        """Steps over all environments between rounds of learning."""
+        return self.envs * self.rollout
+
+    @property
+    def batch_steps(self) -> int:
+        """Steps in one gradient."""
+        return self.rollout_steps
+
+    def builder(self, rng: np.random.Generator) -> Builder:
+        scheme: Any = "uniform" if isinstance(self, OffPolicyConfig) else "orthogonal"
+        return Builder(rng, self.hidden, self.activation, scheme, self.layer_norm, self.dropout)
+
+
+class OnPolicyConfig(AgentConfig):
+    """The settings of agents that learn from each rollout once and then drop it."""
+
+    envs: Annotated[PositiveCount, Field(le=65_536)] = 8
+    rollout: PositiveCount = 128
+    max_grad_norm: Positive | None = 0.5
+    activation: ActivationName = "tanh"
+    normalize: NormalizeByDefault = NormalizeByDefault()
+    gae_lambda: Share = 0.95
+    """How far advantages look ahead: 0 is one step, and 1 the whole rollout."""
+    entropy: NonNegative = 0.0
+    """The weight of the entropy bonus."""
+    value_weight: NonNegative = 0.5
+    """The weight of the critic's squared error."""
+    log_std: Annotated[Real, Field(ge=-20, le=2)] = 0.0
+    """The first log deviation of continuous actions, whose bounds are at ±1."""
+
+
+class RecurrentConfig(OnPolicyConfig):
+    recurrent: bool = False
+    """Put an LSTM between the observation and the hidden layers."""
+    memory: Annotated[PositiveCount, Field(le=4096)] = 64
+    """The size of that LSTM."""
+
+
+class Priority(Hyperparameters):
+    alpha: Share = 0.6
+    """Transitions are drawn in proportion to their error to this power."""
+    beta: Share = 0.4
+    """The first exponent of the importance weights. It rises linearly to 1."""
+
+
+class OffPolicyConfig(AgentConfig):
+    """The settings of agents that learn from replay. Steps are counted over all environments."""
+
+    batch: PositiveCount = 256
+    """Transitions in one gradient step."""
+    buffer: PositiveCount = 200_000
+    """Transitions kept for replay."""
+    warmup: Count = 1_000
+    """Steps of random actions before learning starts."""
+    train_every: PositiveCount = 1
+    """Steps for each gradient step."""
+    n_step: Annotated[PositiveCount, Field(le=1_000)] = 1
+    """Rewards summed before a target bootstraps."""
+    prioritized: bool = False
+    """Replay transitions with large errors more often."""
+    priority: Priority = Priority()
+
+    @property
+    def batch_steps(self) -> int:
+        return self.batch
+
+    @model_validator(mode="after")
+    def _fit_the_buffer(self) -> Self:
+        if "rollout" not in self.model_fields_set:
+            vars(self)["rollout"] = -(-self.train_every // self.envs)
+        if self.buffer < self.batch:
+            raise ValueError(f"buffer ({self.buffer}) is smaller than batch ({self.batch}).")
+        if self.buffer < self.rollout_steps:
+            raise ValueError(
+                f"buffer ({self.buffer}) is smaller than envs × rollout ({self.rollout_steps})."
+            )
+        return self

@@ -1,0 +1,188 @@
+"""Deep Q-learning (Mnih et al. 2015), with each part of Rainbow (Hessel et al. 2018) a switch.
+
+Multi-step returns and priorities belong to replay, and reach the agent in its `Sample`.
+"""
+
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from pydantic import BeforeValidator, Field, model_validator
+
+from stalwart.agents.base import Actor, Metrics, OffPolicyAgent, Sample
+from stalwart.agents.config import OffPolicyConfig, Widths
+from stalwart.agents.optimizers import adam
+from stalwart.agents.returns import Histogram, Mean, Quantiles, Returns
+from stalwart.agents.schedules import Clock, Exploration
+from stalwart.networks.build import Builder
+from stalwart.networks.distributions import pick
+from stalwart.networks.variants import Dueling, Noisy, plain, with_noise
+from stalwart.policy.arrays import Array
+from stalwart.policy.layers import Dense, Layers, Network
+from stalwart.policy.observations import Features
+from stalwart.policy.rules import Greedy, forbid
+from stalwart.policy.task import Task
+from stalwart.settings import Positive, PositiveCount, Real, Share
+
+OPTIMIZER = adam()
+
+Distributional = Annotated[
+    Literal["c51", "quantile"] | None,
+    BeforeValidator(lambda value: ("c51" if value else None) if isinstance(value, bool) else value),
+]
+
+
+class DQNConfig(OffPolicyConfig):
+    lr: Positive = 1e-3
+    lr_decay: Share = 0.9
+    max_grad_norm: Positive | None = 10.0
+    hidden: Widths = (128, 128)
+    batch: PositiveCount = 64
+    buffer: PositiveCount = 100_000
+    train_every: PositiveCount = 4
+    explore: Exploration = Exploration()
+    target_every: PositiveCount = 500
+    """Steps between updates of the target network."""
+    tau: Annotated[Positive, Field(le=1)] = 1.0
+    """How far each such update moves it toward the online network; 1 is a copy."""
+    double: bool = True
+    """Let the online network choose the action that the target network values."""
+    dueling: bool = False
+    """Split the last hidden layer into a value stream and an advantage stream."""
+    noisy: bool = False
+    """Add learned noise to the last two layers. It is drawn afresh for each rollout."""
+    distributional: Distributional = None
+    """Learn the distribution of returns rather than their mean."""
+    atoms: Annotated[PositiveCount, Field(ge=2, le=1_000)] = 51
+    """The number of histogram bins, or of quantiles."""
+    v_min: Real = -10.0
+    """The lowest discounted return that `c51` can represent."""
+    v_max: Real = 10.0
+    """The highest."""
+
+    @model_validator(mode="after")
+    def _check_the_head(self) -> Self:
+        if self.v_min >= self.v_max:
+            raise ValueError(f"v_min ({self.v_min}) must be below v_max ({self.v_max}).")
+        if self.dueling and not self.hidden:
+            raise ValueError("dueling needs at least one hidden layer.")
+        return self
+
+
+class State(NamedTuple):
+    online: Network
+    target: Network
+    target_period: Array  # Which multiple of `target_every` the target was last updated for.
+    optimizer: Any
+
+
+class DQN(OffPolicyAgent):
+    """Deep Q-learning from replay, with a target network."""
+
+    name: ClassVar = "dqn"
+    Config: ClassVar = DQNConfig
+    metrics: ClassVar = ("loss", "value", "epsilon")
+    config: DQNConfig
+
+    @classmethod
+    def objection(cls, task: Task) -> str | None:
+        is_one_choice = len(task.actions.choices) == 1 and not task.actions.continuous
+        return None if is_one_choice else "one Discrete action"
+
+    @property
+    def actions(self) -> int:
+        return self.task.actions.choices[0]
+
+    @property
+    def returns(self) -> Returns:
+        config = self.config
+        if config.distributional == "c51":
+            return Histogram(config.atoms, config.v_min, config.v_max)
+        return Quantiles(config.atoms) if config.distributional == "quantile" else Mean()
+
+    def init(self, rng: np.random.Generator) -> State:
+        builder = self.config.builder(rng)
+        torso, width = builder.torso(self.task.observations)
+        network = replace(torso, layers=self._head(builder, width))
+        return State(network, network, np.zeros((), np.int32), OPTIMIZER.init(network))
+
+    def policy(self, state: State) -> Actor:
+        return self._greedy(state.online, self.config.explore.final)
+
+    def actor(self, state: State, key: Array, clock: Clock) -> Actor:
+        epsilon = self.config.explore.epsilon(clock, self.config.warmup)
+        return self._greedy(with_noise(state.online, key, dropout=False), epsilon)
+
+    def update(
+        self, state: State, sample: Sample, key: Array, clock: Clock
+    ) -> tuple[State, Metrics, Array]:
+        config, steps = self.config, sample.transitions
+        period = clock.step // config.target_every
+        tau = jnp.where(period > state.target_period, config.tau, 0.0)
+        target = optax.incremental_update(state.online, state.target, tau)
+
+        online_key, target_key = jax.random.split(key)
+        next_outputs = self._bootstrap(
+            with_noise(state.online, online_key, dropout=False),
+            with_noise(target, target_key, dropout=False),
+            sample,
+        )
+
+        def objective(network: Network) -> tuple[Array, tuple[Array, Array]]:
+            features = sample.preprocess(steps.observation)
+            outputs = _of(self._outputs(with_noise(network, online_key), features), steps.action)
+            losses, errors = self.returns.loss(outputs, next_outputs, steps.reward, sample.discount)
+            return (sample.weight * losses).mean(), (errors, self.returns.mean(outputs).mean())
+
+        (loss, (errors, value)), slope = jax.value_and_grad(objective, has_aux=True)(state.online)
+        online, optimizer = OPTIMIZER.step(state.online, slope, state.optimizer, config, clock)
+        epsilon = config.explore.epsilon(clock, config.warmup)
+        metrics = {"loss": loss, "value": value, "epsilon": epsilon}
+        return State(online, target, period, optimizer), metrics, errors
+
+    def _bootstrap(self, online: Network, target: Network, sample: Sample) -> Array:
+        """The target network's outputs for the best allowed action at the next observation."""
+        observation = sample.transitions.next_observation
+        features = sample.preprocess(observation)
+        outputs = self._outputs(target, features)
+        judged = self._outputs(online, features) if self.config.double else outputs
+        values = forbid(self.returns.mean(judged), observation.get("mask"))
+        return _of(outputs, values.argmax(axis=-1, keepdims=True))
+
+    def _outputs(self, network: Network, features: Features) -> Array:
+        """Of shape (batch, actions, atoms)."""
+        return network(features).reshape(-1, self.actions, self.returns.atoms)
+
+    def _greedy(self, network: Network, epsilon: Array) -> Actor:
+        layers = self.returns.to_means(plain(network).layers, self.actions)
+        return Actor(replace(network, layers=layers), Greedy(self.actions, epsilon))
+
+    def _head(self, builder: Builder, inputs: int) -> Layers:
+        config, atoms = self.config, self.returns.atoms
+        if config.dueling:
+            *shared, stream = config.hidden
+            hidden = builder.hidden_layers(inputs, (*shared, 2 * stream))
+            value, advantage = (builder.dense(stream, n * atoms) for n in (1, self.actions))
+            layers: Layers = (*hidden, Dueling(value, advantage))
+        else:
+            layers = builder.perceptron(inputs, self.actions * atoms)
+        return _add_noise(layers) if config.noisy else layers
+
+
+def _of(outputs: Array, action: Array) -> Array:
+    """The atoms of one action: from (batch, actions, atoms) and (batch, 1) to (batch, atoms)."""
+    return pick(jnp.swapaxes(outputs, 1, 2), action)
+
+
+def _add_noise(layers: Layers) -> Layers:
+    def is_dense(node: Any) -> bool:
+        return isinstance(node, Dense)
+
+    def noisy(node: Any) -> Any:
+        return Noisy.around(node) if is_dense(node) else node
+
+    first = [i for i, layer in enumerate(layers) if isinstance(layer, Dense | Dueling)][-2:][0]
+    return layers[:first] + jax.tree.map(noisy, layers[first:], is_leaf=is_dense)

@@ -1,0 +1,49 @@
+"""Gradient descent with a learning rate that is traced rather than compiled in."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.flatten_util import ravel_pytree
+
+from stalwart.agents.config import AgentConfig
+from stalwart.agents.schedules import Clock
+from stalwart.policy.arrays import Array
+
+
+class Optimizer(NamedTuple):
+    """An Optax scaling rule, applied to all parameters as one vector: a few kernels in all."""
+
+    scaling: optax.GradientTransformation
+
+    def init(self, parameters: Any) -> Any:
+        size = sum(np.size(leaf) for leaf in jax.tree.leaves(parameters))
+        shapes = jax.eval_shape(self.scaling.init, np.zeros(size, np.float32))
+        # Adam's and RMSprop's moments all start at 0, and NumPy makes them without compiling.
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+
+    def step(
+        self, parameters: Any, gradients: Any, state: Any, config: AgentConfig, clock: Clock
+    ) -> tuple[Any, Any]:
+        """The next parameters and optimiser state."""
+        gradient, unravel = ravel_pytree(gradients)
+        if config.max_grad_norm is not None:
+            length = jnp.sqrt(gradient @ gradient)
+            gradient *= config.max_grad_norm / jnp.maximum(length, config.max_grad_norm)
+        direction, state = self.scaling.update(gradient, state)
+        change = unravel(-learning_rate(config, clock) * direction)
+        return optax.apply_updates(parameters, change), state
+
+
+def learning_rate(config: AgentConfig, clock: Clock) -> Array:
+    return clock.decayed(config.lr, config.lr_decay)
+
+
+def adam(eps: float = 1e-8) -> Optimizer:
+    return Optimizer(optax.scale_by_adam(eps=eps))
+
+
+def rmsprop(eps: float = 1e-5) -> Optimizer:
+    return Optimizer(optax.scale_by_rms(decay=0.99, eps=eps, eps_in_sqrt=False))

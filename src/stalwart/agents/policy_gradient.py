@@ -1,0 +1,102 @@
+"""What PPO, A2C and ACKTR share: the model, advantages, and the terms of the loss."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from stalwart.agents.base import Actor, Critic, OnPolicyAgent, Rollout
+from stalwart.agents.config import OnPolicyConfig, RecurrentConfig
+from stalwart.networks.actor_critic import ActorCritic
+from stalwart.networks.distributions import entropy, log_prob
+from stalwart.policy.arrays import Array
+from stalwart.policy.observations import Observation, Preprocessor
+from stalwart.replay.transition import Transition
+
+
+class State(NamedTuple):
+    model: ActorCritic
+    optimizer: Any
+
+
+class PolicyGradientAgent(OnPolicyAgent):
+    """An on-policy agent whose `State` holds an `ActorCritic`."""
+
+    def new_model(self, rng: np.random.Generator) -> ActorCritic:
+        config = self.config
+        memory = config.memory if isinstance(config, RecurrentConfig) and config.recurrent else 0
+        return ActorCritic.build(config.builder(rng), self.task, memory, config.log_std)
+
+    def policy(self, state: State) -> Actor:
+        return Actor(state.model.actor_network(), state.model.rule)
+
+    def critic(self, state: State) -> Critic:
+        return Critic(state.model.critic_network(), takes_action=False)
+
+
+class Experience(NamedTuple):
+    """Sequences of shape (steps, batch), with what the model that acted made of them."""
+
+    observation: Observation
+    memory: Array  # Before each step.
+    action: Array
+    ended: Array
+    log_prob: Array
+    advantage: Array
+    target: Array  # For the critic.
+
+
+class Terms(NamedTuple):
+    """What the model being trained makes of each step."""
+
+    log_prob: Array
+    entropy: Array
+    value: Array
+
+
+def advantages(
+    steps: Transition, value: Array, next_value: Array, gamma: Array, gae_lambda: Array
+) -> Array:
+    """Generalised advantage estimates (Schulman et al. 2016), with time along the first axis.
+
+    A termination is worth nothing more. A time limit bootstraps from `next_value`, and either
+    kind of end keeps the next episode out of the sum.
+    """
+    errors = steps.reward + gamma * (1 - steps.terminated) * next_value - value
+
+    def look_back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        error, ended = step
+        advantage = error + gamma * gae_lambda * (1 - ended) * later
+        return advantage, advantage
+
+    start = jnp.zeros_like(errors[0])
+    return jax.lax.scan(look_back, start, (errors, steps.ended), reverse=True)[1]
+
+
+def assess(model: ActorCritic, rollout: Rollout, config: OnPolicyConfig) -> Experience:
+    """Score a rollout with the model that played it, in one pass rather than at every step."""
+    steps, preprocess, first_memory = rollout
+    outputs, value, memories = model.unroll(
+        preprocess(steps.observation), first_memory, steps.ended
+    )
+    next_value = model.value(preprocess(steps.next_observation), memories)
+    advantage = advantages(steps, value, next_value, config.gamma, config.gae_lambda)
+    carried = memories * (1 - steps.ended)[..., None]
+    return Experience(
+        observation=steps.observation,
+        memory=jnp.concatenate([first_memory[None], carried[:-1]]),
+        action=steps.action,
+        ended=steps.ended,
+        log_prob=log_prob(model.rule, outputs, steps.observation.get("mask"), steps.action),
+        advantage=advantage,
+        target=value + advantage,
+    )
+
+
+def terms(model: ActorCritic, batch: Experience, preprocess: Preprocessor) -> Terms:
+    outputs, value, _ = model.unroll(preprocess(batch.observation), batch.memory[0], batch.ended)
+    mask = batch.observation.get("mask")
+    return Terms(
+        log_prob(model.rule, outputs, mask, batch.action), entropy(model.rule, outputs, mask), value
+    )

@@ -1,0 +1,41 @@
+"""The agents by name, and their presets."""
+
+from importlib.resources import files
+from typing import Any
+
+import yaml
+
+from stalwart.agents.a2c import A2C
+from stalwart.agents.base import Agent
+from stalwart.agents.dqn import DQN
+from stalwart.agents.ppo import PPO
+from stalwart.errors import InputError, unknown
+from stalwart.policy.task import Task
+
+AGENTS: dict[str, type[Agent]] = {agent.name: agent for agent in (PPO, A2C, DQN)}
+
+
+def find_agent(name: str) -> type[Agent]:
+    if name.lower() not in AGENTS:
+        raise unknown("agent", name, AGENTS)
+    return AGENTS[name.lower()]
+
+
+def agents_for(task: Task) -> list[str]:
+    return [name for name, agent in AGENTS.items() if agent.objection(task) is None]
+
+
+def require_fit(agent: type[Agent], task: Task) -> None:
+    if need := agent.objection(task):
+        raise InputError(
+            f"{agent.name} needs {need}, but the action space is {task.actions.space}. "
+            f"These agents can handle it: {', '.join(agents_for(task))}."
+        )
+
+
+def presets(agent: type[Agent]) -> dict[str, dict[str, Any]]:
+    """Tuned settings, by environment id."""
+    file = files("stalwart.agents") / "presets" / f"{agent.name}.yaml"
+    if AGENTS.get(agent.name) is not agent or not file.is_file():
+        return {}
+    return yaml.safe_load(file.read_text(encoding="utf-8"))

@@ -1,0 +1,10 @@
+"""What training adds to the layers of a policy: initialisation, heads and distributions."""
+
+import jax
+
+from stalwart.policy.file import PARTS
+from stalwart.policy.observations import Preprocessor
+
+# A policy's own classes are the trees that training differentiates.
+for _part in (*PARTS, Preprocessor):
+    jax.tree_util.register_dataclass(_part)

@@ -1,0 +1,1 @@
+"""Transitions, and the memory that off-policy agents learn from."""
