@@ -1,0 +1,45 @@
+"""The arrays through which a runner and its environments exchange one step."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from stalwart.policy.task import Task
+from stalwart.replay.transition import TransitionPacking
+
+
+class Board:
+    """A row for each environment, in one block of memory that processes can share.
+
+    Attributes:
+        packed: The latest transition, in the buffers of a `TransitionPacking`.
+        transition: Views of those buffers. The runner writes `action`; environments, the rest.
+        observation: What each environment shows now, which after an end is a new episode.
+    """
+
+    def __init__(
+        self, task: Task, envs: int, memory: Any = None, rows: slice = slice(None)
+    ) -> None:
+        packing, blank = TransitionPacking(task), task.blank_observation()
+        memory = bytearray(self.size(task, envs)) if memory is None else memory
+        arrays, offset = [], 0
+        for shape, dtype in _specs(task):
+            arrays.append(np.ndarray((envs, *shape), dtype, memory, offset)[rows])
+            offset += _aligned_size(envs, shape, dtype)
+        self.packed = arrays[: len(packing.specs)]
+        self.transition = packing.unpack(self.packed)
+        self.observation = dict(zip(blank, arrays[len(packing.specs) :], strict=True))
+
+    @staticmethod
+    def size(task: Task, envs: int) -> int:
+        return sum(_aligned_size(envs, shape, dtype) for shape, dtype in _specs(task))
+
+
+def _specs(task: Task) -> list[tuple[tuple[int, ...], Any]]:
+    shown = [(array.shape, array.dtype) for array in task.blank_observation().values()]
+    return [*TransitionPacking(task).specs, *shown]
+
+
+def _aligned_size(envs: int, shape: tuple[int, ...], dtype: Any) -> int:
+    return -(-envs * math.prod(shape) * np.dtype(dtype).itemsize // 64) * 64

@@ -1,0 +1,160 @@
+"""Playing whole episodes on the real Gymnasium environment."""
+
+import math
+import statistics
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from stalwart.envs.factory import Env, EnvFactory, EnvFunction, env_error
+from stalwart.envs.readings import as_reward, read_mask
+from stalwart.envs.trust import factory_for
+from stalwart.errors import EnvError, InputError, NonFiniteError
+from stalwart.policy import spaces
+from stalwart.policy.policy import Policy
+from stalwart.settings import PositiveCount, Seed, Settings
+
+STEP_CAP = 10_000
+"""Where an episode is cut if its environment has no time limit."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The raw return and the length of each episode.
+
+    Attributes:
+        capped: How many episodes were cut because the environment did not end them.
+    """
+
+    returns: list[float]
+    lengths: list[int]
+    capped: int = 0
+
+    @property
+    def return_mean(self) -> float:
+        return statistics.fmean(self.returns)
+
+    @property
+    def return_std(self) -> float:
+        return statistics.pstdev(self.returns)
+
+
+class Step(NamedTuple):
+    """One step of an episode being played."""
+
+    observation: Any  # What the policy saw.
+    action: Any
+    reward: float
+    ended: bool
+    info: dict[str, Any]
+
+
+class Request(Settings):
+    episodes: PositiveCount
+    seed: Seed
+
+
+def evaluate(
+    policy: Policy,
+    episodes: int = 10,
+    *,
+    seed: int = 0,
+    env: str | EnvFunction | None = None,
+    stochastic: bool = False,
+) -> Evaluation:
+    """Play whole episodes with `policy`. Episode i is reset with `seed + i`.
+
+    Args:
+        policy: The policy, from `stalwart.load` or `run.policy`.
+        episodes: How many episodes to play.
+        seed: The first episode's seed.
+        env: An id, or a function that makes an environment. By default, the policy's own.
+        stochastic: Whether to sample actions, instead of taking the best one.
+    """
+    if not isinstance(policy, Policy):
+        raise InputError("evaluate() takes a policy. Get one from stalwart.load or run.policy.")
+    request = Request.parse({"episodes": episodes, "seed": seed})
+    return evaluate_on(factory_for(policy, env), policy, request.episodes, request.seed, stochastic)
+
+
+def evaluate_on(
+    factory: EnvFactory, policy: Policy, episodes: int, seed: int, stochastic: bool = False
+) -> Evaluation:
+    returns, lengths, capped = [], [], 0
+    with closing(factory()) as env:
+        require_fit(policy, env, factory.name)
+        for index in range(episodes):
+            total, length = 0.0, 0
+            for step in play(env, policy, seed + index, stochastic):
+                total, length = total + step.reward, length + 1
+            returns.append(total)
+            lengths.append(length)
+            capped += not step.ended
+    if capped:
+        warnings.warn(
+            f"{capped} of {episodes} evaluation episodes were cut at {STEP_CAP:,} steps, since "
+            f"{factory.name} has no time limit. Train with max_episode_steps to set one.",
+            stacklevel=3,
+        )
+    return Evaluation(returns, lengths, capped)
+
+
+def play(env: Env, policy: Policy, seed: int, stochastic: bool = False) -> Iterator[Step]:
+    """The steps of one episode. The environment is in the step's outcome as each is yielded."""
+    cap, length = math.inf if _has_time_limit(env) else STEP_CAP, 0
+    policy.reset(seed if stochastic else None)
+    try:
+        observation, info = env.reset(seed=seed)
+        ended = False
+        while not ended and length < cap:
+            length += 1
+            mask = read_mask(env, info) if policy.task.masked else None
+            action = policy.act(observation, mask, stochastic=stochastic)
+            following, paid, terminated, truncated, info = env.step(action)
+            reward, ended = as_reward(paid), bool(terminated or truncated)
+            if not math.isfinite(reward):
+                raise NonFiniteError(f"{_where(seed, length)}: the reward is {reward}.")
+            yield Step(observation, action, reward, ended, info)
+            observation = following
+    except NonFiniteError:
+        raise
+    except InputError as error:
+        raise EnvError(f"{_where(seed, length)}: {error}") from error
+    except (Exception, SystemExit) as error:
+        raise env_error(_where(seed, length), error) from error
+    finally:
+        policy.reset()
+
+
+def require_fit(policy: Policy, env: Env, name: str) -> None:
+    """Refuse an environment whose spaces differ. Only observation bounds may."""
+    if _outline(policy.observation_space) != _outline(env.observation_space):
+        kind, ours, theirs = "observes", policy.observation_space, env.observation_space
+    elif spaces.describe(policy.action_space) != spaces.describe(env.action_space):
+        kind, ours, theirs = "acts in", policy.action_space, env.action_space
+    else:
+        return
+    raise InputError(f"The policy does not fit {name}: it {kind} {ours}, not {theirs}.")
+
+
+def _outline(space: spaces.Space) -> list[Any]:
+    return [
+        (route, leaf.shape if isinstance(leaf, gymnasium.spaces.Box) else spaces.describe(leaf))
+        for route, leaf in spaces.leaves(space)
+    ]
+
+
+def _has_time_limit(env: Env) -> bool:
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            return True
+        env = env.env
+    return False
+
+
+def _where(seed: int, step: int) -> str:
+    return f"Evaluation (step {step} of the episode with seed {seed})"

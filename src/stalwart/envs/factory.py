@@ -1,0 +1,148 @@
+"""Making Gymnasium environments from a recipe, here or in a worker process."""
+
+import copy
+import inspect
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.error import DependencyNotInstalled
+
+from stalwart.envs.imports import load_module, load_object
+from stalwart.errors import EnvError, InputError, unknown
+from stalwart.policy.task import Recipe
+
+Env: TypeAlias = gymnasium.Env[Any, Any]
+EnvFunction: TypeAlias = Callable[..., Any]
+
+_EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
+
+
+class EnvFactory:
+    """Makes fresh copies of one environment. It can be pickled for a worker process."""
+
+    def __init__(self, recipe: Recipe, function: EnvFunction | None = None) -> None:
+        if function is not None and not callable(function):
+            raise InputError(
+                "The environment must be an id, or a function that makes a new one at each call, "
+                f"such as `lambda: MyEnv()`. It is a {type(function).__name__}."
+            )
+        if function is None and recipe.id is None:
+            raise InputError(
+                "A Python function made this environment. Give it again, as env= or --env."
+            )
+        self.recipe, self.function = recipe, function
+        self.spec = None if function else _find_spec(str(recipe.id))
+
+    @property
+    def name(self) -> str:
+        return self.recipe.id or getattr(self.function, "__name__", "custom").strip("<>")
+
+    def __call__(self, **extra_args: Any) -> Env:
+        env = self.make(**extra_args)
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"{self.name} made a {type(env).__name__}, not a gymnasium.Env.")
+        limit = self.recipe.max_episode_steps
+        if limit is not None and self.spec is None:
+            env = gymnasium.wrappers.TimeLimit(env, limit)
+        for wrapper in self.recipe.wrappers:
+            for name, args in wrapper.items():
+                env = _wrap(env, name, args)
+        return env
+
+    def make(self, **extra_args: Any) -> Any:
+        """Whatever the id or the function gives, before the recipe's wrappers."""
+        args = {**copy.deepcopy(self.recipe.args), **extra_args}
+        try:
+            if self.spec is None:
+                creator = self.function or load_object(str(self.recipe.id))
+                _check_args(creator, args, "env.")
+                return creator(**args)
+            entry = self.spec.entry_point
+            _check_args(load_env_creator(entry) if isinstance(entry, str) else entry, args, "env.")
+            limit = self.recipe.max_episode_steps or self.spec.max_episode_steps
+            spec = replace(self.spec, max_episode_steps=limit, disable_env_checker=True)
+            return gymnasium.make(spec, **args)
+        except InputError:
+            raise
+        except (DependencyNotInstalled, ImportError) as error:
+            raise InputError(self._missing_dependency(error)) from error
+        except Exception as error:
+            raise env_error(f"Making {self.name}", error) from error
+
+    def _missing_dependency(self, error: Exception) -> str:
+        entry = str(self.spec.entry_point) if self.spec else ""
+        for package, extra in _EXTRAS.items():
+            if entry.startswith(package):
+                return (
+                    f"{self.name} needs the {extra} extra. In stalwart's source folder, run: "
+                    f"pip install '.[{extra}]'"
+                )
+        return f"{self.name} needs something that is not installed: {error}"
+
+
+def env_error(doing: str, error: BaseException) -> EnvError:
+    """An environment's exception with its traceback as text, which survives leaving a worker."""
+    return EnvError(f"{doing} failed:\n{''.join(traceback.format_exception(error)).rstrip()}")
+
+
+def canonical_id(name: str) -> str:
+    """A registered id as the registry spells it: any letter case does, and no version is newest."""
+    if ":" in name or name in gymnasium.registry:
+        return name
+    if name.endswith(".py"):
+        raise InputError(f"Name the environment's class too, as in {name}:MyEnv.")
+    specs = list(gymnasium.registry.values())
+    base = name.lower().rpartition("-v")[0]
+
+    def family(spec: EnvSpec) -> str:
+        return spec.id.lower().rpartition("-v")[0]
+
+    if same := [spec for spec in specs if name.lower() in (spec.id.lower(), family(spec))]:
+        return max(same, key=lambda spec: spec.version or 0).id
+    if base and (others := [spec for spec in specs if family(spec) == base]):
+        newest = max(others, key=lambda spec: spec.version or 0).id
+        raise InputError(f"Unknown environment {name!r}. Did you mean {newest!r}?")
+    raise unknown("environment", name, gymnasium.registry)
+
+
+def _find_spec(reference: str) -> EnvSpec | None:
+    """The registry's entry for `reference`, or None if it names a class or a function."""
+    place, _, name = reference.rpartition(":")
+    if place:
+        module = load_module(place)
+        if name not in gymnasium.registry and (name.isidentifier() or hasattr(module, name)):
+            load_object(reference)
+            return None
+    spec = gymnasium.registry[canonical_id(name)]
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        # A worker has a main module of its own, so it needs the class itself.
+        creator: Any = load_env_creator(spec.entry_point)
+        return replace(spec, entry_point=creator)
+    return spec
+
+
+def _wrap(env: Env, name: str, args: dict[str, Any]) -> Env:
+    if ":" in name:
+        wrapper = load_object(name)
+    elif name in gymnasium.wrappers.__all__:
+        wrapper = getattr(gymnasium.wrappers, name)
+    else:
+        raise unknown("wrapper", name, gymnasium.wrappers.__all__)
+    _check_args(wrapper, args, f"{name}.")
+    try:
+        return wrapper(env, **args)
+    except Exception as error:
+        raise InputError(f"The wrapper {name} could not be applied: {error!r}") from error
+
+
+def _check_args(creator: Any, args: dict[str, Any], prefix: str) -> None:
+    if not args:
+        return
+    parameters = inspect.signature(creator).parameters
+    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in args.keys() - parameters.keys():
+            raise unknown("argument", prefix + name, [prefix + known for known in parameters])

@@ -1,0 +1,159 @@
+"""Several Gymnasium environments, stepped one after another onto a board."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stalwart.envs.board import Board
+from stalwart.envs.factory import EnvFactory, env_error
+from stalwart.envs.journal import Bookmark, episode_seed
+from stalwart.envs.readings import as_reward, checked_mask, plain_info, read_mask
+from stalwart.errors import EnvError, InputError, NonFiniteError, RunError
+from stalwart.policy.observations import Observation
+from stalwart.policy.task import Task
+
+# These keep physics state across resets, so only a new copy repeats an episode from its seed.
+_REMADE_FOR_EACH_EPISODE = ("BipedalWalker", "CarRacing")
+
+
+class Episode(NamedTuple):
+    """A finished episode, in raw rewards."""
+
+    total_reward: float
+    length: int
+    info: tuple[Any, ...] = ()  # The logged fields of its last step's info.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that is needed to make a run's environments."""
+
+    factory: EnvFactory
+    task: Task
+    envs: int
+    seed: int
+    logged_info: tuple[str, ...] = ()
+
+
+class EnvGroup:
+    """The environments at `rows` of a run. An episode's end and the next reset share one step."""
+
+    def __init__(self, plan: Plan, rows: range, memory: Any = None) -> None:
+        self.board = Board(plan.task, plan.envs, memory, slice(rows.start, rows.stop))
+        self._plan, self._rows = plan, rows
+        self._episodes = [0] * len(rows)
+        self._returns = [0.0] * len(rows)
+        self._lengths = [0] * len(rows)
+        self._floats = [buffer for buffer in self.board.packed if buffer.dtype.kind == "f"]
+        with ExitStack() as made:
+            self._envs = [made.enter_context(plan.factory()) for _ in rows]
+            if len({id(env.unwrapped) for env in self._envs}) < len(rows):
+                raise InputError("The function must make a new environment at each call.")
+            made.pop_all()
+        self._remake = type(self._envs[0].unwrapped).__name__ in _REMADE_FOR_EACH_EPISODE
+
+    def start(self) -> None:
+        for row in range(len(self._envs)):
+            self._reset(row, episode=0)
+
+    def step(self) -> list[Episode]:
+        """Take the board's actions, and fill in the rest of its transition."""
+        shown, step = self.board.observation, self.board.transition
+        for key, array in shown.items():
+            step.observation[key][...] = array
+        ended = []
+        for row, action in enumerate(self._plan.task.actions.decode(step.action)):
+            if (episode := self._step(row, action)) is not None:
+                ended.append((row, episode))
+        for buffer in self._floats:
+            if not np.isfinite(buffer).all():
+                self._blame({"reward": step.reward, **step.next_observation, "action": step.action})
+        for key, array in shown.items():
+            array[...] = step.next_observation[key]
+        for row, _ in ended:
+            self._reset(row, self._episodes[row] + 1)
+        return [episode for _, episode in ended]
+
+    def restore(self, bookmarks: Sequence[Bookmark]) -> list[int]:
+        """Replay each episode to its bookmark. Returns the rows that had to start a new one."""
+        strayed = []
+        for row, bookmark in enumerate(bookmarks):
+            if not self._replay(row, bookmark):
+                self._reset(row, bookmark.episode + 1)
+                strayed.append(self._rows[row])
+        return strayed
+
+    def close(self) -> None:
+        with ExitStack() as closing:
+            while self._envs:
+                closing.callback(self._envs.pop().close)
+
+    def _step(self, row: int, action: Any) -> Episode | None:
+        step = self.board.transition
+        self._lengths[row] += 1
+        try:
+            observation, reward, terminated, truncated, info = self._envs[row].step(action)
+            reward, terminated, truncated = as_reward(reward), bool(terminated), bool(truncated)
+            self._show(row, observation, info, step.next_observation, terminated or truncated)
+        except (Exception, SystemExit) as error:
+            raise self._failure(row, error) from error
+        step.reward[row], step.terminated[row], step.truncated[row] = reward, terminated, truncated
+        self._returns[row] += reward
+        if not (terminated or truncated):
+            return None
+        logged = tuple(plain_info(info.get(name)) for name in self._plan.logged_info)
+        return Episode(self._returns[row], self._lengths[row], logged)
+
+    def _reset(self, row: int, episode: int) -> None:
+        self._episodes[row], self._returns[row], self._lengths[row] = episode, 0.0, 0
+        try:
+            if self._remake:
+                self._envs[row].close()
+                self._envs[row] = self._plan.factory()
+            seed = episode_seed(self._plan.seed, self._rows[row], episode)
+            observation, info = self._envs[row].reset(seed=seed)
+            self._show(row, observation, info, self.board.observation, is_last=False)
+        except (Exception, SystemExit) as error:
+            raise self._failure(row, error) from error
+        for array in self.board.observation.values():
+            if array.dtype.kind == "f" and not np.isfinite(array[row]).all():
+                self._blame(self.board.observation)
+
+    def _show(self, row: int, raw: Any, info: Any, into: Observation, is_last: bool) -> None:
+        task = self._plan.task
+        task.observations.write(raw, into, row)
+        if task.masked:
+            into["mask"][row] = checked_mask(task, read_mask(self._envs[row], info), is_last)
+
+    def _replay(self, row: int, bookmark: Bookmark) -> bool:
+        self._reset(row, bookmark.episode)
+        shown, step = self.board.observation, self.board.transition
+        for action, reward in zip(bookmark.actions, bookmark.rewards, strict=True):
+            try:
+                ended = self._step(row, self._plan.task.actions.decode(action[None])[0])
+            except EnvError:
+                return False  # On another path, an old action may not even be allowed.
+            if ended or step.reward[row] != reward:
+                return False
+            for key, array in shown.items():
+                array[row] = step.next_observation[key][row]
+        return all(np.array_equal(shown[key][row], a) for key, a in bookmark.observation.items())
+
+    def _blame(self, fields: dict[str, np.ndarray]) -> None:
+        for name, array in fields.items():
+            for row, *_ in np.argwhere(~np.isfinite(array)):
+                field = name if name in ("reward", "action") else "observation"
+                raise NonFiniteError(f"{self._where(row)}: the {field} holds NaN or infinity.")
+
+    def _failure(self, row: int, error: BaseException) -> RunError:
+        if isinstance(error, InputError):
+            return EnvError(f"{self._where(row)}: {error}")
+        return env_error(self._where(row), error)
+
+    def _where(self, row: int) -> str:
+        moment = f"step {self._lengths[row]}" if self._lengths[row] else "the reset"
+        place = f"environment {self._rows[row]}, {moment} of its episode {self._episodes[row] + 1}"
+        return f"{self._plan.factory.name} ({place})"

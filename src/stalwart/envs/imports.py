@@ -1,0 +1,57 @@
+"""Finding the code that a user names: `module:Name` or `file.py:Name`."""
+
+import importlib
+import importlib.util
+import sys
+import traceback
+import zlib
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from stalwart.errors import InputError, unknown
+
+
+def absolute(reference: str) -> str:
+    """`reference` with any file's path made absolute, so that it holds in another folder."""
+    place, _, name = reference.rpartition(":")
+    return f"{Path(place).expanduser().resolve()}:{name}" if place.endswith(".py") else reference
+
+
+def load_object(reference: str) -> Any:
+    place, _, name = reference.rpartition(":")
+    module = load_module(place)
+    if not hasattr(module, name):
+        public = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+        raise unknown(f"name in {place}:", name, public)
+    return getattr(module, name)
+
+
+def load_module(place: str) -> ModuleType:
+    if place.endswith(".py") and not Path(place).is_file():
+        raise InputError(f"There is no file {place}.")
+    try:
+        return _load_file(Path(place)) if place.endswith(".py") else importlib.import_module(place)
+    except ImportError as error:
+        raise InputError(f"Could not import {place}: {error}.") from error
+    except Exception as error:
+        cause = "".join(traceback.format_exception_only(error)).strip()
+        raise InputError(f"Importing {place} failed: {cause}") from error
+
+
+def _load_file(path: Path) -> ModuleType:
+    # Named after its contents, so that a file edited during a long session is read again.
+    name = f"_stalwart_{path.stem}_{zlib.crc32(bytes(path) + path.read_bytes()):x}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        assert spec.loader is not None
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))  # It may import its neighbours, as a script can.
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

@@ -1,0 +1,49 @@
+"""Rewards, masks and info fields, in the many forms that environments give them."""
+
+from typing import Any
+
+import numpy as np
+
+from stalwart.envs.factory import Env
+from stalwart.errors import InputError
+from stalwart.policy.task import Task
+
+
+def as_reward(reward: Any) -> float:
+    if isinstance(reward, float | int):
+        return float(reward)
+    try:
+        return float(np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise InputError(f"The reward must be one number, but it is {reward!r}.") from None
+
+
+def read_mask(env: Env, info: dict[str, Any]) -> Any:
+    """`info["action_mask"]`, or else the result of an `action_masks()` method, or else None."""
+    if "action_mask" in info:
+        return info["action_mask"]
+    if env.has_wrapper_attr("action_masks"):
+        return env.get_wrapper_attr("action_masks")()
+    return None
+
+
+def checked_mask(task: Task, mask: Any, is_last: bool) -> np.ndarray | bool:
+    """An environment's mask as flags. Nothing need be allowed once an episode is over."""
+    if mask is None and not is_last:
+        raise InputError("The action mask is missing, though the first reset gave one.")
+    flags = None if mask is None else task.actions.flatten_mask(mask)
+    if flags is not None and task.actions.allows_an_action(flags):
+        return flags
+    if not is_last:
+        raise InputError("The action mask forbids every action.")
+    return True
+
+
+def plain_info(value: Any) -> float | str | None:
+    """An info field in a form that a log can hold."""
+    if value is None or isinstance(value, str):
+        return value
+    try:
+        return float(np.asarray(value).item())
+    except (TypeError, ValueError):
+        return str(value)

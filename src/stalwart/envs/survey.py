@@ -1,0 +1,56 @@
+"""A first look at an environment, on a copy that is then thrown away."""
+
+import copy
+import time
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from stalwart.envs.factory import Env, EnvFactory, env_error
+from stalwart.envs.readings import read_mask
+from stalwart.errors import InputError
+from stalwart.policy.task import Task
+
+
+class Pace(NamedTuple):
+    """Seconds for each step: on the clock, and of a processor's time."""
+
+    wall: float
+    cpu: float
+
+
+def survey(factory: EnvFactory, use_masks: bool) -> Task:
+    """The environment's spaces, and whether it gives action masks."""
+    with closing(factory()) as env:
+        for space in ("observation_space", "action_space"):
+            if getattr(env, space, None) is None:
+                raise InputError(f"{factory.name} does not set its {space}.")
+        task = Task.of(env.observation_space, env.action_space)
+        try:
+            started = env.reset(seed=0)
+            is_pair = isinstance(started, tuple) and len(started) == 2
+            if not (is_pair and isinstance(started[1], dict)):
+                raise InputError(f"{factory.name}'s reset() must return (observation, info).")
+            masked = use_masks and read_mask(env, started[1]) is not None
+        except InputError:
+            raise
+        except Exception as error:
+            raise env_error(f"Resetting {factory.name}", error) from error
+        return Task(task.observations, task.actions, masked and bool(task.actions.choices))
+
+
+def measure_pace(env: Env, steps: int = 40, seconds: float = 0.1) -> Pace:
+    """Time random actions, for as many `steps` or as many `seconds` as come first."""
+    space = copy.deepcopy(env.action_space)
+    space.seed(0)
+    paces: list[Pace] = []
+    # An environment that fails will fail again in training, which reports where.
+    with suppress(Exception):
+        env.reset(seed=0)
+        while len(paces) < steps and (len(paces) < 3 or sum(p.wall for p in paces) < seconds):
+            action = space.sample()
+            wall, cpu = time.perf_counter(), time.process_time()
+            ends = env.step(action)[2:4]
+            paces.append(Pace(time.perf_counter() - wall, time.process_time() - cpu))
+            if any(ends):
+                env.reset()
+    return sorted(paces)[len(paces) // 2] if paces else Pace(0.0, 0.0)

@@ -1,0 +1,1 @@
+"""Environments written in JAX, which the compiled runner steps inside its loop."""

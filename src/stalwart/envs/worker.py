@@ -1,0 +1,69 @@
+"""A worker process: one `EnvGroup`, on a shared board, obeying calls from its parent.
+
+It is a program of its own rather than a `multiprocessing` child. Forking after JAX has started
+can deadlock, and spawning would run the user's script again.
+"""
+
+import mmap
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+from stalwart.envs.factory import env_error
+from stalwart.envs.group import EnvGroup
+from stalwart.errors import InputError, RunError
+
+
+def main() -> None:
+    calls, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # An environment that reads or prints must not touch the pipes.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    # A scheduler signals every process of a job. The parent saves first, and then ends this one.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    threading.Thread(target=_exit_with_parent, args=(int(sys.argv[1]),), daemon=True).start()
+
+    group = None
+    try:
+        while calls.peek(1):
+            try:
+                method, args = pickle.load(calls)
+                if group is None:
+                    group, reply = _open(*args), None
+                else:
+                    reply = getattr(group, method)(*args)
+            except (InputError, RunError) as error:
+                reply = error
+            except Exception as error:
+                reply = env_error("Starting the environments", error)
+            replies.write(pickle.dumps(reply))
+            replies.flush()
+    except BrokenPipeError:
+        pass
+    finally:
+        if group is not None:
+            group.close()
+
+
+def _open(pickled_plan: bytes, rows: range, board_path: str) -> EnvGroup:
+    with Path(board_path).open("r+b") as file:
+        return EnvGroup(pickle.loads(pickled_plan), rows, mmap.mmap(file.fileno(), 0))
+
+
+def _exit_with_parent(parent: int) -> None:
+    """The end of the pipe says so too, but not to a worker that is stuck in a step."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    time.sleep(1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()
+    sys.stdout.flush()
+    os._exit(0)  # Threads that an environment left running must not keep the process alive.
