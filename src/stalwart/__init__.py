@@ -1,0 +1,50 @@
+"""Fast, exactly resumable deep reinforcement learning on any Gymnasium environment.
+
+    run = stalwart.train("ppo", "CartPole-v1")
+    stalwart.evaluate(run.policy).return_mean
+
+The names here are the public interface. Each is imported at first use, so that loading a policy
+or asking for help does not wait for JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stalwart.envs.evaluation import Evaluation as Evaluation
+    from stalwart.envs.evaluation import evaluate as evaluate
+    from stalwart.errors import InputError as InputError
+    from stalwart.errors import RunError as RunError
+    from stalwart.formats.loading import load as load
+    from stalwart.policy.policy import Policy as Policy
+    from stalwart.training.api import resume as resume
+    from stalwart.training.api import train as train
+    from stalwart.training.run import Interrupted as Interrupted
+    from stalwart.training.run import Run as Run
+
+_HOMES = {
+    "Evaluation": "envs.evaluation",
+    "InputError": "errors",
+    "Interrupted": "training.run",
+    "Policy": "policy.policy",
+    "Run": "training.run",
+    "RunError": "errors",
+    "evaluate": "envs.evaluation",
+    "load": "formats.loading",
+    "resume": "training.api",
+    "train": "training.api",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("stalwart")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'stalwart' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"stalwart.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

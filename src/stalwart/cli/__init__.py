@@ -1,0 +1,50 @@
+"""The command line. Each command imports what it needs as it runs, so that help is instant."""
+
+import signal
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import stalwart
+from stalwart.cli import evaluate, listing, resume, train
+from stalwart.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Train reinforcement-learning agents on any Gymnasium environment.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command("train")(train.command)
+app.command("resume")(resume.command)
+app.command("eval")(evaluate.command)
+app.command("list")(listing.command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"stalwart {stalwart.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    sys.path.append("")  # `module:Id-v0` may name a module in the current folder.
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="stalwart")
+    except (InputError, RunError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,30 @@
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+import stalwart
+from stalwart.cli.common import Json, OtherEnv, PolicyPath, count, report, stdout_kept_clean
+
+
+def command(
+    policy: PolicyPath,
+    episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 10,
+    seed: Annotated[int, typer.Option(metavar="S", help="Episode i is reset with S+i.")] = 0,
+    env: OtherEnv = None,
+    stochastic: Annotated[
+        bool, typer.Option("--stochastic", help="Sample actions instead of taking the best.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Play whole episodes with a policy, and report its return."""
+    with stdout_kept_clean(as_json):
+        loaded = stalwart.load(policy)
+        result = stalwart.evaluate(loaded, episodes, seed=seed, env=env, stochastic=stochastic)
+    mean, std = result.return_mean, result.return_std
+    text = (
+        f"Return over {count(episodes, 'episode')}: {mean:,.2f} ± {std:,.2f} "
+        f"(from {min(result.returns):,.2f} to {max(result.returns):,.2f})\n"
+        f"Mean length: {sum(result.lengths) / episodes:,.1f} steps"
+    )
+    report(as_json, {**asdict(result), "return_mean": mean, "return_std": std}, text)

@@ -1,0 +1,48 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import stalwart
+from stalwart.cli.common import Json
+from stalwart.cli.training import run_and_report
+
+if TYPE_CHECKING:
+    from stalwart.training.run import Run
+
+
+def command(
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="See `stalwart list`.")],
+    env: Annotated[
+        str, typer.Argument(metavar="ENV", help="A Gymnasium id, module:Id-v0 or file.py:Class.")
+    ],
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="KEY=VALUE", help="Settings, such as lr=3e-4 or hidden=[64,64]."),
+    ] = None,
+    steps: Annotated[
+        str | None, typer.Option(metavar="N", help="Total steps, such as 500k or 1e6.")
+    ] = None,
+    episodes: Annotated[str | None, typer.Option(metavar="N", help="Total episodes.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="S", help="By default 0.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, a new folder in runs/.")
+    ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="YAML settings, such as a run's config.yaml."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Train an agent in a new run folder."""
+
+    def work() -> "Run":
+        from stalwart.formats.config import merge, parse_overrides
+        from stalwart.training.api import settings_from
+
+        given = merge(settings_from(config, agent), parse_overrides(settings or []))
+        return stalwart.train(
+            agent, env, steps=steps, episodes=episodes, seed=seed, out=out, config=given
+        )
+
+    run_and_report(work, as_json)

@@ -1,0 +1,1 @@
+"""Readers of the files and text that people bring."""

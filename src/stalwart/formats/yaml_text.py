@@ -1,0 +1,140 @@
+"""YAML as people type it. Only plain data comes out, and nothing is evaluated."""
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from stalwart.errors import InputError
+
+MAX_BYTES = 256_000
+MAX_DEPTH = 32
+MAX_NODES = 100_000
+
+_TAG = "tag:yaml.org,2002:"
+_DIGITS = r"[0-9][0-9_]*"
+# YAML 1.1 reads 1e-3 as text, 010 as eight and 1:30 as ninety. These are the readings people mean.
+_SCALARS = {
+    "null": r"(?i:~|null|none|)",
+    "bool": r"(?i:true|false|yes|no|on|off)",
+    "int": rf"[-+]?{_DIGITS}",
+    "float": rf"[-+]?(?:(?:{_DIGITS}\.?[0-9_]*|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?|\.(?i:inf|nan))",
+    "merge": r"<<",
+}
+
+
+class _Resolver(yaml.resolver.BaseResolver):
+    pass
+
+
+for _name, _pattern in _SCALARS.items():
+    _Resolver.add_implicit_resolver(_TAG + _name, re.compile(rf"(?:{_pattern})\Z"), None)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes any text that either this reader or a standard one would take for something else."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        **yaml.SafeDumper.yaml_implicit_resolvers,
+        **_Resolver.yaml_implicit_resolvers,
+    }
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers = _Resolver.yaml_implicit_resolvers
+    yaml_constructors = {  # noqa: RUF012
+        **{
+            _TAG + name: yaml.SafeLoader.yaml_constructors[_TAG + name]
+            for name in ("null", "bool", "float", "str", "seq", "map")
+        },
+        _TAG + "int": lambda _, node: int(node.value.replace("_", "")),
+        None: yaml.SafeLoader.construct_undefined,
+    }
+    depth = 0
+
+    def fetch_flow_collection_start(self, TokenClass: Any) -> None:
+        # The scanner runs ahead of the composer, and slows with every open bracket.
+        if self.flow_level >= MAX_DEPTH:
+            raise InputError(f"it is nested more than {MAX_DEPTH} deep")
+        super().fetch_flow_collection_start(TokenClass)
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise InputError(f"it is nested more than {MAX_DEPTH} deep")
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    """The data in `text`. An error names `source` and the line."""
+    try:
+        loader = _Loader(_without_tabs(text))
+        root = loader.get_single_node()
+        if root is None:
+            return None
+        _inspect(root)
+        return loader.construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        is_placed = error.problem_mark is not None and "\n" in text
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark and is_placed else ""
+        raise InputError(f"Could not read {source}{line}: {error.problem}.") from None
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"Could not read {source}: {str(error).splitlines()[0]}.") from None
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Could not read {path}: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 1000} kB.")
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")  # What Windows editors call ANSI.
+    return parse_yaml(text, str(path))
+
+
+def dump_yaml(data: Any) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def _without_tabs(text: str) -> str:
+    """YAML allows neither tabs nor pasted no-break spaces between its parts. Quotes keep theirs."""
+    quoted_or_blank = r"""("[^"\n]*"|'[^'\n]*')|([\t\xa0])"""
+    return re.sub(quoted_or_blank, lambda m: m[1] or ("    " if m[2] == "\t" else " "), text)
+
+
+def _inspect(root: yaml.Node) -> None:
+    """Refuse repeated keys, and anchors that would expand past the limits."""
+    pending, visited = [(root, 1)], 0
+    while pending:
+        node, depth = pending.pop()
+        if isinstance(node, yaml.ScalarNode):
+            continue
+        children = node.value
+        if isinstance(node, yaml.MappingNode):
+            _refuse_repeats([key for key, _ in node.value])
+            children = [child for pair in node.value for child in pair]
+        visited += len(children)
+        if visited > MAX_NODES or depth > MAX_DEPTH:
+            raise InputError(f"it expands past {MAX_NODES:,} values or {MAX_DEPTH} levels")
+        pending += [(child, depth + 1) for child in children]
+
+
+def _refuse_repeats(keys: list[yaml.Node]) -> None:
+    seen = set()
+    for key in keys:
+        if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+            if key.value in seen:
+                raise InputError(
+                    f"the key {key.value!r} is repeated on line {key.start_mark.line + 1}"
+                )
+            seen.add(key.value)

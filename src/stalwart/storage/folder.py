@@ -1,0 +1,97 @@
+"""The run folder: where each file lives, and who may write there."""
+
+import itertools
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from stalwart.errors import InputError
+from stalwart.files import SCRATCH_PREFIX, writing
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def fresh(cls, agent: str, env: str) -> "RunFolder":
+        """Make `runs/AGENT-ENV-N`, with the first N that is free."""
+        stem = re.sub(r"[^\w.-]+", "-", f"{agent}-{env.rpartition(':')[2]}")
+        for number in itertools.count(1):
+            path = Path("runs", f"{stem}-{number}")
+            with writing(path):
+                path.parent.mkdir(exist_ok=True)
+                try:
+                    path.mkdir()
+                except FileExistsError:
+                    continue
+            break
+        return cls(path)
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def policy(self) -> Path:
+        return self.path / "policy.safetensors"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best.safetensors"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoint"
+
+    @property
+    def monitor(self) -> Path:
+        return self.path / "monitor.csv"
+
+    @property
+    def progress(self) -> Path:
+        return self.path / "progress.csv"
+
+    @property
+    def evals(self) -> Path:
+        return self.path / "evals.csv"
+
+    def require_unused(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. A run needs a folder.")
+        if self.config.exists() and self.monitor.exists():
+            raise InputError(
+                f"{self.path} already holds a run. Choose another folder, or continue that run "
+                f"with: stalwart resume {self.path}"
+            )
+        ours = self.config, self.policy, self.best, self.checkpoints
+        for path in (*ours, self.monitor, self.progress, self.evals):
+            if path.exists():
+                raise InputError(f"{path} already exists. Choose another folder for the run.")
+
+    def require_run(self) -> None:
+        if not self.config.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no {self.config.name}.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The system frees the lock if the process dies, however it dies."""
+        import filelock  # Slow to import, and not needed to load a policy.
+
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise InputError(f"Another process is training in {self.path}.") from None
+        try:
+            for folder in (self.path, self.checkpoints):
+                for left_by_a_kill in folder.glob(f"{SCRATCH_PREFIX}*"):
+                    shutil.rmtree(left_by_a_kill, ignore_errors=True)
+            yield
+        finally:
+            lock.release()

@@ -1,0 +1,75 @@
+"""CSV logs that only grow, and that a resumed run cuts back to its checkpoint."""
+
+import csv
+import io
+import json
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from stalwart.files import write_text, writing
+
+
+class CsvLog:
+    """A table on disk, to which whole rows are appended."""
+
+    def __init__(self, path: Path, columns: Sequence[str], rows: int, comment: str = "") -> None:
+        """Open the log at `path`, keeping only its first `rows` rows."""
+        self.path, self.columns = path, tuple(columns)
+        header = (comment and comment + "\n") + _format([columns])
+        if rows == 0 or not path.is_file():
+            write_text(path, header)
+        with writing(path):
+            self._file = path.open("r+b", buffering=0)
+            self.rows = self._keep(header.count("\n"), rows)
+        if self.rows < rows:
+            warnings.warn(f"{path} has lost {rows - self.rows} of its rows.", stacklevel=2)
+
+    def append(self, rows: Sequence[Sequence[Any]]) -> None:
+        data, end = memoryview(_format(rows).encode()), self._file.tell()
+        with writing(self.path):
+            try:
+                while data:
+                    data = data[self._file.write(data) :]
+            except OSError:
+                self._file.truncate(self._file.seek(end))  # Leave no half row behind.
+                raise
+        self.rows += len(rows)
+
+    def sync(self) -> None:
+        with writing(self.path):
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _keep(self, header_lines: int, rows: int) -> int:
+        size = lines = 0
+        with self.path.open("rb") as file:
+            for line in islice(file, header_lines + rows):
+                if line.endswith(b"\n"):
+                    size, lines = size + len(line), lines + 1
+        self._file.truncate(self._file.seek(size))
+        return max(lines - header_lines, 0)
+
+
+def monitor_comment(env: str, started: float) -> str:
+    """The first line of a log in the Baselines `monitor.csv` format."""
+    return "#" + json.dumps({"t_start": started, "env_id": env})
+
+
+def _format(rows: Iterable[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    # One line for each row, and text that a spreadsheet cannot take for a formula.
+    line = " ".join(value.splitlines())
+    return "'" + line if line.lstrip().startswith(("=", "+", "-", "@")) else line

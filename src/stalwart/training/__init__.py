@@ -1,0 +1,1 @@
+"""The outer loop, and the runners that it drives."""

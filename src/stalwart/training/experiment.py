@@ -1,0 +1,139 @@
+"""A run's settings, checked against its environment and this machine before anything is written."""
+
+import math
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+
+from stalwart.agents.base import Agent
+from stalwart.agents.config import OffPolicyConfig
+from stalwart.agents.registry import require_fit
+from stalwart.envs.factory import EnvFactory, EnvFunction
+from stalwart.envs.group import EnvGroup, Plan
+from stalwart.envs.pool import WorkerPool, fastest_worker_count, pickle_plan
+from stalwart.envs.survey import measure_pace, survey
+from stalwart.envs.twins.lookup import Twin, find_twin
+from stalwart.errors import InputError
+from stalwart.formats.config import Tree
+from stalwart.replay.transition import TransitionPacking
+from stalwart.settings import MAX_COUNT
+from stalwart.training.compiled import CompiledRunner
+from stalwart.training.device import Device, available_cores, choose_device
+from stalwart.training.host import HostRunner
+from stalwart.training.learner import Learner
+from stalwart.training.run_settings import RunSettings, resolve
+from stalwart.training.runner import Runner
+from stalwart.training.signals import StopSignals
+
+# Weights × batch. Below this, handing work to another thread costs more than it saves.
+_WORTH_THREADS = 20_000_000
+_MOST_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Nothing in it is left to decide, except how many worker processes to use."""
+
+    agent: Agent
+    settings: RunSettings
+    factory: EnvFactory
+    twin: Twin | str  # Or why the run has none.
+
+    @classmethod
+    def prepare(
+        cls, agent_class: type[Agent], env_id: str | None, function: EnvFunction | None, given: Tree
+    ) -> "Experiment":
+        settings, config = resolve(agent_class, env_id, given)
+        factory = EnvFactory(settings.recipe(env_id), function)
+        task = survey(factory, settings.masks)
+        require_fit(agent_class, task)
+        agent = agent_class(config, task)
+        _require_memory(agent)
+        twin = _choose_twin(factory, settings)
+        decided = {
+            "runner": "host" if isinstance(twin, str) else "compiled",
+            "device": choose_device(settings.device),
+            "threads": settings.threads or _thread_count(agent),
+        }
+        return cls(agent, settings.model_copy(update=decided), factory, twin)
+
+    def with_settings(self, **changes: Any) -> "Experiment":
+        return replace(self, settings=self.settings.model_copy(update=changes))
+
+    @property
+    def total_steps(self) -> int | None:
+        stride = self.agent.config.rollout_steps
+        return self.settings.steps and math.ceil(self.settings.steps / stride) * stride
+
+    def all_settings(self) -> Tree:
+        return {
+            **self.settings.model_dump(mode="json"),
+            **self.agent.config.model_dump(mode="json"),
+        }
+
+    def make_runner(self, signals: StopSignals) -> Runner:
+        agent, settings = self.agent, self.settings
+        learner = Learner.of(agent, settings.seed, self.total_steps, settings.episodes)
+        device = Device(settings.device, settings.threads or 1)
+        if isinstance(self.twin, Twin):
+            return CompiledRunner(learner, device, self.twin, self.factory.name)
+        plan = Plan(self.factory, agent.task, agent.config.envs, settings.seed, settings.log.info)
+        with signals.interruptible:
+            workers = self._worker_count(plan)
+            envs = WorkerPool(plan, workers) if workers else EnvGroup(plan, range(plan.envs))
+        where = f"{workers} worker process{'es' * (workers > 1)}" if workers else "this process"
+        why = f" ({self.twin})" if self.twin else ""
+        return HostRunner(learner, device, envs, signals, f"host runner in {where}{why}")
+
+    def _worker_count(self, plan: Plan) -> int:
+        if self.settings.processes is not None:
+            return min(self.settings.processes, plan.envs)
+        if plan.envs == 1:
+            return 0
+        try:
+            pickle_plan(plan)
+        except InputError:
+            return 0
+        with closing(self.factory()) as env:
+            pace = measure_pace(env)
+        return fastest_worker_count(
+            pace, plan.envs, available_cores(), self.total_steps or MAX_COUNT
+        )
+
+
+def _choose_twin(factory: EnvFactory, settings: RunSettings) -> Twin | str:
+    if settings.runner == "host":
+        return ""
+    twin = find_twin(factory)
+    if isinstance(twin, Twin) and settings.log.info:
+        twin = "the compiled twin has no info to log"
+    if isinstance(twin, str) and settings.runner == "compiled":
+        raise InputError(f"runner=compiled is not possible: {twin}. Use runner=host.")
+    return twin
+
+
+def _thread_count(agent: Agent) -> int:
+    if not agent.task.observations.images:
+        network = agent.policy(agent.init(np.random.default_rng(0))).network
+        weights = sum(np.size(leaf) for leaf in jax.tree.leaves(network))
+        if weights * agent.config.batch_steps < _WORTH_THREADS:
+            return 1
+    return min(available_cores(), _MOST_THREADS)
+
+
+def _require_memory(agent: Agent) -> None:
+    config, available = agent.config, psutil.virtual_memory().available
+    counts = {"envs × rollout": config.rollout_steps, "batch": config.batch_steps}
+    if isinstance(config, OffPolicyConfig):
+        counts["buffer"] = config.buffer
+    each = TransitionPacking(agent.task).bytes_each
+    for name, count in counts.items():
+        if count * each > available:
+            raise InputError(
+                f"{name} = {count:,} needs {count * each / 1e9:,.1f} GB of memory, but "
+                f"{available / 1e9:,.1f} GB is free: room for {available // each:,} transitions."
+            )

@@ -1,0 +1,208 @@
+"""The host runner: any Gymnasium environment, stepped in Python, with compiled updates."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from stalwart.agents.base import Agent
+from stalwart.envs.board import Board
+from stalwart.envs.group import Episode
+from stalwart.envs.journal import Bookmark, Journal
+from stalwart.errors import RunError
+from stalwart.policy.arrays import Array
+from stalwart.policy.observations import Observation
+from stalwart.replay.transition import TransitionPacking
+from stalwart.training.device import Device
+from stalwart.training.learner import Behaviour, Learner, LearnerState
+from stalwart.training.runner import Runner
+from stalwart.training.signals import StopSignals
+from stalwart.training.trees import TreePacking, fill, named, to_numpy
+
+# Below this many multiplications a step, NumPy is done before a compiled call has begun.
+NUMPY_LIMIT = 1_000_000
+
+
+class Environments(Protocol):
+    """An `EnvGroup`, or a `WorkerPool` of them."""
+
+    board: Board
+
+    def start(self) -> None: ...
+    def step(self) -> list[Episode]: ...
+    def restore(self, bookmarks: Sequence[Bookmark]) -> list[int]: ...
+    def close(self) -> None: ...
+
+
+class HostRunner(Runner):
+    """Each rollout costs one compiled call, which learns and returns the next `Behaviour`.
+
+    Nothing that `snapshot` reads changes until a rollout is whole. So a signal or a failing
+    environment can abandon one at any step, and the run can still be saved.
+    """
+
+    def __init__(
+        self,
+        learner: Learner,
+        device: Device,
+        envs: Environments,
+        signals: StopSignals,
+        description: str,
+    ) -> None:
+        super().__init__(learner, device)
+        self.description, self._envs, self._signals = description, envs, signals
+        config, packing = learner.agent.config, TransitionPacking(learner.agent.task)
+        self._rows = packing.allocate(config.rollout, config.envs)
+        self._rollout = packing.unpack(self._rows)
+
+    def start(self, seed: int, saved: Mapping[str, np.ndarray] | None) -> None:
+        agent, state = self.learner.agent, self._first_state(seed, saved)
+        inputs = to_numpy((self.learner, state._replace(replay=None)))
+        behaviour = to_numpy(self.device.compile(_first_behaviour, None, *inputs)(*inputs))
+        layout = TreePacking(behaviour)
+        # The behaviour's arrays are views of these buffers, so one copy renews them all.
+        self._behaviour_buffers = [np.array(buffer) for buffer in layout.pack(behaviour)]
+        self._behaviour: Behaviour = layout.unpack(self._behaviour_buffers)
+        self._memory = np.zeros((agent.config.envs, agent.memory_size(behaviour.actor)), np.float32)
+
+        with self._signals.interruptible:
+            self._start_environments(state, saved)
+        self._place(state)
+        self._behaviour_on_device = self.device.put(self._behaviour_buffers)
+        self._act = self._choose_how_to_act(layout)
+        fixed, inputs = (self._packing, layout), (self._buffers, self._rows, self._any_memory())
+        self._learn = self.device.compile(_learn, fixed, *inputs, donate=True)
+
+    def advance(self, rollouts: int, episode_limit: int) -> None:
+        for _ in range(rollouts):
+            with self._signals.interruptible:
+                memory, ended = self._play()
+            self._commit(memory, ended)
+            if self.episodes >= episode_limit:
+                break
+        self.require_finite()
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return {**self._named(self.state()), **self._acting(), **self._journal.snapshot()}
+
+    def close(self) -> None:
+        self._buffers = []
+        self._envs.close()
+
+    def _play(self) -> tuple[np.ndarray, list[tuple[int, Episode]]]:
+        """Fill the rollout. Returns the memory after it, and its episodes with their last steps."""
+        board, memory, ended = self._envs.board, self._memory, []
+        steps, envs = self._rollout.reward.shape
+        copies = list(zip(self._rows, board.packed, strict=True))
+        for step in range(steps):
+            board.transition.action[...], memory = self._act(board.observation, memory, step)
+            now = self.steps + (step + 1) * envs
+            try:
+                episodes = self._envs.step()
+            except RunError as error:
+                raise type(error)(f"At step {now:,} of the run, {error}") from error.__cause__
+            for rows, latest in copies:
+                rows[step] = latest
+            if episodes:
+                ended += [(now, episode) for episode in episodes]
+                memory = memory * (1 - board.transition.ended)[:, None]
+        return np.asarray(memory), ended
+
+    def _commit(self, memory: np.ndarray, ended: list[tuple[int, Episode]]) -> None:
+        self._buffers, behaviour = self._learn(self._buffers, self._rows, self._any_memory())
+        self._behaviour_on_device, self._memory = behaviour, memory
+        for buffer, renewed in zip(self._behaviour_buffers, behaviour, strict=True):
+            buffer[...] = renewed
+        self._journal.record(self._rollout, self._envs.board.observation)
+        self.steps += self._rollout.reward.size
+        self.episodes += len(ended)
+        for step, episode in ended:
+            self._finished.add(step, *episode)
+        if not np.isfinite(self._behaviour.noise.flat[0]):
+            self.require_finite()
+
+    def _start_environments(
+        self, state: LearnerState, saved: Mapping[str, np.ndarray] | None
+    ) -> None:
+        agent, shown = self.learner.agent, self._envs.board.observation
+        if saved is None:
+            self._envs.start()
+        self._journal = Journal(shown, agent.config.envs, agent.task.actions.width)
+        if saved is None:
+            return
+        fill(self._acting(), saved)
+        self._journal.restore(saved)
+        if strayed := self._envs.restore(self._journal.bookmarks()):
+            warnings.warn(
+                f"{len(strayed)} of {agent.config.envs} environments are not repeatable from their "
+                "seed and actions. They go on from fresh episodes, so this run will differ from "
+                "an unbroken one.",
+                stacklevel=2,
+            )
+            self._memory[strayed] = 0
+            self.learner.cut_episodes(state, strayed)
+            for env in strayed:
+                self._journal.restart(env, shown)
+
+    def _choose_how_to_act(
+        self, layout: TreePacking
+    ) -> Callable[[Observation, Array, int], tuple[Array, Array]]:
+        agent, behaviour = self.learner.agent, self._behaviour
+        shown = self._envs.board.observation
+
+        def in_numpy(observation: Observation, memory: Array, step: int) -> tuple[Array, Array]:
+            return behaviour.act(agent, observation, memory, behaviour.noise[step])
+
+        weights = sum(leaf.size for leaf in jax.tree.leaves(behaviour.actor))
+        is_small = weights * agent.config.envs < NUMPY_LIMIT and not agent.task.observations.images
+        if is_small and type(in_numpy(shown, self._memory, 0)[0]) is np.ndarray:
+            return in_numpy
+        inputs = self._behaviour_buffers, shown, self._memory, np.int32(0)
+        act = self.device.compile(_act, (layout, agent), *inputs)
+        return lambda observation, memory, step: act(
+            self._behaviour_on_device, observation, np.asarray(memory), np.int32(step)
+        )
+
+    def _acting(self) -> dict[str, np.ndarray]:
+        return {**named("behaviour", self._behaviour), "memory": self._memory}
+
+    def _any_memory(self) -> np.ndarray | None:
+        return self._memory if self._memory.size else None  # Even an empty argument costs time.
+
+
+def _first_behaviour(_: None, learner: Learner, state: LearnerState) -> Behaviour:
+    return learner.behaviour(state)
+
+
+def _act(
+    fixed: tuple[TreePacking, Agent],
+    buffers: list[Array],
+    observation: Observation,
+    memory: Array,
+    step: Array,
+) -> tuple[Array, Array]:
+    layout, agent = fixed
+    behaviour = layout.unpack(buffers)
+    return behaviour.act(agent, observation, memory, behaviour.noise[step])
+
+
+def _learn(
+    fixed: tuple[TreePacking, TreePacking],
+    buffers: list[Array],
+    rows: list[Array],
+    memory: Array | None,
+) -> tuple[list[Array], list[Array]]:
+    packing, layout = fixed
+    learner, state = packing.unpack(buffers)
+    rollout = TransitionPacking(learner.agent.task).unpack(rows)
+    if memory is None:
+        memory = jnp.zeros((learner.agent.config.envs, 0))
+    state = learner.learn(state, rollout, memory)
+    behaviour = learner.behaviour(state)
+    # A divergence turns the noise to NaN, where the host can see it without another transfer.
+    total = sum(leaf.sum() for leaf in jax.tree.leaves((state.metrics, behaviour.actor)))
+    noise = jnp.where(jnp.isfinite(total), behaviour.noise, jnp.nan)
+    return packing.pack((learner, state)), layout.pack(behaviour._replace(noise=noise))

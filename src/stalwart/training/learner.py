@@ -1,0 +1,202 @@
+"""An agent with its normalisers and its replay: the part of training that both runners share."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from stalwart.agents.base import (
+    Actor,
+    Agent,
+    Metrics,
+    OffPolicyAgent,
+    OnPolicyAgent,
+    Rollout,
+    Sample,
+)
+from stalwart.agents.config import OffPolicyConfig
+from stalwart.agents.normalizers import Normalizers
+from stalwart.agents.schedules import Clock
+from stalwart.policy.arrays import Array
+from stalwart.policy.layers import Dense, Layers, Network
+from stalwart.policy.observations import Observation, Preprocessor
+from stalwart.policy.policy import Policy
+from stalwart.policy.task import Recipe
+from stalwart.replay.ring import Ring, RingState
+from stalwart.replay.transition import Transition
+from stalwart.training.trees import to_numpy
+
+PRNG = "threefry2x32"
+
+
+class LearnerState(NamedTuple):
+    agent: Any
+    normalizers: Normalizers
+    replay: RingState | None
+    metrics: Array  # Those of the latest update, in the order of `Agent.metrics`.
+    steps: Array
+    episodes: Array
+
+
+class Behaviour(NamedTuple):
+    """How the agent acts during one rollout."""
+
+    preprocess: Preprocessor
+    actor: Actor
+    noise: Array
+
+    def act(
+        self, agent: Agent, observation: Observation, memory: Array, noise: Array
+    ) -> tuple[Array, Array]:
+        features, mask = self.preprocess(observation), observation.get("mask")
+        return agent.act(self.actor, features, memory, noise, mask)
+
+
+class Learner(eqx.Module):
+    """Its numbers are traced, so they are no part of a compiled program's identity."""
+
+    agent: Agent
+    seed: Array  # The data of the run's random key.
+    total_steps: Array  # Either total may be infinite.
+    total_episodes: Array
+
+    @classmethod
+    def of(cls, agent: Agent, seed: int, steps: int | None, episodes: int | None) -> "Learner":
+        key = np.random.SeedSequence([seed, 0]).generate_state(2)
+        return cls(agent, key, np.float32(steps or np.inf), np.float32(episodes or np.inf))
+
+    @property
+    def ring(self) -> Ring | None:
+        config = self.agent.config
+        if not isinstance(config, OffPolicyConfig):
+            return None
+        capacity = config.buffer - config.buffer % config.envs
+        return Ring(self.agent.task, capacity, config.envs, config.prioritized)
+
+    def init(self, seed: int) -> LearnerState:
+        agent, ring = self.agent, self.ring
+        return LearnerState(
+            agent=to_numpy(agent.init(np.random.default_rng([seed, 1]))),
+            normalizers=Normalizers.empty(agent.config, agent.task.observations),
+            replay=ring.init() if ring else None,
+            metrics=np.zeros(len(agent.metrics), np.float32),
+            steps=np.zeros((), np.int32),
+            episodes=np.zeros((), np.int32),
+        )
+
+    def keys(self, state: LearnerState) -> dict[str, Array]:
+        """The next rollout's keys. They follow from the step count, so they need no saving."""
+        key = jax.random.fold_in(jax.random.wrap_key_data(self.seed, impl=PRNG), state.steps)
+        uses = ("actor", "noise", "envs", "resets", "learning")
+        return dict(zip(uses, jax.random.split(key, len(uses)), strict=True))
+
+    def clock(self, state: LearnerState) -> Clock:
+        share = jnp.maximum(state.steps / self.total_steps, state.episodes / self.total_episodes)
+        return Clock(state.steps, jnp.minimum(share, 1))
+
+    def behaviour(self, state: LearnerState) -> Behaviour:
+        keys, clock = self.keys(state), self.clock(state)
+        actor = self.agent.actor(state.agent, keys["actor"], clock)
+        preprocess = state.normalizers.preprocessor(self.agent.task.observations)
+        return Behaviour(preprocess, actor, self.agent.noise(actor, keys["noise"], clock))
+
+    def learn(self, state: LearnerState, rollout: Transition, memory: Array) -> LearnerState:
+        """Take in a rollout of shape (steps, envs), which began with `memory`."""
+        agent, key = self.agent, self.keys(state)["learning"]
+        steps = state.steps + rollout.reward.size
+        clock = self.clock(state)._replace(step=steps)
+        normalizers = state.normalizers.include(rollout, agent.config.gamma)
+        if isinstance(agent, OnPolicyAgent):
+            # The statistics that the actor saw through, so that every ratio starts at 1.
+            preprocess = state.normalizers.preprocessor(agent.task.observations)
+            scaled = rollout._replace(reward=rollout.reward / normalizers.reward_unit())
+            learned, metrics = agent.update(
+                state.agent, Rollout(scaled, preprocess, memory), key, clock
+            )
+            state = state._replace(agent=learned, metrics=self._in_order(metrics))
+        else:
+            state = self._replay(state._replace(normalizers=normalizers), rollout, key, clock)
+        episodes = state.episodes + rollout.ended.sum().astype(jnp.int32)
+        return state._replace(normalizers=normalizers, steps=steps, episodes=episodes)
+
+    def updates(self, steps: Array) -> Array:
+        """How many gradient steps have been taken after `steps`."""
+        agent = self.agent
+        if isinstance(agent, OnPolicyAgent):
+            return steps // agent.config.rollout_steps * agent.gradient_steps
+        assert isinstance(agent, OffPolicyAgent)
+        learning = steps - agent.config.warmup
+        return learning * (learning > 0) // agent.config.train_every
+
+    def cut_episodes(self, state: LearnerState, envs: list[int]) -> None:
+        """Note, in a state held in NumPy, that `envs` have given up their episodes."""
+        if (ring := self.ring) and state.replay:
+            ring.cut_episodes(state.replay, envs)
+        if state.normalizers.running_return is not None:
+            state.normalizers.running_return[envs] = 0
+
+    def policy(self, state: LearnerState, recipe: Recipe) -> Policy:
+        """The policy of a state held in NumPy. It shares no memory with that state."""
+        agent = self.agent
+        actor, critic = agent.policy(state.agent), agent.critic(state.agent)
+        normalizer = state.normalizers.preprocessor(agent.task.observations).normalizer
+        values = critic and _in_raw_rewards(critic.network, state.normalizers.reward_unit())
+        normalizer, actor, values = jax.tree.map(np.copy, to_numpy((normalizer, actor, values)))
+        return Policy(
+            task=agent.task,
+            normalizer=normalizer,
+            network=actor.network,
+            rule=actor.rule,
+            critic=values,
+            critic_takes_action=bool(critic and critic.takes_action),
+            agent=agent.name,
+            steps=int(state.steps),
+            recipe=recipe,
+            trusted=True,
+        )
+
+    def _replay(
+        self, state: LearnerState, rollout: Transition, key: Array, clock: Clock
+    ) -> LearnerState:
+        """Store the rollout, and take the gradient steps that it has earned."""
+        agent, ring = self.agent, self.ring
+        assert isinstance(agent, OffPolicyAgent)
+        assert ring is not None
+        assert state.replay is not None
+        config, unit = agent.config, state.normalizers.reward_unit()
+        preprocess = state.normalizers.preprocessor(agent.task.observations)
+        beta = config.priority.beta + (1 - config.priority.beta) * clock.ramp(config.warmup)
+        stored = ring.add(state.replay, rollout)
+
+        def update(index: Array, carry: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
+            learned, priorities, _ = carry
+            replay = stored._replace(priorities=priorities)
+            sampling, learning = jax.random.split(jax.random.fold_in(key, index))
+            slots, weight = ring.choose(replay, sampling, config.batch, beta)
+            steps, discount = ring.read(replay, slots, config.n_step, config.gamma)
+            sample = Sample(
+                steps._replace(reward=steps.reward / unit), preprocess, discount, weight
+            )
+            learned, metrics, errors = agent.update(learned, sample, learning, clock)
+            replay = ring.prioritize(replay, slots, errors, config.priority.alpha)
+            return learned, replay.priorities, self._in_order(metrics)
+
+        due = self.updates(clock.step) - self.updates(state.steps)
+        start = state.agent, stored.priorities, state.metrics
+        learned, priorities, metrics = jax.lax.fori_loop(0, due, update, start)
+        replay = stored._replace(priorities=priorities)
+        return state._replace(agent=learned, replay=replay, metrics=metrics)
+
+    def _in_order(self, metrics: Metrics) -> Array:
+        return jnp.array([metrics[name] for name in self.agent.metrics], jnp.float32)
+
+
+def _in_raw_rewards(critic: Network, unit: Array) -> Network:
+    *hidden, last = critic.layers
+    if isinstance(last, Dense):
+        layers: Layers = (*hidden, Dense(last.weight * unit, last.bias * unit))
+    else:
+        layers = (*critic.layers, Dense(np.full((1, 1), unit), np.zeros(1)))
+    return Network(critic.encoders, critic.cell, layers)

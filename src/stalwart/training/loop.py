@@ -1,0 +1,162 @@
+"""The outer loop: everything that happens between a runner's chunks of training."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from stalwart.agents.optimizers import learning_rate
+from stalwart.agents.schedules import Clock
+from stalwart.envs.evaluation import Evaluation, evaluate_on
+from stalwart.errors import EnvError
+from stalwart.policy.policy import Policy
+from stalwart.settings import MAX_COUNT
+from stalwart.training.experiment import Experiment
+from stalwart.training.observers import Duty, Observer, Scene
+from stalwart.training.records import Records
+from stalwart.training.runner import Runner
+from stalwart.training.signals import Stop, StopSignals
+from stalwart.views.progress import Display, Status
+
+Callback = Callable[[dict[str, Any]], bool | None]
+
+# Far from the seeds that people evaluate with, so that `best` is not chosen on their episodes.
+EVALUATION_SEED = 1_000_000
+CHUNK_SECONDS = 0.25
+MOST_SECONDS_UNSAVED = 300
+
+
+class Loop:
+    """Chunks end at each duty's step, and otherwise often enough to keep the display alive."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        runner: Runner,
+        records: Records,
+        signals: StopSignals,
+        display: Display,
+        callback: Callback | None,
+    ) -> None:
+        self._experiment, self._runner, self._records = experiment, runner, records
+        self._signals, self._display, self._callback = signals, display, callback
+        self._ledger, settings = records.ledger, experiment.settings
+        self._step_limit = experiment.total_steps or MAX_COUNT
+        self._episode_limit = settings.episodes or MAX_COUNT
+        self._duties = [
+            Duty("progress", settings.log.every or 0, self._log_progress),
+            Duty("eval", settings.eval.every or 0, self._log_evaluation),
+            Duty("checkpoint", settings.checkpoint.every or 0, self._save),
+        ]
+        self._chunk = 1
+        self._saved_at = time.perf_counter()
+        self._is_saved = True
+        self._is_called_off = False
+        self._callback_error: BaseException | None = None
+
+    def run(self, observers: Sequence[type[Observer]]) -> None:
+        """Train until the run ends or is called off. It is saved whenever it is still sound."""
+        surroundings = self._ledger, self._policy, self._display, self._signals
+        scene = Scene(self._experiment, self._records.folder, *surroundings)
+        with ExitStack() as stack:
+            watching = [stack.enter_context(closing(observer(scene))) for observer in observers]
+            self._duties[-1:-1] = [duty for observer in watching for duty in observer.duties()]
+            self._train(watching)
+
+    def _train(self, observers: Sequence[Observer]) -> None:
+        try:
+            self._attend_to_duties()
+            while not (self._is_finished() or self._is_called_off):
+                self._signals.check()
+                self._advance()
+                self._attend_to_duties()
+                for observer in observers:
+                    observer.after_chunk()
+        except (Stop, EnvError):
+            self._save()
+            raise
+        if not self._is_saved:
+            self._save()
+        if self._callback_error is not None:
+            raise self._callback_error
+        if not self._is_finished():
+            # For the caller alone: the logs stay those that an unbroken run would have.
+            result = self._evaluate(self._policy())
+            self._ledger.evaluation = [result.return_mean, result.return_std]
+
+    def _is_finished(self) -> bool:
+        ledger = self._ledger
+        return ledger.steps >= self._step_limit or ledger.episodes >= self._episode_limit
+
+    def _advance(self) -> None:
+        runner, stride = self._runner, self._experiment.agent.config.rollout_steps
+        before, periods = runner.steps, [duty.every for duty in self._duties if duty.every]
+        target = min(self._step_limit, *((before // every + 1) * every for every in periods))
+        began, self._is_saved = time.perf_counter(), False
+        try:
+            runner.advance(
+                min(math.ceil((target - before) / stride), self._chunk), self._episode_limit
+            )
+        except (Stop, EnvError):
+            self._record_steps(began)
+            raise
+        seconds = self._record_steps(began)
+        fitting = (runner.steps - before) / stride * CHUNK_SECONDS / max(seconds, 1e-6)
+        self._chunk = max(1, min(int(fitting), 8 * self._chunk))
+
+    def _record_steps(self, began: float) -> float:
+        ledger, runner = self._ledger, self._runner
+        self._records.add_steps(runner.steps, runner.take_episodes(), time.perf_counter() - began)
+        self._display.update(Status(ledger.steps, self._share_done(), ledger.recent_mean(0)))
+        seconds = time.perf_counter() - began
+        ledger.training_seconds += seconds
+        return seconds
+
+    def _share_done(self) -> float:
+        ledger = self._ledger
+        return min(max(ledger.steps / self._step_limit, ledger.episodes / self._episode_limit), 1)
+
+    def _attend_to_duties(self) -> None:
+        steps, done_at = self._ledger.steps, self._ledger.done_at
+        for name, every, perform in self._duties:
+            last = done_at.get(name, 0)
+            if (every and steps // every > last // every) or (self._is_finished() and steps > last):
+                self._is_saved = False
+                perform()
+                done_at[name] = steps
+        is_overdue = time.perf_counter() - self._saved_at > MOST_SECONDS_UNSAVED
+        if is_overdue and self._experiment.settings.checkpoint.every:
+            self._save()
+
+    def _log_progress(self) -> None:
+        agent, steps = self._experiment.agent, self._ledger.steps
+        updates = self._runner.learner.updates(steps)
+        metrics = {"lr": learning_rate(agent.config, Clock(steps, self._share_done()))}
+        if updates:
+            metrics.update(zip(agent.metrics, self._runner.state().metrics.tolist(), strict=True))
+        row = self._records.add_progress(updates, metrics)
+        if self._callback is not None:
+            try:
+                answer = self._callback(row)
+                self._is_called_off = answer is not None and not answer
+            except BaseException as error:  # Raised again once the run is saved.
+                self._is_called_off, self._callback_error = True, error
+
+    def _log_evaluation(self) -> None:
+        policy = self._policy()
+        self._records.add_evaluation(policy, self._evaluate(policy))
+
+    def _evaluate(self, policy: Policy) -> Evaluation:
+        factory, episodes = self._experiment.factory, self._experiment.settings.eval.episodes
+        with self._signals.interruptible:
+            return evaluate_on(factory, policy, episodes, EVALUATION_SEED)
+
+    def _save(self) -> None:
+        self._runner.require_finite()
+        self._ledger.done_at["checkpoint"] = self._ledger.steps
+        self._records.save(self._policy(), self._runner.snapshot())
+        self._saved_at, self._is_saved = time.perf_counter(), True
+
+    def _policy(self) -> Policy:
+        return self._runner.learner.policy(self._runner.state(), self._experiment.factory.recipe)

@@ -1,0 +1,154 @@
+"""What a run has done so far, and the files that say so."""
+
+import statistics
+import time
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from stalwart.envs.evaluation import Evaluation
+from stalwart.errors import InputError
+from stalwart.files import writing
+from stalwart.policy.file import POLICY_FILE, encode_policy, write_policy
+from stalwart.policy.policy import Policy
+from stalwart.storage.checkpoints import Checkpoint, save_checkpoint
+from stalwart.storage.folder import RunFolder
+from stalwart.storage.logs import CsvLog, monitor_comment
+from stalwart.training.experiment import Experiment
+from stalwart.training.runner import Episodes
+
+RECENT_EPISODES = 100
+_PROGRESS = ("steps", "episodes", "updates", "seconds", "steps_per_second")
+_EVALS = (
+    "steps",
+    "seconds",
+    "return_mean",
+    "return_std",
+    "return_min",
+    "return_max",
+    "length_mean",
+)
+_BEST = "best."
+
+
+@dataclass
+class Ledger:
+    """The outer loop's part of a checkpoint."""
+
+    started: float = field(default_factory=time.time)
+    steps: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+    training_seconds: float = 0.0  # Without start-up, compilation and evaluation.
+    recent: list[list[Any]] = field(default_factory=list)  # Return, length and info fields.
+    done_at: dict[str, int] = field(default_factory=dict)  # The last step of each periodic duty.
+    rows: dict[str, int] = field(default_factory=dict)  # Of each log.
+    evaluation: list[float] | None = None  # The latest: mean and deviation.
+    best_return: float | None = None
+    best_policy: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint | None) -> "Ledger":
+        try:
+            return cls(**checkpoint.content) if checkpoint else cls()
+        except TypeError as error:
+            raise InputError(f"The checkpoint's records cannot be read: {error}") from error
+
+    @property
+    def steps_per_second(self) -> float:
+        return self.steps / self.training_seconds if self.training_seconds else 0.0
+
+    def recent_mean(self, column: int) -> float | None:
+        numbers = [row[column] for row in self.recent if isinstance(row[column], int | float)]
+        return statistics.fmean(numbers) if numbers else None
+
+
+class Records:
+    """Writes a run's logs, policies and checkpoints. Opening it rewinds them to `checkpoint`."""
+
+    def __init__(
+        self, folder: RunFolder, experiment: Experiment, checkpoint: Checkpoint | None, began: float
+    ) -> None:
+        self.folder, self.ledger = folder, Ledger.of(checkpoint)
+        self._origin = began - self.ledger.seconds
+        self._info = experiment.settings.log.info
+        self._means = ["return_mean", "length_mean", *(f"info.{name}" for name in self._info)]
+        comment = monitor_comment(experiment.factory.name, self.ledger.started)
+        progress = [*_PROGRESS, *self._means, "lr", *experiment.agent.metrics]
+        with ExitStack() as opened:
+            self._logs = {}
+            for name, path, columns, first_line in (
+                ("monitor", folder.monitor, ["r", "l", "t", *self._info], comment),
+                ("progress", folder.progress, progress, ""),
+                ("evals", folder.evals, _EVALS, ""),
+            ):
+                self._logs[name] = CsvLog(path, columns, self.ledger.rows.get(name, 0), first_line)
+                opened.callback(self._logs[name].close)
+            # A best policy from after the checkpoint belongs to steps that are about to be redone.
+            arrays = checkpoint.arrays if checkpoint else {}
+            self._best = {
+                k.removeprefix(_BEST): a for k, a in arrays.items() if k.startswith(_BEST)
+            }
+            self._write_best()
+            self.close = opened.pop_all().close
+
+    @property
+    def seconds(self) -> float:
+        """Time spent on the run, over all the processes that have worked on it."""
+        return time.perf_counter() - self._origin
+
+    def add_steps(self, steps: int, episodes: Episodes, seconds: float) -> None:
+        """Note that the run reached `steps`, in the last `seconds`."""
+        ledger, now = self.ledger, self.seconds
+        pace = seconds / max(steps - ledger.steps, 1)
+        rows = [
+            (round(total, 6), length, round(now - pace * (steps - step), 6), *info)
+            for step, total, length, info in zip(*episodes, strict=True)
+        ]
+        self._logs["monitor"].append(rows)
+        latest = [[total, length, *info] for total, length, _, *info in rows[-RECENT_EPISODES:]]
+        ledger.recent = (ledger.recent + latest)[-RECENT_EPISODES:]
+        ledger.steps, ledger.episodes = steps, ledger.episodes + len(rows)
+
+    def add_progress(self, updates: int, metrics: dict[str, float]) -> dict[str, Any]:
+        """Log a row, and return it. What is not known yet is None."""
+        ledger, log = self.ledger, self._logs["progress"]
+        rate = round(ledger.steps_per_second, 1)
+        counts = ledger.steps, ledger.episodes, updates, round(self.seconds, 3), rate
+        means = {name: ledger.recent_mean(column) for column, name in enumerate(self._means)}
+        rounded = {
+            k: None if v is None else float(f"{v:.7g}") for k, v in (means | metrics).items()
+        }
+        row = dict.fromkeys(log.columns) | dict(zip(_PROGRESS, counts, strict=True)) | rounded
+        log.append([list(row.values())])
+        return row
+
+    def add_evaluation(self, policy: Policy, result: Evaluation) -> None:
+        ledger, returns = self.ledger, result.returns
+        ledger.evaluation = [result.return_mean, result.return_std]
+        scores = *ledger.evaluation, min(returns), max(returns), statistics.fmean(result.lengths)
+        self._logs["evals"].append([[ledger.steps, round(self.seconds, 3), *scores]])
+        if ledger.best_return is None or result.return_mean >= ledger.best_return:
+            ledger.best_return = result.return_mean
+            ledger.best_policy, self._best = encode_policy(policy)
+            self._write_best()
+
+    def save(self, policy: Policy, arrays: dict[str, np.ndarray]) -> None:
+        """Write a checkpoint, after everything that it counts on."""
+        for name, log in self._logs.items():
+            log.sync()
+            self.ledger.rows[name] = log.rows
+        write_policy(policy, self.folder.policy)
+        self.ledger.seconds = self.seconds
+        best = {_BEST + name: array for name, array in self._best.items()}
+        checkpoint = Checkpoint(asdict(self.ledger), arrays | best)
+        save_checkpoint(self.folder.checkpoints, self.ledger.steps, checkpoint)
+
+    def _write_best(self) -> None:
+        if self.ledger.best_policy is not None:
+            POLICY_FILE.write(self.folder.best, self.ledger.best_policy, self._best)
+        else:
+            with writing(self.folder.best):
+                self.folder.best.unlink(missing_ok=True)

@@ -1,0 +1,58 @@
+"""What training returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from stalwart.formats.loading import load
+from stalwart.policy.policy import Policy
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's folder and its totals.
+
+    Attributes:
+        path: The run folder.
+        runner: `compiled` or `host`.
+        device: `cpu` or `gpu:N`.
+        steps: Agent decisions, over all environments.
+        episodes: Training episodes that ended.
+        updates: Gradient steps.
+        seconds: All the time spent on the run.
+        steps_per_second: The rate, leaving out start-up, compilation and evaluation.
+        return_mean: The mean return of the last evaluation, or None if there has been none.
+        return_std: The standard deviation of its returns.
+    """
+
+    path: Path
+    agent: str
+    env: str
+    seed: int
+    runner: str
+    device: str
+    steps: int
+    episodes: int
+    updates: int
+    seconds: float
+    steps_per_second: float
+    return_mean: float | None
+    return_std: float | None
+
+    @cached_property
+    def policy(self) -> Policy:
+        """The run's latest policy."""
+        return load(self.path)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped a run. It has been saved, and `resume` continues it.
+
+    Attributes:
+        run: The run so far.
+        signal: The signal's number.
+    """
+
+    def __init__(self, run: Run, signal: int) -> None:
+        super().__init__(f"Stopped at step {run.steps:,}. The run is saved in {run.path}.")
+        self.run, self.signal = run, signal

@@ -1,0 +1,147 @@
+"""The settings of a run that do not belong to its agent, and the order in which all apply."""
+
+import json
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from stalwart.agents.base import Agent
+from stalwart.agents.config import AgentConfig
+from stalwart.agents.registry import AGENTS, presets
+from stalwart.envs.imports import absolute
+from stalwart.errors import InputError, unknown
+from stalwart.formats.config import Tree, merge, nest
+from stalwart.policy.task import Recipe
+from stalwart.settings import Count, PositiveCount, Seed, Settings, as_list, unknown_setting
+
+DEFAULT_STEPS = 200_000
+
+
+def _wrapper(value: Any) -> Any:
+    """A wrapper is its name, or a mapping from its name to its arguments."""
+    if isinstance(value, str):
+        value = {value: {}}
+    if not isinstance(value, dict):
+        raise ValueError("should hold names, or mappings such as {Name: {argument: value}}")
+    return {absolute(str(name)): args or {} for name, args in value.items()}
+
+
+def _storable(value: Any) -> Any:
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError):
+        raise ValueError(
+            "should be plain data (pass a function that makes the environment)"
+        ) from None
+    return value
+
+
+def _device(value: str) -> str:
+    name = value.lower().replace("cuda", "gpu")
+    if not re.fullmatch(r"auto|cpu|gpu(:\d+)?", name):
+        raise ValueError("should be auto, cpu or gpu:N")
+    return name
+
+
+def _auto(value: Any) -> Any:
+    return None if isinstance(value, str) and value.lower() == "auto" else value
+
+
+Auto = BeforeValidator(_auto)
+Arguments = Annotated[dict[str, Any], AfterValidator(_storable)]
+Wrapper = Annotated[dict[str, Arguments], BeforeValidator(_wrapper)]
+
+
+class Eval(Settings):
+    every: Annotated[Count | None, Auto] = None
+    """Steps between evaluations: by default a tenth of the run. With 0, only the final one."""
+    episodes: PositiveCount = 10
+    """Episodes in each evaluation."""
+
+
+class Checkpoints(Settings):
+    every: Annotated[Count | None, Auto] = None
+    """Steps between checkpoints: by default a tenth of the run. With 0, only on stopping."""
+
+
+class Log(Settings):
+    every: Annotated[PositiveCount | None, Auto] = None
+    """Steps between rows of `progress.csv`: by default a hundredth of the run."""
+    info: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    """Fields of each episode's last `info` to record, such as `is_success`."""
+
+
+class RunSettings(Settings):
+    seed: Seed = 0
+    """Everything random follows from it."""
+    steps: PositiveCount | None = None
+    """The run's total of steps over all environments, rounded up to a whole rollout."""
+    episodes: PositiveCount | None = None
+    """Stop with the rollout in which this many episodes have ended."""
+    preset: str | None = "auto"
+    """Whose tuned settings to start from: this environment's, another's by id, or `none`."""
+    env: Arguments = Field(default_factory=dict)
+    """`env.NAME` is an argument of the environment."""
+    max_episode_steps: PositiveCount | None = None
+    """Truncate episodes here, in place of the environment's own time limit."""
+    wrappers: Annotated[list[Wrapper], BeforeValidator(as_list)] = Field(default_factory=list)
+    """Gymnasium wrappers to apply, innermost first."""
+    masks: bool = True
+    """Obey the environment's action masks, if it gives any."""
+    runner: Literal["auto", "compiled", "host"] = "auto"
+    """`auto` is `compiled` if the environment has an exact twin in JAX."""
+    processes: Annotated[Count | None, Auto] = None
+    """Worker processes for host environments, or 0 for none. By default, whichever is faster."""
+    device: Annotated[str, AfterValidator(_device)] = "auto"
+    """`auto`, `cpu` or `gpu:N`. `auto` takes a GPU if JAX has one."""
+    threads: Annotated[Annotated[PositiveCount, Field(le=1024)] | None, Auto] = None
+    """CPU threads for learning. Sums depend on it. By default 1, or more for large networks."""
+    eval: Eval = Eval()
+    checkpoint: Checkpoints = Checkpoints()
+    log: Log = Log()
+
+    def recipe(self, env_id: str | None) -> Recipe:
+        return Recipe(env_id, self.env, self.max_episode_steps, self.wrappers)
+
+
+def resolve(agent: type[Agent], env_id: str | None, given: Tree) -> tuple[RunSettings, AgentConfig]:
+    """Lay `given` over the preset, over the defaults, and validate the result."""
+    preset = _preset(agent, env_id, given.get("preset", "auto"))
+    if given.get("episodes") is not None:
+        preset.pop("steps", None)
+    values = merge(preset, {**given, "preset": None})
+    for key in values.keys() - RunSettings.model_fields.keys() - agent.Config.model_fields.keys():
+        raise _unknown(agent, key, values[key])
+    own = {key: values.pop(key) for key in RunSettings.model_fields if key in values}
+    return _with_periods(RunSettings.parse(own)), agent.Config.parse(values)
+
+
+def _preset(agent: type[Agent], env_id: str | None, choice: Any) -> Tree:
+    known = presets(agent)
+    if choice is True or str(choice).lower() == "auto":
+        return nest(known.get(str(env_id), {}))
+    if not choice or str(choice).lower() == "none":
+        return {}
+    if str(choice) not in known:
+        raise unknown(f"{agent.name} preset", str(choice), known)
+    return nest(known[choice])
+
+
+def _unknown(agent: type[Agent], key: str, value: Any) -> InputError:
+    if owners := [name for name, other in AGENTS.items() if key in other.Config.model_fields]:
+        return InputError(f"{key} is a setting of {', '.join(owners)}, but not of {agent.name}.")
+    dotted = f"{key}.{next(iter(value))}" if isinstance(value, dict) else key
+    return unknown_setting(dotted, [*RunSettings.dotted_keys(), *agent.Config.dotted_keys()])
+
+
+def _with_periods(settings: RunSettings) -> RunSettings:
+    values = settings.model_dump()
+    if settings.steps is None and settings.episodes is None:
+        values["steps"] = DEFAULT_STEPS
+    # For a run counted in episodes this is a guess, which only sets how often things are saved.
+    length = values["steps"] or min(200 * values["episodes"], 10**9)
+    for group, parts in (("eval", 10), ("checkpoint", 10), ("log", 100)):
+        if values[group]["every"] is None:
+            values[group]["every"] = -(-length // parts)
+    return RunSettings.parse(values)

@@ -1,0 +1,70 @@
+"""One process's work on a run: from opening its folder to its last checkpoint."""
+
+from contextlib import ExitStack, closing, suppress
+
+from threadpoolctl import threadpool_limits
+
+from stalwart.storage.checkpoints import Checkpoint
+from stalwart.storage.folder import RunFolder
+from stalwart.training.experiment import Experiment
+from stalwart.training.learner import Learner
+from stalwart.training.loop import Callback, Loop
+from stalwart.training.observers import Observer
+from stalwart.training.records import Ledger, Records
+from stalwart.training.run import Interrupted, Run
+from stalwart.training.signals import Stop, StopSignals
+from stalwart.views.progress import Display
+
+OBSERVERS: tuple[type[Observer], ...] = ()
+
+
+def conduct(
+    experiment: Experiment,
+    folder: RunFolder,
+    checkpoint: Checkpoint | None,
+    display: Display,
+    callback: Callback | None,
+    began: float,
+) -> Run:
+    """Train in `folder`, which the caller has locked, from `checkpoint` or from the start."""
+    settings, ledger = experiment.settings, Ledger.of(checkpoint)
+    with ExitStack() as stack:
+        # NumPy's threads would compete with JAX's, and its sums too depend on their number.
+        stack.enter_context(threadpool_limits(1, user_api="blas"))
+        with StopSignals() as signals, suppress(Stop):
+            runner = stack.enter_context(closing(experiment.make_runner(signals)))
+            display.say(
+                f"Training {experiment.agent.name} on {experiment.factory.name} in {folder.path}: "
+                f"{runner.description}; {runner.device}."
+            )
+            runner.start(settings.seed, checkpoint and checkpoint.arrays)
+            records = stack.enter_context(closing(Records(folder, experiment, checkpoint, began)))
+            ledger = records.ledger
+            if checkpoint is not None:
+                checkpoint.arrays.clear()  # They may be most of the process's memory.
+            with display.live(ledger.steps):
+                Loop(experiment, runner, records, signals, display, callback).run(OBSERVERS)
+    run = _summarise(experiment, folder, ledger)
+    if signals.received is not None:
+        raise Interrupted(run, signals.received)
+    return run
+
+
+def _summarise(experiment: Experiment, folder: RunFolder, ledger: Ledger) -> Run:
+    settings = experiment.settings
+    mean, std = ledger.evaluation or (None, None)
+    return Run(
+        path=folder.path,
+        agent=experiment.agent.name,
+        env=experiment.factory.name,
+        seed=settings.seed,
+        runner=settings.runner,
+        device=settings.device,
+        steps=ledger.steps,
+        episodes=ledger.episodes,
+        updates=Learner.of(experiment.agent, settings.seed, None, None).updates(ledger.steps),
+        seconds=ledger.seconds,
+        steps_per_second=ledger.steps_per_second,
+        return_mean=mean,
+        return_std=std,
+    )
