@@ -20,6 +20,7 @@ class Policy:
     Attributes:
         agent: The name of the agent that trained it.
         steps: How many steps it was trained for.
+        outputs: The network's outputs behind the latest action, such as action values.
     """
 
     task: Task
@@ -38,6 +39,7 @@ class Policy:
     def __post_init__(self) -> None:
         self._observation = self.task.observations.zeros(1)
         self._random = np.random.default_rng()
+        self.outputs = np.zeros(0, np.float32)
         self.reset()
 
     def __repr__(self) -> str:
@@ -91,6 +93,7 @@ class Policy:
                 raise InputError("The observation holds NaN or infinity.")
         features = layout.features(self._observation, self.normalizer)
         outputs, self._memory = self.network.step(features, self._memory)
+        self.outputs = outputs[0]
         return outputs
 
     def _flags(self, mask: Any) -> np.ndarray | None:
