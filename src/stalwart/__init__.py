@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from stalwart.training.api import train as train
     from stalwart.training.run import Interrupted as Interrupted
     from stalwart.training.run import Run as Run
+    from stalwart.views.playback.recording import record as record
+    from stalwart.views.playback.watching import watch as watch
 
 _HOMES = {
     "Evaluation": "envs.evaluation",
@@ -31,8 +33,10 @@ _HOMES = {
     "RunError": "errors",
     "evaluate": "envs.evaluation",
     "load": "formats.loading",
+    "record": "views.playback.recording",
     "resume": "training.api",
     "train": "training.api",
+    "watch": "views.playback.watching",
 }
 
 __all__ = list(_HOMES)

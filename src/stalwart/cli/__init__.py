@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import stalwart
-from stalwart.cli import evaluate, listing, resume, train
+from stalwart.cli import evaluate, listing, record, resume, train, watch
 from stalwart.errors import InputError, RunError
 
 app = typer.Typer(
@@ -21,6 +21,8 @@ app = typer.Typer(
 app.command("train")(train.command)
 app.command("resume")(resume.command)
 app.command("eval")(evaluate.command)
+app.command("watch")(watch.command)
+app.command("record")(record.command)
 app.command("list")(listing.command)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,13 +60,16 @@ class RunFolder:
     def evals(self) -> Path:
         return self.path / "evals.csv"
 
+    def video(self, steps: int) -> Path:
+        return self.path / "videos" / f"step-{steps:010}.mp4"
+
     def require_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. A run needs a folder.")
         if self.config.exists() and self.monitor.exists():
             raise InputError(
                 f"{self.path} already holds a run. Choose another folder, or continue that run "
-                f"with: stalwart resume {self.path}"
+                f"with: stalwart resume {shlex.quote(str(self.path))}"
             )
         ours = self.config, self.policy, self.best, self.checkpoints
         for path in (*ours, self.monitor, self.progress, self.evals):

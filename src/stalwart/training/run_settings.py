@@ -72,6 +72,11 @@ class Log(Settings):
     """Fields of each episode's last `info` to record, such as `is_success`."""
 
 
+class Record(Settings):
+    every: Count = 0
+    """Steps between videos of an evaluation episode, saved in `videos/`. With 0, none."""
+
+
 class RunSettings(Settings):
     seed: Seed = 0
     """Everything random follows from it."""
@@ -100,6 +105,7 @@ class RunSettings(Settings):
     eval: Eval = Eval()
     checkpoint: Checkpoints = Checkpoints()
     log: Log = Log()
+    record: Record = Record()
 
     def recipe(self, env_id: str | None) -> Recipe:
         return Recipe(env_id, self.env, self.max_episode_steps, self.wrappers)

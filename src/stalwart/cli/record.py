@@ -1,0 +1,43 @@
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+import stalwart
+from stalwart.cli.common import Json, OtherEnv, PolicyPath, count, report, stdout_kept_clean
+from stalwart.cli.watch import FirstSeed, Fps, Stochastic, summary
+
+
+def command(
+    policy: PolicyPath,
+    out: Annotated[
+        str,
+        typer.Argument(
+            metavar="OUT", help="An .mp4, .avi or .gif file, or FOLDER/ for raw frames."
+        ),
+    ],
+    episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 1,
+    seed: FirstSeed = 0,
+    env: OtherEnv = None,
+    stochastic: Stochastic = False,
+    fps: Fps = None,
+    bare: Annotated[
+        bool, typer.Option("--no-overlay", help="Only the environment's own picture.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Save a video of a policy, or its frames."""
+    with stdout_kept_clean(as_json):
+        score = stalwart.record(
+            policy,
+            out,
+            episodes,
+            seed=seed,
+            env=env,
+            stochastic=stochastic,
+            fps=fps,
+            overlay=not bare,
+        )
+    frames = sum(score.lengths) + episodes
+    text = f"Recorded {summary(score)}.\nSaved {count(frames, 'frame')} in {out}"
+    report(as_json, {"out": out, "frames": frames, **asdict(score)}, text)

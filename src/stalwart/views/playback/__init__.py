@@ -1,0 +1,1 @@
+"""Moving pictures of a policy: in a window, or in a file."""

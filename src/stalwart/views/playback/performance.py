@@ -1,0 +1,102 @@
+"""Episodes played for an audience: a stream of moments, and of the news between them."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+from pydantic import Field
+
+from stalwart.envs.evaluation import Evaluation, play, require_fit
+from stalwart.envs.factory import EnvFactory, env_error
+from stalwart.errors import InputError
+from stalwart.formats.loading import load
+from stalwart.policy.policy import Policy
+from stalwart.settings import PositiveCount, Real, Seed, Settings
+from stalwart.views.playback.camera import Camera, Shot, require_pictures
+from stalwart.views.playback.decisions import Narrator
+from stalwart.views.playback.moment import Decision, End, Moment, News
+
+PolicyLike = Policy | str | os.PathLike[str]
+
+
+class Programme(Settings):
+    """What to play."""
+
+    episodes: PositiveCount | None = 1  # None for no end.
+    seed: Seed = 0
+    stochastic: bool = False
+    fps: Annotated[Real, Field(ge=0.1, le=1000)] | None = None
+
+
+class Performance:
+    """Plays the episodes that `evaluate` would, and keeps their score."""
+
+    def __init__(self, policy: Policy, factory: EnvFactory, programme: Programme) -> None:
+        require_pictures(factory)
+        self._policy, self._programme, self._camera = policy, programme, Camera(factory)
+        self.close = self._camera.close
+        self._title = factory.name.rpartition(":")[2]
+        try:
+            require_fit(policy, self._camera, factory.name)
+        except InputError:
+            self.close()
+            raise
+        self._narrator = Narrator(policy, self._camera)
+        self.fps = programme.fps or self._camera.fps
+        self._returns: list[float] = []
+        self._lengths: list[int] = []
+        self._capped = 0
+
+    @property
+    def score(self) -> Evaluation:
+        return Evaluation(self._returns, self._lengths, self._capped)
+
+    def moments(
+        self, is_wanted: Callable[[], bool] = lambda: True
+    ) -> Iterator[tuple[Moment | None, News]]:
+        """Each state in turn, with what arriving there paid: an episode of n steps has n + 1.
+
+        Unless `is_wanted()`, nothing is rendered and the moment is None. Last states always are.
+        """
+        camera, programme = self._camera, self._programme
+        for index in itertools.islice(itertools.count(), programme.episodes):
+            total, length, news = 0.0, 0, News()
+            camera.is_rolling = is_wanted()
+            for step in play(camera, self._policy, programme.seed + index, programme.stochastic):
+                decision = self._narrator.explain(step.action, camera.mask)
+                yield camera.shot and self._moment(camera.shot, length, total, decision), news
+                total, length = total + step.reward, length + 1
+                news = News(max(step.reward, 0), min(step.reward, 0))
+                camera.is_rolling = is_wanted()
+            try:
+                last = self._moment(camera.shoot(), length, total, decision)
+            except Exception as error:
+                raise env_error(f"Rendering {self._title}", error) from error
+            self._returns.append(total)
+            self._lengths.append(length)
+            self._capped += not step.ended
+            yield last, news._replace(ends=(End(last.episode, total),))
+
+    def _moment(self, shot: Shot, step: int, total: float, decision: Decision) -> Moment:
+        return Moment(
+            frame=shot.frame,
+            insets=shot.insets,
+            title=self._title,
+            subtitle=f"{self._policy.agent.upper()} after {self._policy.steps:,} steps",
+            episode=len(self._returns) + 1,
+            step=step,
+            total=total,
+            lives=shot.lives,
+            decision=decision,
+        )
+
+
+def as_policy(policy: PolicyLike) -> Policy:
+    if isinstance(policy, str | os.PathLike):
+        return load(policy)
+    if not isinstance(policy, Policy):
+        raise InputError(
+            f"Give a policy, such as run.policy, or the path of one, not a {type(policy).__name__}."
+        )
+    return policy

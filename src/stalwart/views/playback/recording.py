@@ -1,0 +1,109 @@
+"""`record`."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from PIL import Image
+
+from stalwart.envs.evaluation import Evaluation
+from stalwart.envs.factory import EnvFactory, EnvFunction
+from stalwart.envs.trust import factory_for
+from stalwart.errors import InputError
+from stalwart.files import SCRATCH_PREFIX, replacing, writing
+from stalwart.policy.policy import Policy
+from stalwart.views.playback.overlay import Overlay, natural_size, resized, stage_size
+from stalwart.views.playback.performance import Performance, PolicyLike, Programme, as_policy
+from stalwart.views.playback.writers import SUFFIXES, write_video
+
+
+def record(
+    policy: PolicyLike,
+    out: str | os.PathLike[str],
+    episodes: int = 1,
+    *,
+    seed: int = 0,
+    env: str | EnvFunction | None = None,
+    stochastic: bool = False,
+    fps: float | None = None,
+    overlay: bool = True,
+) -> Evaluation:
+    """Record the episodes that `evaluate` would play. One of n steps has n + 1 frames.
+
+    Args:
+        policy: A policy, a policy file or a run folder.
+        out: An `.mp4`, `.avi` or `.gif` file. Or a new folder, for the environment's own frames as
+            PNG files, in a folder for each episode.
+        episodes: How many episodes to play.
+        seed: The first episode's seed.
+        env: An id, or a function that makes an environment. By default, the policy's own.
+        stochastic: Whether to sample actions, instead of taking the best one.
+        fps: Frames a second. By default, the environment's own speed.
+        overlay: Whether a video shows the return, the action and the rest beside the picture.
+
+    Returns:
+        The episodes' returns and lengths.
+    """
+    given = {"episodes": episodes or 0, "seed": seed, "stochastic": stochastic, "fps": fps}
+    programme, loaded = Programme.parse(given), as_policy(policy)
+    return record_on(factory_for(loaded, env), loaded, programme, os.fspath(out), overlay)
+
+
+def record_on(
+    factory: EnvFactory, policy: Policy, programme: Programme, out: str, overlay: bool = True
+) -> Evaluation:
+    path = Path(out).expanduser()
+    is_folder = out.endswith(("/", os.sep)) or not path.suffix or path.is_dir()
+    _require_writable(path, is_folder)
+    with closing(Performance(policy, factory, programme)) as performance:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        if is_folder:
+            _write_frames(path, performance)
+        else:
+            with replacing(path) as scratch:
+                write_video(scratch, _pictures(performance, overlay), performance.fps)
+    return performance.score
+
+
+def _require_writable(path: Path, is_folder: bool) -> None:
+    if not is_folder and path.suffix.lower() not in SUFFIXES:
+        raise InputError(
+            f"Cannot record to a {path.suffix} file. Name an .mp4, .avi or .gif file, or a folder "
+            "with / at its end."
+        )
+    with writing(path):
+        for folder in (path, *path.parents) if is_folder else path.parents:
+            if folder.is_file():
+                raise InputError(f"{folder} is a file, not a folder.")
+        if path.is_dir() and any(path.iterdir()):
+            raise InputError(f"{path} is not empty. Choose a new folder for the frames.")
+
+
+def _pictures(performance: Performance, has_overlay: bool) -> Iterator[Image.Image]:
+    overlay, size, fps = Overlay(), None, performance.fps
+    for index, (moment, news) in enumerate(performance.moments()):
+        assert moment is not None
+        size = size or (natural_size(moment) if has_overlay else stage_size(moment.frame))
+        if has_overlay:
+            overlay.announce(news, index / fps)
+            yield overlay.draw(moment, size, index / fps, f"{round(fps, 1):g}")
+        else:
+            yield resized(moment.frame, size)
+
+
+def _write_frames(path: Path, performance: Performance) -> None:
+    """Each episode's folder appears once it is whole."""
+    with writing(path):
+        path.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=path) as scratch:
+            for moment, news in performance.moments():
+                assert moment is not None
+                episode = Path(scratch, f"episode-{moment.episode:04}")
+                episode.mkdir(exist_ok=True)
+                image = Image.fromarray(moment.frame)
+                image.save(episode / f"{moment.step:06}.png", compress_level=3)
+                if news.ends:
+                    episode.rename(path / episode.name)
