@@ -21,8 +21,10 @@ if TYPE_CHECKING:
     from stalwart.training.api import train as train
     from stalwart.training.run import Interrupted as Interrupted
     from stalwart.training.run import Run as Run
+    from stalwart.views.landscape import landscape as landscape
     from stalwart.views.playback.recording import record as record
     from stalwart.views.playback.watching import watch as watch
+    from stalwart.views.plot import plot as plot
 
 _HOMES = {
     "Evaluation": "envs.evaluation",
@@ -32,7 +34,9 @@ _HOMES = {
     "Run": "training.run",
     "RunError": "errors",
     "evaluate": "envs.evaluation",
+    "landscape": "views.landscape",
     "load": "formats.loading",
+    "plot": "views.plot",
     "record": "views.playback.recording",
     "resume": "training.api",
     "train": "training.api",

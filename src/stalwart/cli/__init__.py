@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import stalwart
-from stalwart.cli import evaluate, listing, record, resume, train, watch
+from stalwart.cli import evaluate, landscape, listing, plot, record, resume, train, watch
 from stalwart.errors import InputError, RunError
 
 app = typer.Typer(
@@ -23,6 +23,8 @@ app.command("resume")(resume.command)
 app.command("eval")(evaluate.command)
 app.command("watch")(watch.command)
 app.command("record")(record.command)
+app.command("plot")(plot.command)
+app.command("landscape")(landscape.command)
 app.command("list")(listing.command)
 
 
@@ -41,12 +43,22 @@ def _options(
     pass
 
 
+class _Terminated(BaseException):
+    """Unlike `SystemExit`, this cannot be taken for an environment's own exit."""
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated
+
+
 def main() -> None:
     sys.path.append("")  # `module:Id-v0` may name a module in the current folder.
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, _terminate)
     try:
         app(prog_name="stalwart")
+    except _Terminated:
+        sys.exit(128 + signal.SIGTERM)
     except (InputError, RunError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

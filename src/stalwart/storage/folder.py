@@ -63,6 +63,14 @@ class RunFolder:
     def video(self, steps: int) -> Path:
         return self.path / "videos" / f"step-{steps:010}.mp4"
 
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def landscapes(self) -> Path:
+        return self.path / "landscapes"
+
     def require_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. A run needs a folder.")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from stalwart.formats.loading import load
 from stalwart.policy.policy import Policy
+from stalwart.storage.folder import RunFolder
+from stalwart.views.report import Report
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class Run:
     def policy(self) -> Policy:
         """The run's latest policy."""
         return load(self.path)
+
+    def _repr_html_(self) -> str | None:
+        """A notebook shows the run's totals and curves, for as long as its folder is there."""
+        folder = RunFolder(self.path)
+        return Report(folder).for_notebook() if folder.monitor.is_file() else None
 
 
 class Interrupted(KeyboardInterrupt):

@@ -77,6 +77,11 @@ class Record(Settings):
     """Steps between videos of an evaluation episode, saved in `videos/`. With 0, none."""
 
 
+class Landscape(Settings):
+    every: Count = 0
+    """Steps between pictures of the policy's actions and values, in `landscapes/`. 0 for none."""
+
+
 class RunSettings(Settings):
     seed: Seed = 0
     """Everything random follows from it."""
@@ -105,6 +110,7 @@ class RunSettings(Settings):
     eval: Eval = Eval()
     checkpoint: Checkpoints = Checkpoints()
     log: Log = Log()
+    landscape: Landscape = Landscape()
     record: Record = Record()
 
     def recipe(self, env_id: str | None) -> Recipe:

@@ -7,15 +7,23 @@ from threadpoolctl import threadpool_limits
 from stalwart.storage.checkpoints import Checkpoint
 from stalwart.storage.folder import RunFolder
 from stalwart.training.experiment import Experiment
+from stalwart.training.landscapes import LandscapeSeries
 from stalwart.training.learner import Learner
+from stalwart.training.live import live_views
 from stalwart.training.loop import Callback, Loop
 from stalwart.training.observers import Observer
 from stalwart.training.records import Ledger, Records
+from stalwart.training.reporting import NotebookCurves, ReportPage, TensorBoardEvents
 from stalwart.training.run import Interrupted, Run
 from stalwart.training.signals import Stop, StopSignals
 from stalwart.views.progress import Display
 
-OBSERVERS: tuple[type[Observer], ...] = ()
+OBSERVERS: tuple[type[Observer], ...] = (
+    ReportPage,
+    TensorBoardEvents,
+    NotebookCurves,
+    LandscapeSeries,
+)
 
 
 def conduct(
@@ -25,13 +33,14 @@ def conduct(
     display: Display,
     callback: Callback | None,
     began: float,
+    render: bool = False,
 ) -> Run:
     """Train in `folder`, which the caller has locked, from `checkpoint` or from the start."""
     settings, ledger = experiment.settings, Ledger.of(checkpoint)
     with ExitStack() as stack:
         # NumPy's threads would compete with JAX's, and its sums too depend on their number.
         stack.enter_context(threadpool_limits(1, user_api="blas"))
-        with StopSignals() as signals, suppress(Stop):
+        with StopSignals() as signals, live_views(render) as views, suppress(Stop):
             runner = stack.enter_context(closing(experiment.make_runner(signals)))
             display.say(
                 f"Training {experiment.agent.name} on {experiment.factory.name} in {folder.path}: "
@@ -43,7 +52,7 @@ def conduct(
             if checkpoint is not None:
                 checkpoint.arrays.clear()  # They may be most of the process's memory.
             with display.live(ledger.steps):
-                Loop(experiment, runner, records, signals, display, callback).run(OBSERVERS)
+                Loop(experiment, runner, records, signals, display, callback).run([*OBSERVERS, *views])
     run = _summarise(experiment, folder, ledger)
     if signals.received is not None:
         raise Interrupted(run, signals.received)

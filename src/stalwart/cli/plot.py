@@ -1,0 +1,48 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import stalwart
+from stalwart.cli.common import Json, report
+
+
+def command(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="PATH...", help="Runs, monitor.csv or stats.json files, or folders of them."
+        ),
+    ],
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE",
+            help="A .html, .png, .pdf or .svg; a .csv of the curves; or a *monitor.csv to convert.",
+        ),
+    ] = Path("plot.html"),
+    y: Annotated[
+        str, typer.Option("--y", metavar="COLUMN", help="return, length, eval or a logged column.")
+    ] = "return",
+    x: Annotated[
+        str, typer.Option("--x", metavar="AXIS", help="steps, episodes or time.")
+    ] = "steps",
+    smooth: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Average the last N rows. By default, up to 100 episodes."),
+    ] = None,
+    group: Annotated[bool, typer.Option(help="Draw an experiment's seeds as one curve.")] = True,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="A curve's name. Give one for each.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare the curves of runs and of other tools' logs."""
+    from stalwart.views.plot import SERIES_HEADER
+
+    drawn = stalwart.plot(*paths, out=out, y=y, x=x, smooth=smooth, group=group, labels=label or ())
+    rows = [SERIES_HEADER, *(series.cells() for series in drawn.series)]
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in rows]
+    fields = {"series": [series._asdict() for series in drawn.series], "out": str(out)}
+    report(as_json, fields, "\n".join([*lines, f"Saved in {out}"]))

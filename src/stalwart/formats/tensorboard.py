@@ -1,0 +1,79 @@
+"""TensorBoard's event files, for scalars: protocol buffers in TFRecord frames.
+
+They are encoded here because tensorboardX imports PyTorch wherever that is installed, which would
+add seconds to every run.
+"""
+
+import struct
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from stalwart.files import replacing, writing
+
+_NAME = "events.out.tfevents.{}.stalwart"
+_SESSION_START = b"\x08\x01"
+
+Scalars = tuple[float, int, Mapping[str, float]]
+"""The Unix time, the step, and a value for each tag."""
+
+
+class EventFile:
+    """A new, empty event file, which takes the place of any that this class left in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / _NAME.format(time.time_ns())
+        with writing(self.path):
+            for stale in folder.glob(_NAME.format("*")):
+                stale.unlink()
+        # The start of a session makes a running TensorBoard forget what the old file told it.
+        opening = _field(3, b"brain.Event:2"), _field(7, _SESSION_START)
+        with replacing(self.path) as scratch:
+            scratch.write_bytes(b"".join(_record(time.time(), 0, part) for part in opening))
+
+    def append(self, events: Iterable[Scalars]) -> None:
+        data = b"".join(_record(when, step, _summary(values)) for when, step, values in events)
+        with writing(self.path), self.path.open("ab") as file:
+            file.write(data)
+
+
+def _summary(values: Mapping[str, float]) -> bytes:
+    with np.errstate(over="ignore"):
+        numbers = {tag: np.array(value, "<f4").tobytes() for tag, value in values.items()}
+    entries = (_field(1, tag.encode()) + b"\x15" + number for tag, number in numbers.items())
+    return _field(5, b"".join(_field(1, entry) for entry in entries))
+
+
+def _record(when: float, step: int, content: bytes) -> bytes:
+    event = b"\x09" + struct.pack("<d", when) + b"\x10" + _varint(step) + content
+    length = struct.pack("<Q", len(event))
+    return length + _checksum(length) + event + _checksum(event)
+
+
+def _field(number: int, data: bytes) -> bytes:
+    return _varint(number << 3 | 2) + _varint(len(data)) + data
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
+
+
+def _crc_table() -> list[int]:
+    table = np.arange(256)
+    for _ in range(8):
+        table = table >> 1 ^ (table & 1) * 0x82F63B78
+    return table.tolist()
+
+
+_CRC = _crc_table()
+
+
+def _checksum(data: bytes) -> bytes:
+    """CRC-32C, rotated and offset as TFRecord asks."""
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = _CRC[(crc ^ byte) & 255] ^ crc >> 8
+    crc ^= 0xFFFFFFFF
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

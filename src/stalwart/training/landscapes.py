@@ -1,0 +1,31 @@
+"""The observer behind `landscape.every`."""
+
+from stalwart.files import writing
+from stalwart.training.observers import Duty, Observer, Scene
+
+
+class LandscapeSeries(Observer):
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        # Pictures from after the checkpoint belong to steps that are about to be redone.
+        with writing(scene.folder.landscapes):
+            for path in scene.folder.landscapes.glob("step-*.png"):
+                if path.name > self._name():
+                    path.unlink()
+
+    def duties(self) -> list[Duty]:
+        every = self.scene.experiment.settings.landscape.every
+        return [Duty("landscape", every, self._draw)] if every else []
+
+    def _name(self) -> str:
+        return f"step-{self.scene.ledger.steps:010d}.png"
+
+    def _draw(self) -> None:
+        from stalwart.views import landscape, pictures
+
+        scene = self.scene
+        with scene.signals.interruptible:
+            figure = landscape.draw(scene.policy(), scene.experiment.factory)
+        with writing(scene.folder.landscapes):
+            scene.folder.landscapes.mkdir(exist_ok=True)
+        pictures.save(figure, scene.folder.landscapes / self._name())

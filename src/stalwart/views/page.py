@@ -1,0 +1,121 @@
+"""HTML pages of interactive charts, each one file that needs no network.
+
+Plotly's script is read from its package and its JSON is written here: importing its figure
+classes would take longer than a short run does.
+"""
+
+import importlib.util
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stalwart.files import replacing
+from stalwart.views.curves import Chart, Curve, style
+
+_DASHES = ("solid", "dash", "dot", "dashdot")
+_AXIS = {"gridcolor": "#eceef1", "zeroline": False, "automargin": True, "exponentformat": "SI"}
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+)
+
+
+def write_page(path: Path, title: str, body: str, charts: Sequence[Chart] = ()) -> None:
+    """Write a page. `body` is HTML, and holds the `places` of the `charts`."""
+    head = (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f'<link rel="icon" href="data:,"><title>{escape(title)}</title>\n'
+        f"<style>{_asset('page.css')}</style></head>\n<body><main>{body}</main>\n"
+    )
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(head.encode(errors="replace"))
+        if charts:
+            data = json.dumps([_figure(chart) for chart in charts], separators=(",", ":"))
+            data = data.replace("<", "\\u003c")  # Nothing in it can close the script.
+            file.writelines([b"<script>", _plotly_script(), b"</script>\n"])
+            file.write(f"<script>const figures = {data};\n{_asset('page.js')}</script>\n".encode())
+        file.write(b"</body></html>\n")
+
+
+def places(charts: Sequence[Chart]) -> str:
+    figures = (
+        f"<figure><figcaption><b>{escape(chart.quantity)}</b> {escape(chart.note)}</figcaption>"
+        '<div class="chart"></div></figure>'
+        for chart in charts
+    )
+    return f'<section class="charts">{"".join(figures)}</section>'
+
+
+def definitions(kind: str, entries: Mapping[str, str]) -> str:
+    items = (f"<div><dt>{escape(k)}</dt><dd>{escape(v)}</dd></div>" for k, v in entries.items())
+    return f'<dl class="{kind}">{"".join(items)}</dl>'
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    def row(cells: Sequence[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    return f"<table>{row(header, 'th')}{''.join(row(cells, 'td') for cells in rows)}</table>"
+
+
+def _figure(chart: Chart) -> dict[str, Any]:
+    layout = {
+        "xaxis": {**_AXIS, "title": {"text": _text(chart.against)}, "rangemode": "tozero"},
+        "yaxis": {**_AXIS, "minexponent": 4},
+        "margin": {"l": 48, "r": 12, "t": 8, "b": 40},
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#454b54"},
+        "showlegend": chart.has_legend,
+        "hovermode": "closest" if chart.has_legend else "x",
+    }
+    traces = [trace for pair in enumerate(chart.curves) for trace in _traces(*pair)]
+    return {"data": traces, "layout": layout}
+
+
+def _traces(index: int, curve: Curve) -> Iterator[dict[str, Any]]:
+    colour, dash = style(index)
+    shared = {"legendgroup": str(index), "name": _text(curve.label)}
+    for low, high, opacity in curve.bands:
+        yield shared | {
+            "x": _numbers(np.r_[curve.x, curve.x[::-1]]),
+            "y": _numbers(np.r_[low, high[::-1]]),
+            "mode": "none",
+            "fill": "toself",
+            "fillcolor": f"{colour}{round(255 * opacity):02x}",
+            "hoverinfo": "skip",
+            "showlegend": False,
+        }
+    yield shared | {
+        "x": _numbers(curve.x),
+        "y": _numbers(curve.y),
+        "mode": "lines+markers" if curve.shows_points else "lines",
+        "line": {"color": colour, "width": 2, "dash": _DASHES[dash]},
+        "marker": {"size": 5},
+        "hoverinfo": "x+y+name" if curve.label else "x+y",
+        "hoverlabel": {"namelength": -1},
+    }
+
+
+def _numbers(values: np.ndarray) -> list[float]:
+    return [float(f"{value:.7g}") for value in values.tolist()]
+
+
+def _text(text: str) -> str:
+    """Plotly reads tags and entities in its labels."""
+    return escape(text, quote=False)
+
+
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _plotly_script() -> bytes:
+    spec = importlib.util.find_spec("plotly")
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError("No module named 'plotly'")
+    return Path(spec.origin).with_name("package_data").joinpath("plotly.min.js").read_bytes()
