@@ -14,6 +14,7 @@ from stalwart.envs.factory import Env, EnvFactory, env_error
 from stalwart.envs.readings import read_mask
 from stalwart.errors import EnvError, InputError
 from stalwart.policy.observations import ObservationLayout
+from stalwart.views.playback.headless import quiet_if_headless
 
 DEFAULT_FPS = 30.0
 MOST_INSETS = 4
@@ -49,7 +50,7 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
     def shoot(self) -> Shot:
         lives = self._info.get("lives")
         lives = int(lives) if isinstance(lives, int | np.integer) else None
-        return Shot(_as_rgb(self.env.render()), self._seen(), lives)
+        return Shot(_render(self.env), self._seen(), lives)
 
     @property
     def fps(self) -> float:
@@ -91,13 +92,13 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 def require_pictures(factory: EnvFactory) -> None:
     """Draw one frame, on a copy of the environment that is then thrown away."""
-    with closing(_make_drawable(factory)) as env:
+    with warnings.catch_warnings(action="ignore"), closing(_make_drawable(factory)) as env:
         try:
             env.reset(seed=0)
         except Exception as error:
             raise env_error(f"Resetting {factory.name}", error) from error
         try:
-            _as_rgb(env.render())
+            _render(env)
         except Exception as error:
             cause = str(error).rstrip(".") or f"render() raised {type(error).__name__}"
             hint = " With no display, MuJoCo needs MUJOCO_GL=egl or MUJOCO_GL=osmesa."
@@ -120,6 +121,11 @@ def _make_drawable(factory: EnvFactory) -> Env:
     raise InputError(
         f"{factory.name} cannot render: 'rgb_array' is not in its metadata['render_modes']."
     )
+
+
+def _render(env: Env) -> np.ndarray:
+    with quiet_if_headless():
+        return _as_rgb(env.render())
 
 
 def _as_rgb(picture: Any) -> np.ndarray:

@@ -36,7 +36,9 @@ class Narrator:
 
     def explain(self, action: Any, mask: Any) -> Decision:
         """The policy's latest decision, which was `action` when `mask` applied."""
-        policy, words, choices, levers = self._policy, [], [], []
+        policy, words = self._policy, []
+        choices: list[tuple[int, int]] = []  # The index of the option, and the first option.
+        levers: list[tuple[float, float, float]] = []  # The value and its bounds.
         for route, leaf in spaces.leaves(policy.action_space):
             values = np.ravel(reduce(getitem, route, action))
             if isinstance(leaf, Box):

@@ -20,6 +20,7 @@ ACCENT, GAIN, LOSS = (88, 166, 255), (86, 211, 140), (255, 123, 114)
 # Lengths are in units of a picture that is `HEIGHT` high, and scale with the real height.
 HEIGHT, PANEL_WIDTH, MARGIN, STRIP_HEIGHT = 400, 232, 16, 104
 REWARD_SECONDS, END_SECONDS = 0.8, 2.0
+_OVERSAMPLING = 3  # Small letters are spaced unevenly if they are drawn at their own size.
 
 
 class _Flash(NamedTuple):
@@ -199,15 +200,17 @@ def _draw_bars(
 @lru_cache(maxsize=512)
 def _lettering(text: str, size: int, room: int) -> tuple[Image.Image, int]:
     """A mask of `text` and its baseline. What is too long shrinks a little, and is then cut."""
+    size, room = size * _OVERSAMPLING, room * _OVERSAMPLING
     font, text = _font(size), text[:120]
     if (length := font.getlength(text)) > room:
         font = _font(max(int(size * max(room / length, 0.7)), 4))
         while font.getlength(text) > room and len(text) > 4:
             text = text.removesuffix("...")[:-1] + "..."
     ascent, descent = font.getmetrics()
+    ascent += -ascent % _OVERSAMPLING
     mask = Image.new("L", (math.ceil(font.getlength(text)) + 1, ascent + descent))
-    ImageDraw.Draw(mask).text((0, 0), text, 255, font)
-    return mask, ascent
+    ImageDraw.Draw(mask).text((0, ascent), text, 255, font, anchor="ls")
+    return mask.reduce(_OVERSAMPLING), ascent // _OVERSAMPLING
 
 
 @lru_cache(maxsize=32)

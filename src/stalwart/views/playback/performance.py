@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from stalwart.envs.evaluation import Evaluation, play, require_fit
-from stalwart.envs.factory import EnvFactory, env_error
+from stalwart.envs.factory import Env, EnvFactory, env_error
 from stalwart.errors import InputError
 from stalwart.formats.loading import load
 from stalwart.policy.policy import Policy
@@ -36,7 +36,7 @@ class Performance:
         require_pictures(factory)
         self._policy, self._programme, self._camera = policy, programme, Camera(factory)
         self.close = self._camera.close
-        self._title = factory.name.rpartition(":")[2]
+        self._title = _title(factory, self._camera)
         try:
             require_fit(policy, self._camera, factory.name)
         except InputError:
@@ -100,3 +100,9 @@ def as_policy(policy: PolicyLike) -> Policy:
             f"Give a policy, such as run.policy, or the path of one, not a {type(policy).__name__}."
         )
     return policy
+
+
+def _title(factory: EnvFactory, env: Env) -> str:
+    if factory.recipe.id is not None:
+        return factory.recipe.id.rpartition(":")[2]
+    return env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__

@@ -17,7 +17,7 @@ class Screen:
     """Sends a moment only when the window has drawn the last, and saves up the news till then."""
 
     def __init__(self, advice: str) -> None:
-        """The window stays hidden until its first moment. `advice` is for when there can be none."""
+        """The window opens with its first moment. `advice` is for when there can be none."""
         self._window = Child("stalwart.views.playback.window")
         self._sender = ThreadPoolExecutor(1)  # A frame does not fit in the pipe, so sending waits.
         self._unsent: Moment | None = None
@@ -39,12 +39,16 @@ class Screen:
         self._unsent, self._news = moment or self._unsent, self._news.then(news)
         self._send()
 
-    def wait(self, until: float) -> None:
-        """Obey the window until the monotonic clock reads `until`, or while it is paused."""
+    def wait(self, until: float) -> float:
+        """Obey the window until the monotonic clock reads `until`, which a pause puts off."""
         while self.is_open and not (self.is_paused and self._steps_allowed):
-            if not self._attend(None if self.is_paused else max(until - time.monotonic(), 0)):
+            if self.is_paused:
+                self._attend(None)
+                until = time.monotonic()
+            elif not self._attend(max(until - time.monotonic(), 0)):
                 break
         self._steps_allowed -= 1
+        return until
 
     def flush(self) -> None:
         """Wait until everything has been drawn."""

@@ -58,7 +58,7 @@ def watch(
         closing(Performance(loaded, factory, programme)) as performance,
         closing(Screen(f"Save a video instead, with: stalwart record {name} out.mp4")) as screen,
     ):
-        present(performance, screen, path and Follower(loaded, path))
+        present(performance, screen, Follower(loaded, path) if path else None)
     return performance.score
 
 
@@ -100,14 +100,14 @@ def present(performance: Performance, screen: Screen, follower: Follower | None 
         now = time.monotonic()
         drawn_at = now if moment else drawn_at
         due = max(due, now - MOST_SECONDS_BEHIND) if index else now
-        due += period + REST_SECONDS * bool(news.ends)
-        screen.wait(due)
+        due = screen.wait(due + period + REST_SECONDS * bool(news.ends))
         if not screen.is_open:
             return
         if follower:
             follower.catch_up()
-    screen.flush()
-    screen.wait(time.monotonic() + REST_SECONDS)
+    if not screen.is_ready:  # The last frame is still on its way.
+        screen.flush()
+        screen.wait(time.monotonic() + REST_SECONDS)
 
 
 def _outline(policy: Policy) -> object:

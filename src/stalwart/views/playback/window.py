@@ -11,6 +11,7 @@ from contextlib import suppress
 import pygame
 
 from stalwart.views.playback.child import Line, line_to_parent
+from stalwart.views.playback.headless import quiet_if_headless
 from stalwart.views.playback.moment import Cue, Moment, News
 from stalwart.views.playback.overlay import Overlay, natural_size
 
@@ -98,7 +99,7 @@ def main() -> None:
 
 def _has_display() -> bool:
     # Without a display, SDL settles for a driver that shows nothing.
-    with suppress(pygame.error):
+    with suppress(pygame.error), quiet_if_headless():
         pygame.display.init()
         return pygame.display.get_driver() not in ("dummy", "offscreen", "evdev")
     return False
