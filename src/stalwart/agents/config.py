@@ -23,6 +23,8 @@ Widths = Annotated[
     Field(max_length=64),
     BeforeValidator(as_list),
 ]
+UPDATES_PER_ROUND = 8
+
 ActivationName = Literal["relu", "tanh", "elu", "silu"]
 
 
@@ -164,7 +166,9 @@ class OffPolicyConfig(AgentConfig):
     @model_validator(mode="after")
     def _fit_the_buffer(self) -> Self:
         if "rollout" not in self.model_fields_set:
-            vars(self)["rollout"] = -(-self.train_every // self.envs)
+            # Several updates in each round share the cost of a compiled call.
+            steps = min(UPDATES_PER_ROUND * self.train_every, self.buffer // 2)
+            vars(self)["rollout"] = max(steps // self.envs, 1)
         if self.buffer < self.batch:
             raise ValueError(f"buffer ({self.buffer}) is smaller than batch ({self.batch}).")
         if self.buffer < self.rollout_steps:

@@ -82,8 +82,8 @@ class State(NamedTuple):
 class DQN(OffPolicyAgent):
     """Deep Q-learning from replay, with a target network."""
 
-    name: ClassVar = "dqn"
-    Config: ClassVar = DQNConfig
+    name: ClassVar[str] = "dqn"
+    Config: ClassVar[type[DQNConfig]] = DQNConfig
     metrics: ClassVar = ("loss", "value", "epsilon")
     config: DQNConfig
 

@@ -29,12 +29,17 @@ class Optimizer(NamedTuple):
     ) -> tuple[Any, Any]:
         """The next parameters and optimiser state."""
         gradient, unravel = ravel_pytree(gradients)
-        if config.max_grad_norm is not None:
-            length = jnp.sqrt(gradient @ gradient)
-            gradient *= config.max_grad_norm / jnp.maximum(length, config.max_grad_norm)
-        direction, state = self.scaling.update(gradient, state)
+        direction, state = self.scaling.update(shorten(gradient, config.max_grad_norm), state)
         change = unravel(-learning_rate(config, clock) * direction)
         return optax.apply_updates(parameters, change), state
+
+
+def shorten(gradients: Any, limit: Array | None) -> Any:
+    """`gradients`, scaled down if their length is over `limit`."""
+    if limit is None:
+        return gradients
+    length = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradients)))
+    return jax.tree.map(lambda leaf: leaf * (limit / jnp.maximum(length, limit)), gradients)
 
 
 def learning_rate(config: AgentConfig, clock: Clock) -> Array:

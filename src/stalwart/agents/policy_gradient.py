@@ -21,17 +21,17 @@ class State(NamedTuple):
 
 
 class PolicyGradientAgent(OnPolicyAgent):
-    """An on-policy agent whose `State` holds an `ActorCritic`."""
+    """An on-policy agent whose state holds an `ActorCritic` as its `model`."""
 
     def new_model(self, rng: np.random.Generator) -> ActorCritic:
         config = self.config
         memory = config.memory if isinstance(config, RecurrentConfig) and config.recurrent else 0
         return ActorCritic.build(config.builder(rng), self.task, memory, config.log_std)
 
-    def policy(self, state: State) -> Actor:
+    def policy(self, state: Any) -> Actor:
         return Actor(state.model.actor_network(), state.model.rule)
 
-    def critic(self, state: State) -> Critic:
+    def critic(self, state: Any) -> Critic:
         return Critic(state.model.critic_network(), takes_action=False)
 
 

@@ -118,9 +118,11 @@ class PPO(PolicyGradientAgent):
         config = self.config
         pieces = config.rollout_steps // config.sequence_steps
         size = config.batch_steps // config.sequence_steps
-        order = jnp.broadcast_to(jnp.arange(pieces), (config.epochs, pieces))
+        order = jnp.broadcast_to(jnp.arange(pieces, dtype=jnp.uint32), (config.epochs, pieces))
         if size < pieces:
-            order = jax.random.permutation(key, order, axis=1, independent=True)
+            # Shuffle by sorting on random high bits: one plain sort, far faster than `permutation`.
+            low = np.uint32(2 ** (pieces - 1).bit_length() - 1)
+            order = jnp.sort(jax.random.bits(key, order.shape) & ~low | order, stable=False) & low
         return order[:, : pieces - pieces % size].reshape(-1, size)
 
 

@@ -6,13 +6,19 @@ from typing import Any
 import yaml
 
 from stalwart.agents.a2c import A2C
+from stalwart.agents.acktr import ACKTR
 from stalwart.agents.base import Agent
 from stalwart.agents.dqn import DQN
 from stalwart.agents.ppo import PPO
+from stalwart.agents.rainbow import Rainbow
+from stalwart.agents.sac import SAC
+from stalwart.agents.td3 import DDPG, TD3
 from stalwart.errors import InputError, unknown
 from stalwart.policy.task import Task
 
-AGENTS: dict[str, type[Agent]] = {agent.name: agent for agent in (PPO, A2C, DQN)}
+AGENTS: dict[str, type[Agent]] = {
+    agent.name: agent for agent in (PPO, A2C, ACKTR, DQN, Rainbow, DDPG, TD3, SAC)
+}
 
 
 def find_agent(name: str) -> type[Agent]:

@@ -5,7 +5,7 @@ import typer
 
 import stalwart
 from stalwart.cli.common import Json
-from stalwart.cli.training import run_and_report
+from stalwart.cli.training import Render, run_and_report
 
 if TYPE_CHECKING:
     from stalwart.training.run import Run
@@ -32,6 +32,7 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="YAML settings, such as a run's config.yaml."),
     ] = None,
+    render: Render = False,
     as_json: Json = False,
 ) -> None:
     """Train an agent in a new run folder."""
@@ -42,7 +43,14 @@ def command(
 
         given = merge(settings_from(config, agent), parse_overrides(settings or []))
         return stalwart.train(
-            agent, env, steps=steps, episodes=episodes, seed=seed, out=out, config=given
+            agent,
+            env,
+            steps=steps,
+            episodes=episodes,
+            seed=seed,
+            out=out,
+            config=given,
+            render=render,
         )
 
     run_and_report(work, as_json)

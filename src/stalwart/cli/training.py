@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,6 +16,8 @@ from stalwart.cli.common import count, report, stdout_kept_clean
 
 if TYPE_CHECKING:
     from stalwart.training.run import Run
+
+Render = Annotated[bool, typer.Option("--render", help="Show the agent in a window as it trains.")]
 
 CACHE_BYTES = 500_000_000
 

@@ -64,7 +64,9 @@ class EnvFactory:
             entry = self.spec.entry_point
             _check_args(load_env_creator(entry) if isinstance(entry, str) else entry, args, "env.")
             limit = self.recipe.max_episode_steps or self.spec.max_episode_steps
-            spec = replace(self.spec, max_episode_steps=limit, disable_env_checker=True)
+            # Gymnasium's checks slow every step, and the runners make their own.
+            unchecked: dict[str, Any] = {"disable_env_checker": True, "order_enforce": False}
+            spec = replace(self.spec, max_episode_steps=limit, **unchecked)
             return gymnasium.make(spec, **args)
         except InputError:
             raise

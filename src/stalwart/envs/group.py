@@ -1,6 +1,7 @@
 """Several Gymnasium environments, stepped one after another onto a board."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -47,11 +48,13 @@ class EnvGroup:
         self._episodes = [0] * len(rows)
         self._returns = [0.0] * len(rows)
         self._lengths = [0] * len(rows)
-        self._floats = [buffer for buffer in self.board.packed if buffer.dtype.kind == "f"]
+        self._writers = [
+            plan.task.observations.writer(self.board.transition.next_observation, row)
+            for row in range(len(rows))
+        ]
+        self._floats = [array.reshape(-1) for array in self.board.packed if array.dtype.kind == "f"]
         with ExitStack() as made:
             self._envs = [made.enter_context(plan.factory()) for _ in rows]
-            if len({id(env.unwrapped) for env in self._envs}) < len(rows):
-                raise InputError("The function must make a new environment at each call.")
             made.pop_all()
         self._remake = type(self._envs[0].unwrapped).__name__ in _REMADE_FOR_EACH_EPISODE
 
@@ -64,18 +67,15 @@ class EnvGroup:
         shown, step = self.board.observation, self.board.transition
         for key, array in shown.items():
             step.observation[key][...] = array
-        ended = []
-        for row, action in enumerate(self._plan.task.actions.decode(step.action)):
-            if (episode := self._step(row, action)) is not None:
-                ended.append((row, episode))
+        ended = self._step(enumerate(self._plan.task.actions.decode(step.action)))
         for buffer in self._floats:
-            if not np.isfinite(buffer).all():
+            if not math.isfinite(buffer.dot(buffer)):  # The cheapest test that can miss none.
                 self._blame({"reward": step.reward, **step.next_observation, "action": step.action})
         for key, array in shown.items():
             array[...] = step.next_observation[key]
-        for row, _ in ended:
+        for row in ended:
             self._reset(row, self._episodes[row] + 1)
-        return [episode for _, episode in ended]
+        return list(ended.values())
 
     def restore(self, bookmarks: Sequence[Bookmark]) -> list[int]:
         """Replay each episode to its bookmark. Returns the rows that had to start a new one."""
@@ -91,21 +91,28 @@ class EnvGroup:
             while self._envs:
                 closing.callback(self._envs.pop().close)
 
-    def _step(self, row: int, action: Any) -> Episode | None:
-        step = self.board.transition
-        self._lengths[row] += 1
-        try:
-            observation, reward, terminated, truncated, info = self._envs[row].step(action)
-            reward, terminated, truncated = as_reward(reward), bool(terminated), bool(truncated)
-            self._show(row, observation, info, step.next_observation, terminated or truncated)
-        except (Exception, SystemExit) as error:
-            raise self._failure(row, error) from error
-        step.reward[row], step.terminated[row], step.truncated[row] = reward, terminated, truncated
-        self._returns[row] += reward
-        if not (terminated or truncated):
-            return None
-        logged = tuple(plain_info(info.get(name)) for name in self._plan.logged_info)
-        return Episode(self._returns[row], self._lengths[row], logged)
+    def _step(self, actions: Iterable[tuple[int, Any]]) -> dict[int, Episode]:
+        """Take an action in each given row. With a fast environment, this loop is the run's pace."""
+        _, _, rewards, shown, terminations, truncations = self.board.transition
+        envs, writers, returns, lengths = self._envs, self._writers, self._returns, self._lengths
+        masks, ended = shown.get("mask"), {}
+        for row, action in actions:
+            lengths[row] += 1
+            try:
+                observation, reward, terminated, truncated, info = envs[row].step(action)
+                writers[row](observation)
+                rewards[row] = reward = reward if type(reward) is float else as_reward(reward)
+                returns[row] += reward
+                terminations[row] = 1.0 if terminated else 0.0
+                truncations[row] = 1.0 if truncated else 0.0
+                if masks is not None:
+                    masks[row] = self._mask(row, info, is_last=terminated or truncated)
+                if terminated or truncated:
+                    logged = tuple(plain_info(info.get(name)) for name in self._plan.logged_info)
+                    ended[row] = Episode(returns[row], lengths[row], logged)
+            except (Exception, SystemExit) as error:
+                raise self._failure(row, error) from error
+        return ended
 
     def _reset(self, row: int, episode: int) -> None:
         self._episodes[row], self._returns[row], self._lengths[row] = episode, 0.0, 0
@@ -115,25 +122,24 @@ class EnvGroup:
                 self._envs[row] = self._plan.factory()
             seed = episode_seed(self._plan.seed, self._rows[row], episode)
             observation, info = self._envs[row].reset(seed=seed)
-            self._show(row, observation, info, self.board.observation, is_last=False)
+            self._plan.task.observations.write(observation, self.board.observation, row)
+            if self._plan.task.masked:
+                self.board.observation["mask"][row] = self._mask(row, info, is_last=False)
         except (Exception, SystemExit) as error:
             raise self._failure(row, error) from error
         for array in self.board.observation.values():
             if array.dtype.kind == "f" and not np.isfinite(array[row]).all():
                 self._blame(self.board.observation)
 
-    def _show(self, row: int, raw: Any, info: Any, into: Observation, is_last: bool) -> None:
-        task = self._plan.task
-        task.observations.write(raw, into, row)
-        if task.masked:
-            into["mask"][row] = checked_mask(task, read_mask(self._envs[row], info), is_last)
+    def _mask(self, row: int, info: Any, is_last: bool) -> np.ndarray | bool:
+        return checked_mask(self._plan.task, read_mask(self._envs[row], info), is_last)
 
     def _replay(self, row: int, bookmark: Bookmark) -> bool:
         self._reset(row, bookmark.episode)
         shown, step = self.board.observation, self.board.transition
         for action, reward in zip(bookmark.actions, bookmark.rewards, strict=True):
             try:
-                ended = self._step(row, self._plan.task.actions.decode(action[None])[0])
+                ended = self._step([(row, self._plan.task.actions.decode(action[None])[0])])
             except EnvError:
                 return False  # On another path, an old action may not even be allowed.
             if ended or step.reward[row] != reward:

@@ -35,7 +35,11 @@ def survey(factory: EnvFactory, use_masks: bool) -> Task:
             raise
         except Exception as error:
             raise env_error(f"Resetting {factory.name}", error) from error
-        return Task(task.observations, task.actions, masked and bool(task.actions.choices))
+    if factory.function is not None:
+        with closing(factory()) as another:
+            if another.unwrapped is env.unwrapped:
+                raise InputError("The function must make a new environment at each call.")
+    return Task(task.observations, task.actions, masked and bool(task.actions.choices))
 
 
 def measure_pace(env: Env, steps: int = 40, seconds: float = 0.1) -> Pace:

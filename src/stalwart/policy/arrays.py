@@ -4,6 +4,7 @@ Layers and action rules are written once against whichever library their input c
 traces them for training, and NumPy runs them when a compiled call would cost more than the maths.
 """
 
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +22,14 @@ def clip(x: Array, low: Array, high: Array) -> Array:
     # np.clip spends several microseconds on its arguments.
     xp = namespace(x)
     return xp.minimum(xp.maximum(x, low), high)
+
+
+@functools.singledispatch
+def affine(x: Array, weight: Array, bias: Array) -> Array:
+    """A dense layer. `stalwart.networks` registers a form that is faster to differentiate."""
+    if x.ndim <= 2:
+        return x.dot(weight) + bias
+    return (x.reshape(-1, x.shape[-1]) @ weight + bias).reshape(*x.shape[:-1], -1)
 
 
 def sigmoid(x: Array) -> Array:

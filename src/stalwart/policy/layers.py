@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from stalwart.policy.arrays import Array, join, namespace, sigmoid, softmax
+from stalwart.policy.arrays import Array, affine, join, namespace, sigmoid, softmax
 from stalwart.policy.observations import Features
 
 STATIC = {"static": True}
@@ -27,7 +27,7 @@ class Dense:
     bias: Array
 
     def __call__(self, x: Array) -> Array:
-        return x @ self.weight + self.bias
+        return affine(x, self.weight, self.bias)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Conv:
         return grid.reshape(*grid.shape[:-3], -1)
 
     def __call__(self, x: Array) -> Array:
-        return self.patches(x) @ self.weight.reshape(-1, self.weight.shape[-1]) + self.bias
+        return affine(self.patches(x), self.weight.reshape(-1, self.weight.shape[-1]), self.bias)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -97,11 +98,33 @@ class ObservationLayout:
                 into[key][row, span] = value if value.ndim == 1 else value.ravel()
             elif key == "categories":
                 index = value.ravel() - self._starts[span]
-                if not ((index >= 0) & (index < self._counts[span])).all():
+                is_whole = value.dtype.kind != "f" or (index == index.round()).all()
+                if not (is_whole and ((index >= 0) & (index < self._counts[span])).all()):
                     raise InputError(f"{_name(route)} is {value}, which is outside {space}.")
                 into[key][row, span] = index
             else:
+                # A cast to bytes would hide NaN, and wrap 256 around to 0.
+                is_cast = value.dtype != into[key].dtype == np.uint8
+                if is_cast and not (value.min() >= 0 and value.max() < 256):
+                    raise InputError(f"{_name(route)} holds NaN, or a value outside {space}.")
                 into[key][row] = value
+
+    def writer(self, into: Observation, row: int) -> Callable[[Any], None]:
+        """`write` for one fixed row, with a short cut for an array that fits a plain Box."""
+        if not isinstance(self.space, Box):
+            return lambda raw: self.write(raw, into, row)
+        shape = self.space.shape
+        view = into[self._parts[0].key][row].reshape(shape)
+        is_float = view.dtype != np.uint8  # A cast to bytes needs checking.
+
+        def write(raw: Any) -> None:
+            fits = type(raw) is np.ndarray and raw.shape == shape
+            if fits and (is_float or raw.dtype == np.uint8):
+                view[...] = raw
+            else:
+                self.write(raw, into, row)
+
+        return write
 
     def gather(self, raw: Any, xp: Any = np) -> Observation:
         """The `Observation` of one raw observation, unchecked, so that JAX can trace it."""

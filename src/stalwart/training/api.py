@@ -22,6 +22,7 @@ from stalwart.storage.checkpoints import load_checkpoint
 from stalwart.storage.folder import RunFolder
 from stalwart.training.device import gpus
 from stalwart.training.experiment import Experiment
+from stalwart.training.live import require_viewable
 from stalwart.training.loop import Callback
 from stalwart.training.records import Ledger
 from stalwart.training.run import Run
@@ -42,6 +43,7 @@ def train(
     config: Mapping[str, Any] | PathLike | None = None,
     callback: Callback | None = None,
     progress: bool = True,
+    render: bool = False,
 ) -> Run:
     """Train an agent, in a new run folder.
 
@@ -57,6 +59,7 @@ def train(
         callback: Called with each row of `progress.csv`, as a dictionary. If it returns False,
             the run is saved and stops.
         progress: Whether to show progress on standard error.
+        render: Whether to show the newest policy in a window. It does not change the result.
 
     Raises:
         InputError: A name, a setting or a file is wrong. Nothing has been written.
@@ -69,6 +72,7 @@ def train(
     flags = {"steps": steps, "episodes": episodes, "seed": seed}
     given = merge(settings_from(config, agent), {k: v for k, v in flags.items() if v is not None})
     experiment = Experiment.prepare(find_agent(agent), *_identify(env), given)
+    require_viewable(experiment, render)
     if out is None:
         folder = RunFolder.fresh(experiment.agent.name, experiment.factory.name)
     else:
@@ -76,7 +80,7 @@ def train(
     with folder.locked():
         folder.require_unused()
         _write_config(folder, experiment)
-        return conduct(experiment, folder, None, choose_display(progress), callback, began)
+        return conduct(experiment, folder, None, choose_display(progress), callback, began, render)
 
 
 def resume(
@@ -86,6 +90,7 @@ def resume(
     env: str | EnvFunction | None = None,
     callback: Callback | None = None,
     progress: bool = True,
+    render: bool = False,
 ) -> Run:
     """Continue a run from its last checkpoint, to the result that it would have had unbroken.
 
@@ -95,6 +100,7 @@ def resume(
         env: The function that made the run's environment, if one did.
         callback: As for `train`.
         progress: As for `train`.
+        render: As for `train`.
     """
     began = time.perf_counter()
     folder, display = RunFolder(Path(run).expanduser()), choose_display(progress)
@@ -102,13 +108,14 @@ def resume(
     with folder.locked():
         stored = read_run_config(folder.config)
         experiment = _reopen(folder, stored, env, steps)
+        require_viewable(experiment, render)
         checkpoint = load_checkpoint(folder.checkpoints)
         if checkpoint is None and folder.policy.exists() and not folder.checkpoints.is_dir():
             raise InputError(f"{folder.checkpoints} is missing, so the run cannot be continued.")
         if steps is not None:
             experiment = _extend(experiment, stored, Ledger.of(checkpoint), display)
             _write_config(folder, experiment)
-        return conduct(experiment, folder, checkpoint, display, callback, began)
+        return conduct(experiment, folder, checkpoint, display, callback, began, render)
 
 
 def settings_from(config: Mapping[str, Any] | PathLike | None, agent: str) -> Tree:

@@ -12,7 +12,7 @@ from stalwart.errors import EnvError, NonFiniteError
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.policy.task import Task
-from stalwart.replay.transition import Transition
+from stalwart.replay.transition import Transition, TransitionPacking
 from stalwart.training.device import Device
 from stalwart.training.learner import Learner, LearnerState
 from stalwart.training.runner import Episodes, Runner
@@ -142,7 +142,7 @@ def _play(
     """One rollout, with the return and length of each episode at the step where it ended."""
     agent, dynamics, task = learner.agent, twin.dynamics, learner.agent.task
     behaviour, keys = learner.behaviour(state), learner.keys(state)
-    shape = agent.config.rollout, agent.config.envs
+    shape, packing = (agent.config.rollout, agent.config.envs), TransitionPacking(task)
     # Drawing every step's possible restart at once is far cheaper than drawing in the loop.
     restarts = jax.vmap(jax.vmap(dynamics.reset))(jax.random.split(keys["resets"], shape))
 
@@ -170,10 +170,11 @@ def _play(
         transition = Transition(observation, action, reward, observe(moved), *flags)
         fresh = jax.tree.map(jnp.zeros_like, going)._replace(state=restart)
         following = jax.tree.map(lambda a, b: jnp.where(ended, a.T, b.T).T, fresh, going)
-        return following, (transition, going.total_reward, going.length * ended)
+        return following, (packing.pack(transition), going.total_reward, going.length * ended)
 
     drawn = behaviour.noise, restarts, jax.random.split(keys["envs"], shape)
-    return jax.lax.scan(step, playing, drawn)
+    playing, (rows, returns, lengths) = jax.lax.scan(step, playing, drawn)
+    return playing, (packing.unpack(rows), returns, lengths)
 
 
 def _faults(task: Task, rollout: Transition) -> Array:

@@ -54,6 +54,8 @@ class Experiment:
         agent = agent_class(config, task)
         _require_memory(agent)
         twin = _choose_twin(factory, settings)
+        if settings.processes and isinstance(twin, str):
+            pickle_plan(Plan(factory, task, config.envs, settings.seed))
         decided = {
             "runner": "host" if isinstance(twin, str) else "compiled",
             "device": choose_device(settings.device),

@@ -51,7 +51,8 @@ class Behaviour(NamedTuple):
         self, agent: Agent, observation: Observation, memory: Array, noise: Array
     ) -> tuple[Array, Array]:
         features, mask = self.preprocess(observation), observation.get("mask")
-        return agent.act(self.actor, features, memory, noise, mask)
+        # Through the class: binding a method of an Equinox module takes longer than a small network.
+        return type(agent).act(agent, self.actor, features, memory, noise, mask)
 
 
 class Learner(eqx.Module):

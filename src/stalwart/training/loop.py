@@ -51,11 +51,11 @@ class Loop:
         ]
         self._chunk = 1
         self._saved_at = time.perf_counter()
-        self._is_saved = True
+        self._is_saved = False
         self._is_called_off = False
         self._callback_error: BaseException | None = None
 
-    def run(self, observers: Sequence[type[Observer]]) -> None:
+    def run(self, observers: Sequence[Callable[[Scene], Observer]]) -> None:
         """Train until the run ends or is called off. It is saved whenever it is still sound."""
         surroundings = self._ledger, self._policy, self._display, self._signals
         scene = Scene(self._experiment, self._records.folder, *surroundings)

@@ -52,7 +52,9 @@ def conduct(
             if checkpoint is not None:
                 checkpoint.arrays.clear()  # They may be most of the process's memory.
             with display.live(ledger.steps):
-                Loop(experiment, runner, records, signals, display, callback).run([*OBSERVERS, *views])
+                Loop(experiment, runner, records, signals, display, callback).run(
+                    [*OBSERVERS, *views]
+                )
     run = _summarise(experiment, folder, ledger)
     if signals.received is not None:
         raise Interrupted(run, signals.received)

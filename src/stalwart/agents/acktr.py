@@ -1,0 +1,109 @@
+"""Actor-critic using a Kronecker-factored trust region (Wu et al. 2017).
+
+It is A2C's gradient, preconditioned by K-FAC and scaled to bound the change in the policy.
+"""
+
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pydantic import Field
+
+from stalwart.agents import a2c, kfac
+from stalwart.agents.base import Metrics, Rollout
+from stalwart.agents.config import OnPolicyConfig
+from stalwart.agents.optimizers import learning_rate, shorten
+from stalwart.agents.policy_gradient import PolicyGradientAgent
+from stalwart.agents.schedules import Clock
+from stalwart.networks.actor_critic import ActorCritic
+from stalwart.networks.distributions import KeyedRandom, log_prob
+from stalwart.policy.arrays import Array
+from stalwart.settings import NonNegative, Positive, PositiveCount, Share
+
+BelowOne = Annotated[NonNegative, Field(lt=1)]
+
+
+class ACKTRConfig(OnPolicyConfig):
+    envs: Annotated[PositiveCount, Field(le=65_536)] = 16
+    rollout: PositiveCount = 20
+    lr: Positive = 0.25
+    lr_decay: Share = 1.0
+    max_grad_norm: Positive | None = None
+    entropy: NonNegative = 0.01
+    trust_region: Positive = 1e-3
+    """The most that one step's squared length may be in the Fisher metric: twice its KL."""
+    damping: Positive = 0.01
+    """Added to every eigenvalue of the Fisher matrix."""
+    momentum: BelowOne = 0.9
+    """The share of the last step that the next one keeps."""
+    fisher_decay: BelowOne = 0.99
+    """The share of the Fisher factors that each batch leaves in place."""
+    invert_every: PositiveCount = 10
+    """Updates between decompositions of the factors."""
+
+
+class State(NamedTuple):
+    model: ActorCritic
+    velocity: ActorCritic
+    curvature: kfac.Curvature
+    decomposed: list[Any]
+    updates: Array
+
+
+class ACKTR(PolicyGradientAgent):
+    """A2C with natural gradients from K-FAC, inside a trust region."""
+
+    name: ClassVar = "acktr"
+    Config: ClassVar = ACKTRConfig
+    metrics: ClassVar = ("policy_loss", "value_loss", "entropy", "step_scale")
+    config: ACKTRConfig
+
+    def init(self, rng: np.random.Generator) -> State:
+        model = self.new_model(rng)
+        curvature = kfac.identity(model)
+        shapes = model, jax.eval_shape(kfac.decompose, curvature)
+        velocity, decomposed = jax.tree.map(lambda leaf: np.zeros(leaf.shape), shapes)
+        return State(model, velocity, curvature, decomposed, np.zeros((), int))
+
+    def update(
+        self, state: State, rollout: Rollout, key: Array, clock: Clock
+    ) -> tuple[State, Metrics]:
+        config, lr = self.config, learning_rate(self.config, clock)
+        gradient_key, fisher_key = jax.random.split(key)
+        slope, metrics = a2c.gradients(state.model, rollout, gradient_key, config)
+        slope = shorten(slope, config.max_grad_norm)
+
+        measured = sampled_fisher(state.model, rollout, fisher_key)
+        curvature = kfac.average(state.curvature, measured, config.fisher_decay, state.updates == 0)
+        is_due = state.updates % config.invert_every == 0
+        decomposed = jax.lax.cond(is_due, kfac.decompose, lambda _: state.decomposed, curvature)
+
+        natural = kfac.precondition(slope, decomposed, config.damping)
+        scale = kfac.trust_scale(slope, natural, lr, config.trust_region)
+        velocity = jax.tree.map(
+            lambda v, n: config.momentum * v + scale * n, state.velocity, natural
+        )
+        step = lr * (1 - config.momentum)
+        model = jax.tree.map(lambda weight, v: weight - step * v, state.model, velocity)
+        state = State(model, velocity, curvature, decomposed, state.updates + 1)
+        return state, metrics | {"step_scale": scale}
+
+
+def sampled_fisher(model: ActorCritic, rollout: Rollout, key: Array) -> kfac.Curvature:
+    """The curvature under the model's own distribution, not under the rollout's actions.
+
+    Actions are drawn from the actor, and values from a unit Gaussian around the critic.
+    """
+    steps, random = rollout.transitions, KeyedRandom(key)
+    features, mask = rollout.preprocess(steps.observation), steps.observation.get("mask")
+    action_noise = model.rule.noise(random, steps.reward.shape)
+    value_noise = random.normal(size=steps.reward.shape)
+
+    def log_likelihood(model: ActorCritic) -> Array:
+        outputs, value, _ = model.unroll(features, rollout.memory, steps.ended)
+        action = jax.lax.stop_gradient(model.rule.sample(outputs, mask, action_noise))
+        drawn = jax.lax.stop_gradient(value + value_noise)
+        return jnp.sum(log_prob(model.rule, outputs, mask, action) - 0.5 * (value - drawn) ** 2)
+
+    return kfac.measure(model, log_likelihood, steps.reward.size)

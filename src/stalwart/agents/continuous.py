@@ -1,0 +1,88 @@
+"""What DDPG, TD3 and SAC share: critics of an action, slow targets, and a random warm-up."""
+
+from typing import Annotated, Any
+
+import jax
+import jax.numpy as jnp
+from pydantic import Field
+
+from stalwart.agents.base import Actor, Critic, OffPolicyAgent, Sample
+from stalwart.agents.config import OffPolicyConfig, Widths
+from stalwart.agents.schedules import Clock
+from stalwart.networks.build import Builder
+from stalwart.networks.variants import plain, with_noise
+from stalwart.policy.arrays import Array, join
+from stalwart.policy.layers import Network
+from stalwart.policy.observations import Features
+from stalwart.policy.task import Task
+from stalwart.settings import Positive
+
+Critics = tuple[Network, ...]
+
+
+class ContinuousConfig(OffPolicyConfig):
+    lr: Positive = 1e-3
+    hidden: Widths = (256, 256)
+    tau: Annotated[Positive, Field(le=1)] = 0.005
+    """How far each update of a target network moves it toward the online one."""
+
+
+class ContinuousAgent(OffPolicyAgent):
+    """An off-policy agent whose state holds `critics`, and whose actions tanh keeps in bounds."""
+
+    config: ContinuousConfig
+
+    @classmethod
+    def objection(cls, task: Task) -> str | None:
+        if task.actions.choices:
+            return "continuous actions"
+        return None if task.actions.bounded else "actions with finite bounds"
+
+    def new_critics(self, builder: Builder, count: int) -> Critics:
+        layout, action = self.task.observations, self.task.actions.continuous
+        return tuple(builder.network(layout, 1, extra_inputs=action) for _ in range(count))
+
+    def critic(self, state: Any) -> Critic:
+        return Critic(plain(state.critics[0]), takes_action=True)
+
+    def noise(self, actor: Actor, key: Array, clock: Clock) -> Array:
+        """Three vectors for each step: the rule's noise, a random action, and if to take that."""
+        own_key, random_key = jax.random.split(key)
+        own = super().noise(actor, own_key, clock)
+        random = jax.random.uniform(random_key, own.shape, minval=-1, maxval=1)
+        is_warming = jnp.full_like(own, clock.step < self.config.warmup)
+        return jnp.stack([own, random, is_warming], axis=-2)
+
+    def act(
+        self, actor: Actor, features: Features, memory: Array, noise: Array, mask: Array | None
+    ) -> tuple[Array, Array]:
+        action = actor.rule.sample(actor.network(features), None, noise[..., 0, :])
+        return or_random(action, noise), memory
+
+
+def or_random(action: Array, noise: Array) -> Array:
+    """`action`, or during the warm-up the random one in `noise`."""
+    return action + noise[..., 2, :] * (noise[..., 1, :] - action)
+
+
+def values(critics: Critics, features: Features, action: Array) -> Array:
+    """Each critic's value of `action`, of shape (critics, batch)."""
+    paired = features._replace(vector=join([features.vector, action]))
+    return jnp.stack([critic(paired)[..., 0] for critic in critics])
+
+
+def critic_gradients(
+    critics: Critics, sample: Sample, next_value: Array, key: Array
+) -> tuple[Critics, dict[str, Array], Array]:
+    """The gradient of every critic's squared error, its metrics, and each transition's error."""
+    steps = sample.transitions
+    features = sample.preprocess(steps.observation)
+    target = steps.reward + sample.discount * next_value
+
+    def objective(critics: Critics) -> tuple[Array, Array]:
+        errors = values(with_noise(critics, key), features, steps.action) - target
+        return (sample.weight * errors**2).mean(), errors
+
+    (loss, errors), slope = jax.value_and_grad(objective, has_aux=True)(critics)
+    metrics = {"value_loss": loss, "value": (errors + target).mean()}
+    return slope, metrics, jnp.abs(errors).mean(axis=0)

@@ -1,0 +1,31 @@
+"""A dense layer's product, with a gradient laid out for XLA's fast CPU kernels."""
+
+import jax
+
+from stalwart.policy.arrays import Array
+
+
+def traced_affine(x: Array, weight: Array, bias: Array) -> Array:
+    """As one product of two matrices: XLA makes copies to differentiate any other kind."""
+    return _affine(x.reshape(-1, x.shape[-1]), weight, bias).reshape(*x.shape[:-1], -1)
+
+
+@jax.custom_vjp
+def _affine(x: Array, weight: Array, bias: Array) -> Array:
+    return x @ weight + bias
+
+
+def _forward(x: Array, weight: Array, bias: Array) -> tuple[Array, tuple[Array, Array]]:
+    return x @ weight + bias, (x, weight)
+
+
+def _backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array, Array]:
+    x, weight = saved
+    # XLA would fold each transpose into its product, and then fall back on a slower kernel.
+    keep = jax.lax.optimization_barrier
+    is_input_narrower = x.shape[1] <= slope.shape[1]
+    weight_slope = keep(x.T) @ slope if is_input_narrower else keep(keep(slope.T) @ x).T
+    return slope @ weight.T, weight_slope, slope.sum(axis=0)
+
+
+_affine.defvjp(_forward, _backward)
