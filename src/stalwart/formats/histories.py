@@ -36,9 +36,9 @@ class History:
     def experiment(self) -> str:
         """Equal for the seeds of one experiment."""
         if self.config is not None:
-            settings, agent, env, _ = self.config
+            settings, agent, env = self.config.settings, self.config.agent, self.config.environment
             own = {k: v for k, v in settings.items() if k not in _INCIDENTAL + _RECORDING}
-            return json.dumps([agent, env, own], sort_keys=True, default=str)
+            return json.dumps([agent, env or self.episodes.env, own], sort_keys=True, default=str)
         path = self.path.resolve()
         stem, numbered = SEED_SUFFIX.subn("", path.name)
         return f"{path.parent}/{stem}* {self.episodes.env}" if numbered else str(path)
@@ -75,12 +75,10 @@ class History:
 
     @cached_property
     def _logged(self) -> dict[str, Table]:
-        folder, tables = RunFolder(self.path), {}
-        for prefix, path in (("", folder.progress), (EVAL, folder.evals)):
-            if self.config is not None:
-                table = Table(path, required=("steps", "seconds"), clock="steps")
-                tables |= {prefix + name: table for name in table.names}
-        return tables
+        folder = RunFolder(self.path)
+        logs = {"": folder.progress, EVAL: folder.evals} if self.config else {}
+        tables = {prefix: Table(log, ("steps", "seconds"), "steps") for prefix, log in logs.items()}
+        return {prefix + name: table for prefix, table in tables.items() for name in table.names}
 
 
 def find_histories(path: Path) -> list[History]:

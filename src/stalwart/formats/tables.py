@@ -59,9 +59,10 @@ class Table:
     def __getitem__(self, name: str) -> np.ndarray:
         """A column as numbers. Unless it is required, a blank cell is allowed and gives NaN."""
         cells, values = self._column(name), None
-        if self._decimal_mark == "." and "_" not in "".join(cells):
-            with suppress(ValueError):
-                values = np.array(cells, float)
+        text = "\n".join(cells)
+        if "_" not in text and (self._decimal_mark == "." or "." not in text):
+            with suppress(ValueError):  # Plain numbers are read all at once.
+                values = np.array(text.replace(self._decimal_mark, ".").split("\n"), float)
         if values is None:
             values = np.array([self._number(cell, name, row) for row, cell in enumerate(cells)])
         if name in self._required:
@@ -141,9 +142,9 @@ class Table:
     def _decimal_mark(self) -> str:
         """The mark of the first number that leaves no doubt: 1,234 could be read either way."""
         doubtful = None
-        for index, cell in enumerate(map(_plain, self._cells)):
-            if match := _MARKED.fullmatch(cell):
-                if not _PERHAPS_THOUSANDS.fullmatch(cell) or match[1] + self._delimiter == ".,":
+        for index, cell in enumerate(self._cells):
+            if ("." in cell or "," in cell) and (match := _MARKED.fullmatch(_plain(cell))):
+                if not _PERHAPS_THOUSANDS.fullmatch(match[0]) or match[1] + self._delimiter == ".,":
                     return match[1]
                 doubtful = index if doubtful is None else doubtful
         if doubtful is not None:

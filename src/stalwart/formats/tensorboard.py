@@ -5,38 +5,36 @@ add seconds to every run.
 """
 
 import struct
-import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from stalwart.files import replacing, writing
-
-_NAME = "events.out.tfevents.{}.stalwart"
-_SESSION_START = b"\x08\x01"
+from stalwart.files import writing
 
 Scalars = tuple[float, int, Mapping[str, float]]
 """The Unix time, the step, and a value for each tag."""
 
 
 class EventFile:
-    """A new, empty event file, which takes the place of any that this class left in `folder`."""
+    """Writes the file again from its start, in place.
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / _NAME.format(time.time_ns())
-        with writing(self.path):
-            for stale in folder.glob(_NAME.format("*")):
-                stale.unlink()
-        # The start of a session makes a running TensorBoard forget what the old file told it.
-        opening = _field(3, b"brain.Event:2"), _field(7, _SESSION_START)
-        with replacing(self.path) as scratch:
-            scratch.write_bytes(b"".join(_record(time.time(), 0, part) for part in opening))
+    A resumed run repeats the same records at the same offsets, so a TensorBoard that has the file
+    open reads on from where it was. It would stall on a file that was removed or replaced.
+    """
+
+    def __init__(self, path: Path, started: float) -> None:
+        self._path, self._size = path, 0
+        self._opening = _record(started, 0, _field(3, b"brain.Event:2"))
 
     def append(self, events: Iterable[Scalars]) -> None:
-        data = b"".join(_record(when, step, _summary(values)) for when, step, values in events)
-        with writing(self.path), self.path.open("ab") as file:
-            file.write(data)
+        records = [_record(when, step, _summary(values)) for when, step, values in events]
+        with writing(self._path):
+            self._path.touch()
+            with self._path.open("r+b") as file:
+                file.seek(self._size)
+                file.writelines(records if self._size else [self._opening, *records])
+                self._size = file.truncate()
 
 
 def _summary(values: Mapping[str, float]) -> bytes:

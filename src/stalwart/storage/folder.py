@@ -68,6 +68,10 @@ class RunFolder:
         return self.path / "report.html"
 
     @property
+    def events(self) -> Path:
+        return self.path / "events.out.tfevents.stalwart"
+
+    @property
     def landscapes(self) -> Path:
         return self.path / "landscapes"
 
@@ -79,7 +83,7 @@ class RunFolder:
                 f"{self.path} already holds a run. Choose another folder, or continue that run "
                 f"with: stalwart resume {shlex.quote(str(self.path))}"
             )
-        ours = self.config, self.policy, self.best, self.checkpoints
+        ours = self.config, self.policy, self.best, self.checkpoints, self.report
         for path in (*ours, self.monitor, self.progress, self.evals):
             if path.exists():
                 raise InputError(f"{path} already exists. Choose another folder for the run.")

@@ -20,12 +20,12 @@ class _Refresher(Observer):
 
     name: str
     least_seconds: float
-    share_of_time = 0.005
+    share_of_time = 0.01
 
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._due = time.monotonic() + self.least_seconds
-        self._has_warned = False
+        self._cost, self._has_warned = 0.0, False
 
     def refresh(self, is_training: bool) -> None:
         raise NotImplementedError
@@ -33,7 +33,9 @@ class _Refresher(Observer):
     def after_chunk(self) -> None:
         if (began := time.monotonic()) >= self._due:
             self._attempt(is_training=True)
-            pause = (time.monotonic() - began) / self.share_of_time
+            # The lesser of two, since one refresh may be slow for an import or a busy disk.
+            earlier, self._cost = self._cost, time.monotonic() - began
+            pause = min(earlier, self._cost) / self.share_of_time
             self._due = began + max(self.least_seconds, min(pause, 60))
 
     def close(self) -> None:
@@ -68,7 +70,7 @@ class NotebookCurves(_Refresher):
         if is_quiet or ipython is None or not hasattr(ipython.get_ipython(), "kernel"):
             return
         self._report = self._report or Report(self.scene.folder)
-        content = {"text/html": self._report.for_notebook(), "text/plain": "Training curves"}
+        content = {"text/html": self._report.for_notebook(3), "text/plain": "Training curves"}
         if self._output is None:
             self._output = ipython.display.display(content, raw=True, display_id=True)
         else:
@@ -85,9 +87,10 @@ class TensorBoardEvents(_Refresher):
         # Set aside meanwhile, so that a write which fails half-way is followed by a fresh copy.
         file, self._file, folder = self._file, None, self.scene.folder
         if file is None:
-            file = EventFile(folder.path)
+            file = EventFile(folder.events, self.scene.ledger.started)
             self._tails = {"train": Tail(folder.progress), "eval": Tail(folder.evals)}
-        file.append(self._new_events())
+        # By step, so that a record's place does not depend on when refreshes came.
+        file.append(sorted(self._new_events(), key=lambda event: event[1]))
         self._file = file
 
     def _new_events(self) -> Iterator[Scalars]:

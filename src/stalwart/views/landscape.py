@@ -30,6 +30,8 @@ Panel = Callable[[Any], None]
 _ROLLOUT_STEPS, _PIXEL_STEPS = 1_000, 60
 _MOST_ACTIONS, _MOST_NAMED_CHOICES, _MOST_FRAMES = 6, 8, 16
 _ARROWS = 13
+# Tol's light scheme: colour-blind readers can tell them apart, and a black line shows on each.
+_PALE = ("#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb", "#99ddff", "#bbcc33", "#dddddd")
 _RED = "#e8112d"
 
 
@@ -195,7 +197,7 @@ class _View:
 
     def _q_map(self, axes: Any) -> None:
         actions, q = slices.action_values(self.policy, self.states)
-        axes.figure.colorbar(_filled(axes, self.axes[0].ticks, actions, q), label="Q(s, a)")
+        _key(axes, _filled(axes, self.axes[0].ticks, actions, q), "Q")
         axes.plot(self.axes[0].ticks, self.at.action[:, 0], color=_RED, lw=1.8, clip_on=False)
         self._label(axes, "Q(s, a), and the policy in red", self._action_name(0))
 
@@ -220,8 +222,8 @@ class _View:
         x, y = (axis.ticks for axis in self.axes)
         is_discrete = any(axis.is_discrete for axis in self.axes)
         fill = _cells if is_discrete else _filled
-        axes.figure.colorbar(fill(axes, x, y, self.at.value), label=self.value_name)
-        title = "Value"
+        _key(axes, fill(axes, x, y, self.at.value), self.value_name[0])
+        title = self.value_name
         if self.at.action.size:
             title += f", and the policy's {self._arrows(axes)}"
         self._trace(axes, _RED)
@@ -235,7 +237,7 @@ class _View:
         )
         varied, count = [axis.feature for axis in self.axes], self.at.action.shape[-1]
         entries = varied if max(varied) < count else list(range(min(count, 2)))
-        action = self.at.action[np.ix_(rows, columns, entries)].astype(float)
+        action = self.at.action[np.ix_(rows, columns)][..., entries]
         u, v = action[..., 0], action[..., 1] if len(entries) == 2 else 0 * action[..., 0]
         scale = 1.3 * _ARROWS * (np.hypot(u, v).max() or 1)
         look = {"color": "white", "edgecolor": "#00000060", "linewidth": 0.3, "width": 0.006}
@@ -249,12 +251,12 @@ class _View:
 
         count, (x, y) = self.policy.task.actions.choices[0], (axis.ticks for axis in self.axes)
         is_few = count <= _MOST_NAMED_CHOICES
-        colours = ListedColormap([style(i)[0] for i in range(count)]) if is_few else "turbo"
+        colours = ListedColormap(_PALE[:count]) if is_few else "turbo"
         cells = _cells(
             axes, x, y, self.at.choices[..., 0], cmap=colours, vmin=-0.5, vmax=count - 0.5
         )
         ticks = range(0, count, math.ceil(count / 10))
-        bar = axes.figure.colorbar(cells, label="a")
+        bar = _key(axes, cells, "a")
         bar.set_ticks(list(ticks), labels=[self._choice_name(index) for index in ticks])
         self._trace(axes, "black")
         self._label(axes, "Greedy action")
@@ -265,7 +267,7 @@ class _View:
         low, high = min(ends[0, entry], action.min()), max(ends[1, entry], action.max())
         x, y = (axis.ticks for axis in self.axes)
         cells = _cells(axes, x, y, action, cmap="RdBu_r", vmin=low, vmax=high)
-        axes.figure.colorbar(cells, label=self._action_name(entry))
+        _key(axes, cells, self._action_name(entry))
         self._trace(axes, "black")
         self._label(axes, "Action")
 
@@ -273,8 +275,15 @@ class _View:
         from matplotlib.patheffects import withStroke
 
         x, y = (self.visited[:, axis.feature] for axis in self.axes)
-        look = {"color": colour, "path_effects": [withStroke(linewidth=2.4, foreground="white")]}
-        axes.plot(x, y, "o-", markevery=[0], ms=5, lw=1.3, scalex=False, scaley=False, **look)
+        look = {"color": colour, "path_effects": [withStroke(linewidth=1.8, foreground="white")]}
+        axes.plot(x, y, "o-", markevery=[0], ms=5, lw=1, scalex=False, scaley=False, **look)
+
+
+def _key(axes: Any, colours: Any, name: str) -> Any:
+    bar = axes.figure.colorbar(colours, ax=axes, pad=0.02)
+    bar.ax.set_title(name, loc="center", fontsize=9)
+    bar.outline.set_visible(False)
+    return bar
 
 
 def _filled(axes: Any, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> Any:

@@ -106,8 +106,8 @@ def _numbers(values: np.ndarray) -> list[float]:
 
 
 def _text(text: str) -> str:
-    """Plotly reads tags and entities in its labels."""
-    return escape(text, quote=False)
+    """Plotly reads tags, entities and TeX in its labels."""
+    return escape(text, quote=False).replace("$", "&#36;")
 
 
 def _asset(name: str) -> str:

@@ -176,20 +176,17 @@ def _grouped(curves: list[Curve], histories: dict[str, History]) -> list[Curve]:
         # A seed that comes twice is no new evidence, so it starts another group.
         repeats[key := (history.experiment, history.seed)] += 1
         experiments.setdefault((history.experiment, repeats[key]), []).append(curve)
+    stems = [{SEED_SUFFIX.sub("", c.label) for c in seeds} for seeds in experiments.values()]
     result = []
-    for seeds in experiments.values():
-        label = f"{_group_name(seeds)} ({len(seeds)} seeds)"
+    for seeds, own in zip(experiments.values(), stems, strict=True):
+        name = min(own) if len(own) == stems.count(own) == 1 else f"{seeds[0].label}, …"
+        label = f"{name} ({len(seeds)} seeds)"
         summary = over_seeds(label, seeds) if len(seeds) > 1 else None
         result += seeds if summary is None else [summary]
         if summary is not None and summary.x[-1] < max(c.x.max() for c in seeds) / 2:
             shortest = min(seeds, key=lambda curve: curve.x.max()).label
             warnings.warn(f"{label} ends early, where {shortest} does.", stacklevel=4)
     return result
-
-
-def _group_name(seeds: list[Curve]) -> str:
-    stems = {SEED_SUFFIX.sub("", curve.label) for curve in seeds}
-    return stems.pop() if len(stems) == 1 else f"{seeds[0].label}, …"
 
 
 def _short_names(paths: list[Path]) -> list[str]:

@@ -46,9 +46,9 @@ class Report:
         )
         page.write_page(self._folder.report, self._title, body, charts)
 
-    def for_notebook(self) -> str:
+    def for_notebook(self, most_charts: int | None = None) -> str:
         """HTML with no script, which every notebook viewer shows."""
-        charts = self._charts()
+        charts = self._charts()[:most_charts]
         totals = " · ".join(f"{name}: {value}" for name, value in self._totals().items())
         picture = pictures.as_html(pictures.draw_charts(charts), "Curves") if charts else ""
         where = escape(str(self._folder.path))
@@ -61,7 +61,7 @@ class Report:
 
     def _charts(self) -> list[Chart]:
         self._catch_up()
-        spread = "mean and min–max of episodes"
+        spread = "mean and min–max"
         charts = [
             ("Evaluation return", self._evaluations(), "mean, ±1 standard deviation and min–max"),
             ("Training return", self._returns.curve(), spread),

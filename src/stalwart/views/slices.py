@@ -18,7 +18,7 @@ from stalwart.policy.observations import Features, Observation
 from stalwart.policy.policy import Policy
 from stalwart.policy.rules import Greedy, Squashed, Stochastic
 
-GRID = 101
+GRID = 151
 _MOST_TICKS = 1_000
 _NO_BOUND = 1e30
 
@@ -140,11 +140,9 @@ def in_units(policy: Policy, entries: np.ndarray) -> np.ndarray:
     boxes = [leaf for leaf in leaves if isinstance(leaf, gymnasium.spaces.Box)]
     if not boxes:
         return entries
-    layout = ActionLayout(gymnasium.spaces.Tuple(boxes))
-    members = layout.decode(entries.reshape(-1, layout.width))
-    return np.array([np.concatenate(member, axis=None) for member in members]).reshape(
-        entries.shape
-    )
+    low, high = np.hstack([[box.low.ravel(), box.high.ravel()] for box in boxes])
+    layout = ActionLayout(gymnasium.spaces.Box(low, high, dtype=low.dtype))
+    return np.reshape(layout.decode(entries.reshape(-1, layout.width)), entries.shape).astype(float)
 
 
 def _critic(policy: Policy, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
