@@ -1,6 +1,5 @@
 """Seeing the agent while it trains: a live window, periodic videos, and an episode on Ctrl-Z."""
 
-import itertools
 import os
 import shutil
 import signal
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from stalwart.errors import InputError, RunError
 from stalwart.files import SCRATCH_PREFIX, writing
@@ -21,7 +21,7 @@ from stalwart.training.loop import EVALUATION_SEED
 from stalwart.training.observers import Duty, Observer, Scene
 from stalwart.training.signals import Stop
 from stalwart.views.playback.performance import Programme
-from stalwart.views.playback.spectator import Job, Outcome, Spectator
+from stalwart.views.playback.spectator import Job, Spectator
 
 SECONDS_BETWEEN_POLICIES = 1.0
 
@@ -30,7 +30,7 @@ def require_viewable(experiment: Experiment, render: bool) -> None:
     """Refuse `render` and `record.every` if they cannot work, before anything is written."""
     if render or experiment.settings.record.every:
         with closing(Spectator(Job(experiment.factory, window=render))) as spectator:
-            spectator.outcome()
+            spectator.returns()
 
 
 @contextmanager
@@ -51,15 +51,22 @@ def live_views(render: bool) -> Iterator[list[Callable[[Scene], Observer]]]:
         yield [Videos, partial(EpisodeOnCtrlZ, presses), *[LiveWindow] * render]
 
 
+class _Order(NamedTuple):
+    job: Job
+    scratch: Path
+    destination: Path  # Of its video, if it makes one.
+
+
 class _Spectated(Observer):
-    """Has jobs done one at a time, by other processes. Their policies wait on disk."""
+    """Has jobs done one at a time, by other processes.
+
+    A job's policy and unfinished video lie in a scratch folder, so that its crash leaves nothing.
+    """
 
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
-        self._jobs: deque[Job] = deque()  # The first is being done, if there is a spectator.
+        self._orders: deque[_Order] = deque()  # The first is under way, if there is a spectator.
         self._spectator: Spectator | None = None
-        self._scratch: Path | None = None
-        self._numbers = itertools.count()
 
     def after_chunk(self) -> None:
         self._advance(wait=False)
@@ -68,50 +75,57 @@ class _Spectated(Observer):
         try:
             self._finish()
         finally:
-            if self._spectator:
-                self._spectator.close()
-            if self._scratch:
-                shutil.rmtree(self._scratch, ignore_errors=True)
+            while self._orders:
+                self._drop_first()
 
-    def _order(self, programme: Programme, window: bool, video: Path | None) -> None:
-        if self._scratch is None:
-            home = self.scene.folder.path
-            with writing(home):
-                self._scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=home))
-        policy = self._scratch / f"{next(self._numbers)}.safetensors"
-        write_policy(self.scene.policy(), policy)
-        self._jobs.append(Job(self.scene.experiment.factory, policy, programme, window, video))
+    def _order(self, programme: Programme, *, window: bool, video: bool) -> None:
+        folder, policy = self.scene.folder, self.scene.policy()
+        with writing(folder.path):
+            scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=folder.path))
+        paths = scratch / "policy.safetensors", scratch / "video.mp4" if video else None
+        job = Job(self.scene.experiment.factory, programme, window, *paths)
+        self._orders.append(_Order(job, scratch, folder.video(policy.steps)))
+        write_policy(policy, paths[0])
 
     def _advance(self, wait: bool) -> None:
-        while self._jobs:
+        while self._orders:
+            job, _, destination = self._orders[0]
             try:
-                self._spectator = self._spectator or Spectator(self._jobs[0])
+                self._spectator = self._spectator or Spectator(job)
                 if not (wait or self._spectator.is_done):
                     return
                 with self.scene.signals.interruptible if wait else nullcontext():
-                    self._report(self._spectator.outcome())
+                    returns = self._spectator.returns()
+                if job.video and job.video.exists():
+                    with writing(destination):
+                        destination.parent.mkdir(exist_ok=True)
+                        job.video.replace(destination)
+                    self._report(returns, destination)
+                else:
+                    self._report(returns, None)
             except (InputError, RunError) as error:
                 self.scene.display.say(f"The agent could not be shown. {error}")
-            if self._spectator:
-                self._spectator.close()
-            self._spectator, policy = None, self._jobs.popleft().policy
-            assert policy is not None
-            policy.unlink(missing_ok=True)
+            self._drop_first()
+
+    def _drop_first(self) -> None:
+        if self._spectator:
+            self._spectator.close()
+        self._spectator = None
+        shutil.rmtree(self._orders.popleft().scratch, ignore_errors=True)
 
     def _finish(self) -> None:
         """Wait for what was ordered, unless a signal has stopped the run or does so meanwhile."""
-        self._advance(wait=False)
-        if self._jobs and self.scene.signals.received is None:
+        if self._orders and self.scene.signals.received is None:
             self.scene.display.say(f"Waiting for {self._unfinished()}.")
             with suppress(Stop):
                 self._advance(wait=True)
-        if self._jobs:
+        if self._orders:
             self.scene.display.say(f"Gave up on {self._unfinished()}.")
 
     def _unfinished(self) -> str:
-        return "the episode" if self._jobs[0].window else f"{len(self._jobs)} of the videos"
+        return "the episode" if self._orders[0].job.window else f"{len(self._orders)} of the videos"
 
-    def _report(self, outcome: Outcome) -> None:
+    def _report(self, returns: list[float], video: Path | None) -> None:
         pass
 
 
@@ -121,14 +135,14 @@ class LiveWindow(_Spectated):
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._sent_at = time.monotonic()
-        self._order(Programme(episodes=None, stochastic=True), window=True, video=None)
+        self._order(Programme(episodes=None, stochastic=True), window=True, video=False)
         self._advance(wait=False)
 
     def after_chunk(self) -> None:
-        self._advance(wait=False)
-        if self._jobs and time.monotonic() - self._sent_at > SECONDS_BETWEEN_POLICIES:
-            assert self._jobs[0].policy is not None
-            write_policy(self.scene.policy(), self._jobs[0].policy)
+        super().after_chunk()
+        is_due = time.monotonic() - self._sent_at > SECONDS_BETWEEN_POLICIES
+        if is_due and self._orders and (path := self._orders[0].job.policy):
+            write_policy(self.scene.policy(), path)
             self._sent_at = time.monotonic()
 
     def _finish(self) -> None:
@@ -140,11 +154,8 @@ class Videos(_Spectated):
 
     def duties(self) -> list[Duty]:
         every = self.scene.experiment.settings.record.every
-        return [Duty("record", every, self._record)] if every else []
-
-    def _record(self) -> None:
-        video = self.scene.folder.video(self.scene.ledger.steps)
-        self._order(Programme(seed=EVALUATION_SEED), window=False, video=video)
+        record = partial(self._order, Programme(seed=EVALUATION_SEED), window=False, video=True)
+        return [Duty("record", every, record)] if every else []
 
 
 class EpisodeOnCtrlZ(_Spectated):
@@ -155,18 +166,19 @@ class EpisodeOnCtrlZ(_Spectated):
         self._presses = presses
 
     def after_chunk(self) -> None:
-        if self._presses:
-            self._presses.clear()
-            if self._jobs:
-                self.scene.display.say("An episode is already being played.")
-            else:
-                steps = self.scene.ledger.steps
-                self.scene.display.say(f"Playing an episode at step {steps:,}. Training goes on.")
-                video = self.scene.folder.video(steps)
-                self._order(Programme(seed=EVALUATION_SEED), window=True, video=video)
         super().after_chunk()
+        if not self._presses:
+            return
+        self._presses.clear()
+        if self._orders:
+            self.scene.display.say("An episode is already being played.")
+        else:
+            steps = self.scene.ledger.steps
+            self.scene.display.say(f"Playing an episode at step {steps:,}. Training goes on.")
+            self._order(Programme(seed=EVALUATION_SEED), window=True, video=True)
+            self._advance(wait=False)
 
-    def _report(self, outcome: Outcome) -> None:
-        for total in outcome.returns:
-            where = f" There is no display, so it is in {outcome.video}" if outcome.video else ""
+    def _report(self, returns: list[float], video: Path | None) -> None:
+        where = f" There is no display, so it is in {video}" if video else ""
+        for total in returns:
             self.scene.display.say(f"The episode's return was {total:,.2f}.{where}")

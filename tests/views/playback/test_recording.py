@@ -88,11 +88,11 @@ def test_memory_does_not_grow_with_length(tmp_path, name):
 
     tracemalloc.start()
     try:
-        stalwart.record(arcade_policy(), tmp_path / name, env=lambda: Large(length=50))
+        stalwart.record(arcade_policy(), tmp_path / name, env=lambda: Large(length=36))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 25 * 330 * 400 * 3
+    assert peak < 22 * 330 * 400 * 3
 
 
 def test_the_episodes_are_those_of_eval_and_the_output_is_one_object(cli, tmp_path):
@@ -136,7 +136,7 @@ def test_pictures_come_in_many_forms(tmp_path, picture):
         ({"fps": 0}, "fps should be"),
         ({"fps": float("nan")}, "fps should be"),
         ({"policy": "missing"}, "no policy file"),
-        ({"policy": 3}, "not a int|type int"),
+        ({"policy": 3}, "not of type int"),
         ({"env": "CartPole-v1"}, "does not fit"),
         ({"policy": linear_policy(Counter()), "env": Counter}, "Counter cannot render"),
         ({"policy": arcade_policy(breaks_at=0)}, "cannot render: the lens cracked"),

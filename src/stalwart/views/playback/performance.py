@@ -96,9 +96,8 @@ def as_policy(policy: PolicyLike) -> Policy:
     if isinstance(policy, str | os.PathLike):
         return load(policy)
     if not isinstance(policy, Policy):
-        raise InputError(
-            f"Give a policy, such as run.policy, or the path of one, not a {type(policy).__name__}."
-        )
+        kind = type(policy).__name__
+        raise InputError(f"The policy must be a Policy or a path, not of type {kind}.")
     return policy
 
 

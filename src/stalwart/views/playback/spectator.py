@@ -5,7 +5,6 @@ result, and a renderer that crashes does not end the run.
 """
 
 import os
-import pickle
 import signal
 import threading
 from contextlib import closing, nullcontext, suppress
@@ -31,51 +30,46 @@ class Job(NamedTuple):
     """With both a `window` and a `video`, the video is for when there is no display."""
 
     factory: EnvFactory
-    policy: Path | None = None  # Without one, only check that the job could be done.
     programme: Programme = Programme()
     window: bool = False
-    video: Path | None = None
-
-
-class Outcome(NamedTuple):
-    returns: list[float]
+    policy: Path | None = None  # Without one, only check that the job could be done.
     video: Path | None = None
 
 
 class Spectator:
     def __init__(self, job: Job) -> None:
         try:
-            pickled = cloudpickle.dumps(tuple(job))
+            pickled = cloudpickle.dumps(job)
         except Exception as error:
             raise InputError(
                 f"{job.factory.name} cannot be sent to the process that renders it ({error})."
             ) from error
         self._child = Child(__name__)
         self.close = self._child.close
-        with suppress(OSError):  # `outcome` reports a death.
+        with suppress(OSError):  # `returns` reports a death.
             self._child.line.send_bytes(pickled)
 
     @property
     def is_done(self) -> bool:
         return self._child.line.poll()
 
-    def outcome(self) -> Outcome:
-        """Wait for the job to end."""
+    def returns(self) -> list[float]:
+        """Wait for the job to end, and give the returns of its episodes."""
         try:
             reply = self._child.line.recv()
         except (EOFError, ConnectionError):
             raise RunError("The process that renders the environment died.") from None
         if isinstance(reply, Exception):
             raise reply
-        return Outcome(*reply)
+        return reply
 
 
-def _perform(job: Job) -> Outcome:
+def _perform(job: Job) -> list[float]:
     if job.policy is None:
         require_pictures(job.factory)
         if job.window:
             Screen(_ADVICE).close()
-        return Outcome([])
+        return []
     policy = read_policy(job.policy)
     if job.window:
         with (
@@ -84,8 +78,8 @@ def _perform(job: Job) -> Outcome:
             closing(Performance(policy, job.factory, job.programme)) as performance,
         ):
             present(performance, screen, Follower(policy, job.policy))
-            return Outcome(performance.score.returns)
-    return Outcome(record_on(job.factory, policy, job.programme, str(job.video)).returns, job.video)
+            return performance.score.returns
+    return record_on(job.factory, policy, job.programme, str(job.video)).returns
 
 
 def _leave_with_parent(line: Line) -> None:
@@ -96,10 +90,10 @@ def _leave_with_parent(line: Line) -> None:
 def main() -> None:
     line = line_to_parent()
     with suppress(EOFError, ConnectionError):
-        job = Job(*pickle.loads(line.recv_bytes()))
+        job = line.recv()
         threading.Thread(target=_leave_with_parent, args=(line,), daemon=True).start()
         try:
-            line.send(tuple(_perform(job)))
+            line.send(_perform(job))
         except (InputError, RunError) as error:
             line.send(error)
 
