@@ -12,11 +12,14 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
 
 from stalwart.envs.board import Board
 from stalwart.envs.group import Episode, Plan
@@ -55,6 +58,18 @@ def pickle_plan(plan: Plan) -> bytes:
         ) from error
 
 
+def _pickle_registry() -> dict[str, bytes]:
+    """What this process has registered, since a user's function may `gymnasium.make` any of it."""
+    pickled = {}
+    for name, spec in gymnasium.registry.items():
+        with suppress(Exception):  # If the run needs this one, the worker will say so.
+            if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+                creator: Any = load_env_creator(spec.entry_point)
+                spec = replace(spec, entry_point=creator)
+            pickled[name] = cloudpickle.dumps(spec)
+    return pickled
+
+
 class WorkerPool:
     """Splits a run's environments over `workers` processes, which write to one shared board."""
 
@@ -62,7 +77,8 @@ class WorkerPool:
         edges = [plan.envs * index // workers for index in range(workers + 1)]
         self._shares = [range(start, stop) for start, stop in pairwise(edges)]
         self._workers: list[_Worker] = []
-        pickled, shared = pickle_plan(plan), Path("/dev/shm")
+        parcel = plan.factory.recipe.id, _pickle_registry(), pickle_plan(plan)
+        shared = Path("/dev/shm")
         folder = shared if os.access(shared, os.W_OK) else Path(tempfile.gettempdir())
         try:
             # The file is removed once all have mapped it, so a later kill leaves nothing behind.
@@ -71,7 +87,7 @@ class WorkerPool:
                 file.flush()
                 self.board = Board(plan.task, plan.envs, mmap.mmap(file.fileno(), 0))
                 self._workers.extend(map(_Worker, range(workers)))
-                self._call("open", [(pickled, rows, file.name) for rows in self._shares])
+                self._call("open", [(*parcel, rows, file.name) for rows in self._shares])
         except BaseException:
             self.close()
             raise
@@ -118,6 +134,8 @@ class _Worker:
         assert self._process.stdin is not None
         assert self._process.stdout is not None
         self._calls, self._replies = self._process.stdin, self._process.stdout
+        self._arrival = select.poll()  # Unlike select(), it takes descriptors past 1,023.
+        self._arrival.register(self._replies, select.POLLIN)
 
     def send(self, call: tuple[str, tuple[Any, ...]]) -> None:
         try:
@@ -128,7 +146,7 @@ class _Worker:
 
     def receive(self) -> Any:
         # A child of a dead worker can hold the pipe open, so its end is not enough to wait for.
-        while not select.select([self._replies], [], [], 1.0)[0]:
+        while not self._arrival.poll(1000):
             if self._process.poll() is not None:
                 raise self._death()
         try:

@@ -11,10 +11,15 @@ import signal
 import sys
 import threading
 import time
+import warnings
+from contextlib import suppress
 from pathlib import Path
+
+import gymnasium
 
 from stalwart.envs.factory import env_error
 from stalwart.envs.group import EnvGroup
+from stalwart.envs.imports import load_module
 from stalwart.errors import InputError, RunError
 
 
@@ -50,9 +55,17 @@ def main() -> None:
             group.close()
 
 
-def _open(pickled_plan: bytes, rows: range, board_path: str) -> EnvGroup:
+def _open(
+    env_id: str | None, registry: dict[str, bytes], plan: bytes, rows: range, board_path: str
+) -> EnvGroup:
+    if place := (env_id or "").rpartition(":")[0]:
+        load_module(place)  # Pickles name a file's classes by a module that only this creates.
+    for name in registry.keys() - gymnasium.registry.keys():
+        with suppress(Exception):
+            gymnasium.registry[name] = pickle.loads(registry[name])
+    warnings.filterwarnings("ignore", ".*Overriding environment")  # As their packages are imported.
     with Path(board_path).open("r+b") as file:
-        return EnvGroup(pickle.loads(pickled_plan), rows, mmap.mmap(file.fileno(), 0))
+        return EnvGroup(pickle.loads(plan), rows, mmap.mmap(file.fileno(), 0))
 
 
 def _exit_with_parent(parent: int) -> None:
@@ -60,7 +73,7 @@ def _exit_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.5)
     time.sleep(1)
-    os._exit(1)
+    os.killpg(0, signal.SIGKILL)  # With any simulator that it started.
 
 
 if __name__ == "__main__":
