@@ -20,7 +20,7 @@ class CsvLog:
         """Open the log at `path`, keeping only its first `rows` rows."""
         self.path, self.columns = path, tuple(columns)
         header = (comment and comment + "\n") + _format([columns])
-        if rows == 0 or not path.is_file():
+        if rows == 0 or not path.is_file() or path.stat().st_size < len(header):
             write_text(path, header)
         with writing(path):
             self._file = path.open("r+b", buffering=0)

@@ -140,6 +140,9 @@ class Records:
         for name, log in self._logs.items():
             log.sync()
             self.ledger.rows[name] = log.rows
+        # A policy without this folder beside it would look like a run whose state was deleted.
+        with writing(self.folder.checkpoints):
+            self.folder.checkpoints.mkdir(exist_ok=True)
         write_policy(policy, self.folder.policy)
         self.ledger.seconds = self.seconds
         best = {_BEST + name: array for name, array in self._best.items()}

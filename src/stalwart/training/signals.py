@@ -52,5 +52,7 @@ class _Interruptible:
         self.is_open = True
         self._signals.check()
 
-    def __exit__(self, *_: object) -> None:
-        self.is_open = False
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        was_stopped, self.is_open = not self.is_open, False
+        if was_stopped and error is None:
+            raise Stop  # A bare `except` swallowed the first, and the work is not to be trusted.
