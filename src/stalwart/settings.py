@@ -23,6 +23,23 @@ MAX_COUNT = 2_000_000_000
 _COUNT = re.compile(r"([-+]?\d+(?:\.\d*)?(?:e[-+]?\d{1,2})?)([km]?)")
 _SUFFIXES = {"": 1, "k": 1_000, "m": 1_000_000}
 
+# What other libraries call a setting, where the spelling alone would suggest nothing or mislead.
+_KNOWN_ELSEWHERE_AS = {
+    "batch_size": "batch",
+    "buffer_size": "buffer",
+    "clip_range": "clip",
+    "discount": "gamma",
+    "ent_coef": "entropy",
+    "learning_rate": "lr",
+    "learning_starts": "warmup",
+    "n_steps": "n_step rollout",
+    "net_arch": "hidden",
+    "target_update_interval": "target_every",
+    "total_timesteps": "steps",
+    "train_freq": "train_every",
+    "vf_coef": "value_weight",
+}
+
 
 def _whole_number(value: Any) -> Any:
     """Read `1e6`, `500k`, `2M` and `1_000_000`."""
@@ -33,7 +50,8 @@ def _whole_number(value: Any) -> Any:
         if not match:
             raise ValueError("should be a whole number, such as 20000, 1e6 or 500k")
         return Decimal(match[1]) * _SUFFIXES[match[2]]
-    return value
+    # pydantic calls a huge float unreadable, rather than too large.
+    return Decimal(str(value)) if isinstance(value, float) else value
 
 
 def _real_number(value: Any) -> Any:
@@ -45,9 +63,10 @@ def _real_number(value: Any) -> Any:
 
 
 def as_list(value: Any) -> Any:
-    """Let `a,b` stand for `[a, b]`, and a single item for a list of one."""
+    """Let `a,b` and `(a, b)` stand for `[a, b]`, and a single item for a list of one."""
     if isinstance(value, str):
-        return [item.strip() for item in value.split(",")]
+        inner = value[1:-1] if value.startswith("(") and value.endswith(")") else value
+        return [item.strip() for item in inner.removesuffix(",").split(",")]
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -94,6 +113,9 @@ class Settings(BaseModel):
 
 def unknown_setting(key: str, keys: list[str]) -> InputError:
     """The error for `key`, which also recognises a key that has lost its group."""
+    for ours in _KNOWN_ELSEWHERE_AS.get(key, "").split():
+        if ours in keys:
+            return InputError(f"Unknown setting {key!r}. Did you mean {ours!r}?")
     homes = [known for known in keys if key in known.split(".")]
     if homes and not (nearest(key, keys) or "").startswith(key):
         return InputError(f"Unknown setting {key!r}. Did you mean {' or '.join(homes)}?")

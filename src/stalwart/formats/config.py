@@ -66,6 +66,8 @@ def _entries(
             raise InputError(f"The settings are nested more than {MAX_DEPTH} deep.")
         # What an argument or a wrapper holds is the environment's business.
         is_opaque = (is_argument and bool(rest)) or route == ("wrappers",)
+        if value is None and route in (("env",), ("wrappers",)):
+            value = {} if is_argument else []  # Every line under it has been commented out.
         if isinstance(value, Mapping) and not is_opaque:
             yield from _entries(value, route)
         else:

@@ -41,6 +41,9 @@ class _Dumper(yaml.SafeDumper):
         **_Resolver.yaml_implicit_resolvers,
     }
 
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, '"' if "\xa0" in value else style)
+
 
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = _Resolver.yaml_implicit_resolvers
@@ -81,7 +84,8 @@ def parse_yaml(text: str, source: str) -> Any:
     except yaml.MarkedYAMLError as error:
         is_placed = error.problem_mark is not None and "\n" in text
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark and is_placed else ""
-        raise InputError(f"Could not read {source}{line}: {error.problem}.") from None
+        hint = " Indent with spaces alone." if re.search(r"^ *\t", text, re.MULTILINE) else ""
+        raise InputError(f"Could not read {source}{line}: {error.problem}.{hint}") from None
     except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(f"Could not read {source}: {str(error).splitlines()[0]}.") from None
 
@@ -103,12 +107,12 @@ def read_yaml(path: Path) -> Any:
 
 
 def dump_yaml(data: Any) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=MAX_BYTES)
 
 
 def _without_tabs(text: str) -> str:
     """YAML allows neither tabs nor pasted no-break spaces between its parts. Quotes keep theirs."""
-    quoted_or_blank = r"""("[^"\n]*"|'[^'\n]*')|([\t\xa0])"""
+    quoted_or_blank = r"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*')|([\t\xa0])"""
     return re.sub(quoted_or_blank, lambda m: m[1] or ("    " if m[2] == "\t" else " "), text)
 
 
