@@ -1,17 +1,23 @@
 import os
+import sys
 
 import pytest
 
+from stalwart.cli.training import CACHE_BYTES
 from tests.support.cli import Cli
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
-    """Commands share compiled programs with each other, and never with the user's own cache."""
+    """Tests and commands share compiled programs, but not with the user's own cache."""
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
+        if jax := sys.modules.get("jax"):
+            jax.config.update("jax_compilation_cache_dir", str(shared / "cache/stalwart"))
+            jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
         yield
 
 
