@@ -123,7 +123,8 @@ class _Spectated(Observer):
             self.scene.display.say(f"Gave up on {self._unfinished()}.")
 
     def _unfinished(self) -> str:
-        return "the episode" if self._orders[0].job.window else f"{len(self._orders)} of the videos"
+        count = len(self._orders)
+        return "the episode" if self._orders[0].job.window else f"{count} video{'s' * (count > 1)}"
 
     def _report(self, returns: list[float], video: Path | None) -> None:
         pass

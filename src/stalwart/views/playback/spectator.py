@@ -23,6 +23,7 @@ from stalwart.views.playback.recording import record_on
 from stalwart.views.playback.screen import NoDisplayError, Screen
 from stalwart.views.playback.watching import Follower, present
 
+_UNSENDABLE = "The environment cannot be sent to the process that renders it ({})."
 _ADVICE = "Save videos instead, with a setting such as record.every=50k."
 
 
@@ -41,9 +42,7 @@ class Spectator:
         try:
             pickled = cloudpickle.dumps(job)
         except Exception as error:
-            raise InputError(
-                f"{job.factory.name} cannot be sent to the process that renders it ({error})."
-            ) from error
+            raise InputError(_UNSENDABLE.format(error)) from error
         self._child = Child(__name__)
         self.close = self._child.close
         with suppress(OSError):  # `returns` reports a death.
@@ -82,6 +81,13 @@ def _perform(job: Job) -> list[float]:
     return record_on(job.factory, policy, job.programme, str(job.video)).returns
 
 
+def _unpickle(job: bytes) -> Job:
+    try:
+        return cloudpickle.loads(job)
+    except Exception as error:
+        raise InputError(_UNSENDABLE.format(error)) from error
+
+
 def _leave_with_parent(line: Line) -> None:
     line.poll(None)  # Nothing more is sent, so this is the line closing.
     os.kill(os.getpid(), signal.SIGTERM)
@@ -90,10 +96,10 @@ def _leave_with_parent(line: Line) -> None:
 def main() -> None:
     line = line_to_parent()
     with suppress(EOFError, ConnectionError):
-        job = line.recv()
+        pickled = line.recv_bytes()
         threading.Thread(target=_leave_with_parent, args=(line,), daemon=True).start()
         try:
-            line.send(_perform(job))
+            line.send(_perform(_unpickle(pickled)))
         except (InputError, RunError) as error:
             line.send(error)
 
