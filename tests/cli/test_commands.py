@@ -129,6 +129,12 @@ def test_a_signal_stops_an_evaluation_without_blaming_the_environment(cli, tmp_p
     assert (status, err.strip()) == (128 + number, "")
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_lands_in_a_finaliser_is_not_lost(cli, tmp_path, number):
+    status, _, err = cli(*faulty_policy(tmp_path, f"finaliser {number.name}"))
+    assert (status, err.strip()) == (128 + number, "")
+
+
 def test_a_terminal_gets_a_bar_with_return_rate_and_time_left(tmp_path, monkeypatch):
     terminal = io.StringIO()
     terminal.isatty = lambda: True

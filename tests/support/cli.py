@@ -76,6 +76,7 @@ class Cli:
                 mock.patch.dict(os.environ),
                 mock.patch.object(sys, "argv", ["stalwart", *map(str, args)]),
                 mock.patch.object(sys, "path", list(sys.path)),
+                mock.patch.object(sys, "unraisablehook", sys.unraisablehook),
                 mock.patch.object(warnings, "formatwarning", warnings.formatwarning),
             ):
                 stack.enter_context(context)

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import gymnasium
@@ -86,6 +87,9 @@ class Faulty(Counter):
                 os._exit(3)
             case ["signal", name]:
                 signal.raise_signal(signal.Signals[name])
+            case ["finaliser", name]:  # Where Python ignores what the handler raises.
+                weakref.finalize(set(), signal.raise_signal, signal.Signals[name])
+                time.sleep(10)
             case ["hang"]:
                 Path("hanging").touch()
                 time.sleep(600)

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -114,6 +115,18 @@ def test_a_signal_within_a_rollout_drops_only_that_rollout(tmp_path, step, swall
     assert_same_run(
         tmp_path / "run", train(tmp_path / "whole", env=Walk, config={"eval.every": 0}).path
     )
+
+
+def test_a_second_signal_stops_an_environment_that_swallowed_the_first(tmp_path):
+    class Deaf(Walk):
+        def step(self, action):
+            with suppress(BaseException):
+                signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
+            raise AssertionError("still running")
+
+    with pytest.raises(stalwart.Interrupted):
+        train(tmp_path, env=Deaf)
 
 
 def test_a_signal_within_an_evaluation_repeats_it_once(tmp_path):

@@ -34,7 +34,6 @@ class StopSignals:
 
     def check(self) -> None:
         if self.received is not None:
-            self.interruptible.is_open = False
             raise Stop
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
@@ -49,10 +48,10 @@ class _Interruptible:
         self.is_open = False
 
     def __enter__(self) -> None:
-        self.is_open = True
         self._signals.check()
+        self.is_open = True
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        was_stopped, self.is_open = not self.is_open, False
-        if was_stopped and error is None:
-            raise Stop  # A bare `except` swallowed the first, and the work is not to be trusted.
+        self.is_open = False
+        if error is None:
+            self._signals.check()  # If a bare `except` swallowed a stop, the work is suspect.
