@@ -140,7 +140,7 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, content, cause):
 def test_a_log_past_the_size_limit_is_refused(tmp_path):
     with (tmp_path / "monitor.csv").open("wb") as file:
         file.truncate(tables.MAX_BYTES + 1)
-    with pytest.raises(stalwart.InputError, match="500 MB"):
+    with pytest.raises(stalwart.InputError, match="200 MB"):
         read_episodes(tmp_path / "monitor.csv")
 
 

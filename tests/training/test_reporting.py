@@ -98,9 +98,13 @@ def test_the_report_follows_training(tmp_path, eager):
 
 
 def test_a_report_that_cannot_be_written_does_not_stop_training(tmp_path, eager):
-    (tmp_path / "report.html").mkdir()
+    def block(_):
+        if not (path := tmp_path / "report.html").is_dir():
+            path.unlink(missing_ok=True)
+            path.mkdir()
+
     with pytest.warns(UserWarning, match="Could not update the report") as notices:
-        assert runs.train(tmp_path).steps == 200
+        assert runs.train(tmp_path, callback=block).steps == 200
     assert len(notices) == 1
 
 

@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from IPython.core.formatters import DisplayFormatter
 from matplotlib.quiver import Quiver
 
 import stalwart
@@ -81,7 +82,7 @@ def test_two_dimensions_show_values_arrows_and_a_whole_episode():
     env = Script(Box(-1, 1, (2,)), Box(-1, 1, (2,)), np.float32(path).tolist())
     actor, rule = linear([0, 1], [-1, 0]), Deterministic(np.ones(2))
     drawn = panels(env, network=actor, rule=rule, critic=linear([1], [10]))
-    flat = drawn["V(s), and the policy's a[0] →, a[1] ↑"]
+    flat = drawn["Value, with arrows a[0] →, a[1] ↑"]
     (arrows,) = (each for each in flat.collections if isinstance(each, Quiver))
     np.testing.assert_allclose([arrows.U, arrows.V], np.tanh([-arrows.Y, arrows.X]), atol=1e-6)
     assert flat.lines[0].get_xydata().tolist() == path
@@ -130,6 +131,11 @@ def test_nested_spaces_and_memory_say_what_is_left_out():
     drawn = panels(env, network=Network(cell=cell, layers=linear(range(15)).layers))
     caption = drawn["Action"].figure.get_supxlabel()
     assert caption == "The memory is empty. Not all of the action's 3 entries are shown."
+
+
+def test_a_notebook_shows_the_figure():
+    figure = panels(Script(Discrete(2), Discrete(2)))["Greedy action"].figure
+    assert "image/png" in DisplayFormatter().format(figure)[0]
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import numpy as np
 
 from stalwart.errors import InputError
 
-MAX_BYTES = 500_000_000
+MAX_BYTES = 200_000_000
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 _WORDS = {"": np.nan, "nan": np.nan, "inf": np.inf, "-inf": -np.inf, "true": 1.0, "false": 0.0}

@@ -19,16 +19,17 @@ class Tail:
         """The whole rows that are new since the last call, a bounded block at a time."""
         with self._path.open("rb") as file:
             file.seek(self._offset)
-            while lines := [line for line in file.readlines(_BLOCK_BYTES) if line[-1:] == b"\n"]:
-                self._offset += sum(map(len, lines))
+            while size := (block := file.read(_BLOCK_BYTES) + file.readline()).rfind(b"\n") + 1:
+                self._offset += size
+                lines = block[: size - 1].decode(errors="replace").split("\n")
                 while lines and not self._names:
-                    if not (line := lines.pop(0)).startswith(b"#"):
-                        self._names = next(csv.reader([line.decode()]))
+                    if not (line := lines.pop(0)).startswith("#"):
+                        self._names = next(csv.reader([line]))
                 if lines:
                     yield self._parse(lines)
                 file.seek(self._offset)
 
-    def _parse(self, lines: list[bytes]) -> dict[str, np.ndarray]:
+    def _parse(self, lines: list[str]) -> dict[str, np.ndarray]:
         names = self._only or self._names
         rows = np.loadtxt(
             lines,

@@ -51,7 +51,7 @@ class _Refresher(Observer):
 
 
 class ReportPage(_Refresher):
-    name, least_seconds = "the report", 3.0
+    name, least_seconds = "the report", 5.0
     _report: Report | None = None
 
     def refresh(self, is_training: bool) -> None:

@@ -75,7 +75,8 @@ def landscape(
 def draw(
     policy: Policy, factory: EnvFactory, features: Sequence[int] = (), seed: int = 0
 ) -> "Figure":
-    title = f"{policy.agent.upper()} on {factory.name}, after {policy.steps:,} steps"
+    where = f" on {factory.name}" if factory.recipe.id else ""
+    title = f"{policy.agent.upper()}{where} after {policy.steps:,} steps"
     if policy.task.observations.images:
         if features:
             raise InputError("This policy sees images, so it has no features to choose from.")
@@ -223,9 +224,7 @@ class _View:
         is_discrete = any(axis.is_discrete for axis in self.axes)
         fill = _cells if is_discrete else _filled
         _key(axes, fill(axes, x, y, self.at.value), self.value_name[0])
-        title = self.value_name
-        if self.at.action.size:
-            title += f", and the policy's {self._arrows(axes)}"
+        title = f"Value, with arrows {self._arrows(axes)}" if self.at.action.size else "Value"
         self._trace(axes, _RED)
         self._label(axes, title)
 
@@ -280,7 +279,9 @@ class _View:
 
 
 def _key(axes: Any, colours: Any, name: str) -> Any:
-    bar = axes.figure.colorbar(colours, ax=axes, pad=0.02)
+    from matplotlib.ticker import MaxNLocator
+
+    bar = axes.figure.colorbar(colours, ax=axes, pad=0.02, ticks=MaxNLocator(6, steps=[1, 2, 5]))
     bar.ax.set_title(name, loc="center", fontsize=9)
     bar.outline.set_visible(False)
     return bar
@@ -320,6 +321,7 @@ def _frames(policy: Policy, seen: Observation, title: str) -> "Figure":
                 pixels = ((frame - low) / (high - low or 1)).clip(0, 1)
                 axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
                 axes.set_title(f"Frame {total - len(frames) + column + 1} of {total}")
-                axes.set_axis_off()
+                axes.set(xticks=[], yticks=[])
+                axes.spines[:].set_visible(True)
         figure.suptitle(title, fontweight="bold")
     return figure

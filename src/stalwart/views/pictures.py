@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,13 +53,16 @@ def destination(out: str | os.PathLike[str], suffixes: Collection[str]) -> Path:
 
 
 @contextmanager
-def new_figure(width: float, height: float) -> Iterator["Figure"]:
+def new_figure(width: float, height: float, fitted: bool = True) -> Iterator["Figure"]:
     """A figure of that many inches. What is drawn inside the block has the project's look."""
     import matplotlib
     from matplotlib.figure import Figure
 
     with matplotlib.rc_context(_LOOK):
-        yield Figure((width, height), layout="constrained")
+        figure = Figure((width, height), layout="constrained" if fitted else None)
+        # Otherwise a notebook shows figures only once pyplot has been used.
+        vars(figure)["_repr_png_"] = partial(encode, figure, dpi=100)
+        yield figure
 
 
 def encode(figure: "Figure", kind: str = "png", dpi: int = 200) -> bytes:
@@ -100,7 +104,9 @@ def draw_chart(chart: Chart) -> "Figure":
 
 def draw_charts(charts: Sequence[Chart], columns: int = 3) -> "Figure":
     rows = math.ceil(len(charts) / columns)
-    with new_figure(3.2 * columns, 2.4 * rows) as figure:
+    # Fixed margins: fitting them would double the cost of each refresh in a notebook.
+    with new_figure(3.2 * columns, 2.4 * rows, fitted=False) as figure:
+        figure.subplots_adjust(0.065, 0.19 / rows, 0.985, 1 - 0.11 / rows, wspace=0.27, hspace=0.45)
         for index, chart in enumerate(charts, 1):
             axes = figure.add_subplot(rows, columns, index)
             _draw(axes, chart)
