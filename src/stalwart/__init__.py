@@ -8,6 +8,7 @@ or asking for help does not wait for JAX.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -19,8 +20,12 @@ if TYPE_CHECKING:
     from stalwart.policy.policy import Policy as Policy
     from stalwart.training.api import resume as resume
     from stalwart.training.api import train as train
+    from stalwart.training.checking import Findings as Findings
+    from stalwart.training.checking import check as check
     from stalwart.training.run import Interrupted as Interrupted
     from stalwart.training.run import Run as Run
+    from stalwart.training.seeds import Runs as Runs
+    from stalwart.training.seeds import train_seeds as train_seeds
     from stalwart.views.landscape import landscape as landscape
     from stalwart.views.playback.recording import record as record
     from stalwart.views.playback.watching import watch as watch
@@ -28,11 +33,14 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Evaluation": "envs.evaluation",
+    "Findings": "training.checking",
     "InputError": "errors",
     "Interrupted": "training.run",
     "Policy": "policy.policy",
     "Run": "training.run",
     "RunError": "errors",
+    "Runs": "training.seeds",
+    "check": "training.checking",
     "evaluate": "envs.evaluation",
     "landscape": "views.landscape",
     "load": "formats.loading",
@@ -40,10 +48,16 @@ _HOMES = {
     "record": "views.playback.recording",
     "resume": "training.api",
     "train": "training.api",
+    "train_seeds": "training.seeds",
     "watch": "views.playback.watching",
 }
 
 __all__ = list(_HOMES)
+
+# A program can make `stalwart/Hypercube-v0` once it has imported this package. Our own command
+# leaves the registration until it needs Gymnasium, which would double the time that help takes.
+if not any(argument.endswith("stalwart") for argument in sys.orig_argv[1:3]):
+    importlib.import_module("stalwart.envs")
 
 
 def __getattr__(name: str) -> Any:

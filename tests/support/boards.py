@@ -13,7 +13,7 @@ from stalwart.policy.task import Recipe
 def plan(env, envs=1, seed=0, limit=None, **args):
     name, function = (env, None) if isinstance(env, str) else (None, env)
     factory = EnvFactory(Recipe(name, args, limit), function)
-    return Plan(factory, survey(factory, use_masks=True), envs, seed)
+    return Plan(factory, survey(factory, use_masks=True).task, envs, seed)
 
 
 def play(envs, steps, seed=0):

@@ -7,6 +7,7 @@ from stalwart.formats.config import parse_overrides
 from stalwart.training.device import gpus
 from stalwart.training.experiment import Experiment
 from stalwart.training.run_settings import resolve
+from stalwart.training.sources import Sources
 
 
 def resolved(*arguments, agent="ppo", env=None):
@@ -98,7 +99,7 @@ def test_checkpoints_are_on_by_default():
 )
 def test_auto_takes_the_twin_only_for_the_same_task(arguments, runner):
     given = parse_overrides(arguments)
-    assert Experiment.prepare(AGENTS["ppo"], "Pendulum-v1", None, given).settings.runner == runner
+    assert Experiment.prepare(Sources("ppo", "Pendulum-v1"), given).settings.runner == runner
 
 
 @pytest.mark.parametrize(

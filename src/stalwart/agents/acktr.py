@@ -16,6 +16,7 @@ from stalwart.agents.config import OnPolicyConfig
 from stalwart.agents.optimizers import learning_rate, shorten
 from stalwart.agents.policy_gradient import PolicyGradientAgent
 from stalwart.agents.schedules import Clock
+from stalwart.errors import InputError
 from stalwart.networks.actor_critic import ActorCritic
 from stalwart.networks.distributions import KeyedRandom, log_prob
 from stalwart.policy.arrays import Array
@@ -58,6 +59,10 @@ class ACKTR(PolicyGradientAgent):
     Config: ClassVar = ACKTRConfig
     metrics: ClassVar = ("policy_loss", "value_loss", "entropy", "step_scale")
     config: ACKTRConfig
+
+    def __check_init__(self) -> None:
+        if self.network is not None:
+            raise InputError("acktr cannot take network: K-FAC must see each layer's inputs.")
 
     def init(self, rng: np.random.Generator) -> State:
         model = self.new_model(rng)

@@ -12,6 +12,8 @@ import numpy as np
 
 from stalwart.agents.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
 from stalwart.agents.schedules import Clock
+from stalwart.networks.build import Builder
+from stalwart.networks.custom import NetworkFunction
 from stalwart.networks.distributions import KeyedRandom
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Network
@@ -64,11 +66,18 @@ class Agent(eqx.Module):
 
     config: AgentConfig
     task: Task = eqx.field(static=True)
+    network: NetworkFunction | None = eqx.field(static=True, default=None)
 
     @classmethod
     def objection(cls, task: Task) -> str | None:
         """What the agent needs that `task` lacks, or None if it can learn it."""
         return None
+
+    def builder(self, rng: np.random.Generator) -> Builder:
+        """Makes networks as the settings describe them, or as the user's `network` does."""
+        config = self.config
+        style = config.hidden, config.activation, isinstance(self, OnPolicyAgent)
+        return Builder(rng, *style, config.layer_norm, config.dropout, self.network)
 
     @abc.abstractmethod
     def init(self, rng: np.random.Generator) -> Any:

@@ -3,10 +3,8 @@
 from typing import Annotated, Any, Literal, Self, get_args
 
 import jax
-import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from stalwart.networks.build import Builder
 from stalwart.settings import (
     Count,
     NonNegative,
@@ -104,10 +102,6 @@ class AgentConfig(Hyperparameters):
     def batch_steps(self) -> int:
         """Steps in one gradient."""
         return self.rollout_steps
-
-    def builder(self, rng: np.random.Generator) -> Builder:
-        scheme: Any = "uniform" if isinstance(self, OffPolicyConfig) else "orthogonal"
-        return Builder(rng, self.hidden, self.activation, scheme, self.layer_norm, self.dropout)
 
 
 class OnPolicyConfig(AgentConfig):

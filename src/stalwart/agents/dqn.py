@@ -17,6 +17,7 @@ from stalwart.agents.config import OffPolicyConfig, Widths
 from stalwart.agents.optimizers import adam
 from stalwart.agents.returns import Histogram, Mean, Quantiles, Returns
 from stalwart.agents.schedules import Clock, Exploration
+from stalwart.errors import InputError
 from stalwart.networks.build import Builder
 from stalwart.networks.distributions import pick
 from stalwart.networks.variants import Dueling, Noisy, plain, with_noise
@@ -87,6 +88,12 @@ class DQN(OffPolicyAgent):
     metrics: ClassVar = ("loss", "value", "epsilon")
     config: DQNConfig
 
+    def __check_init__(self) -> None:
+        if self.network is not None and (self.config.dueling or self.config.noisy):
+            raise InputError(
+                "dueling and noisy rebuild the last layers, so they cannot take network."
+            )
+
     @classmethod
     def objection(cls, task: Task) -> str | None:
         is_one_choice = len(task.actions.choices) == 1 and not task.actions.continuous
@@ -104,7 +111,7 @@ class DQN(OffPolicyAgent):
         return Quantiles(config.atoms) if config.distributional == "quantile" else Mean()
 
     def init(self, rng: np.random.Generator) -> State:
-        builder = self.config.builder(rng)
+        builder = self.builder(rng)
         torso, width = builder.torso(self.task.observations)
         network = replace(torso, layers=self._head(builder, width))
         return State(network, network, np.zeros((), np.int32), OPTIMIZER.init(network))

@@ -26,7 +26,7 @@ class PolicyGradientAgent(OnPolicyAgent):
     def new_model(self, rng: np.random.Generator) -> ActorCritic:
         config = self.config
         memory = config.memory if isinstance(config, RecurrentConfig) and config.recurrent else 0
-        return ActorCritic.build(config.builder(rng), self.task, memory, config.log_std)
+        return ActorCritic.build(self.builder(rng), self.task, memory, config.log_std)
 
     def policy(self, state: Any) -> Actor:
         return Actor(state.model.actor_network(), state.model.rule)

@@ -58,7 +58,7 @@ class SAC(ContinuousAgent):
         return Squashed(self.task.actions.continuous)
 
     def init(self, rng: np.random.Generator) -> State:
-        builder = self.config.builder(rng)
+        builder = self.builder(rng)
         actor = builder.network(self.task.observations, 2 * self.rule.size)
         critics, log_temperature = self.new_critics(builder, 2), np.log(self.config.temperature)
         optimizers = OPTIMIZER.init((actor, log_temperature)), OPTIMIZER.init(critics)

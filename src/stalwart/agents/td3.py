@@ -88,7 +88,7 @@ class TD3(ContinuousAgent):
     config: TD3Config
 
     def init(self, rng: np.random.Generator) -> State:
-        builder = self.config.builder(rng)
+        builder = self.builder(rng)
         actor = builder.network(self.task.observations, self.task.actions.continuous)
         critics = self.new_critics(builder, self.config.critics)
         delayed = Delayed(actor, actor, critics, OPTIMIZER.init(actor), np.zeros(()))

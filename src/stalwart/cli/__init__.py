@@ -1,14 +1,16 @@
 """The command line. Each command imports what it needs as it runs, so that help is instant."""
 
+import os
 import signal
 import sys
+import threading
 import warnings
 from typing import Annotated
 
 import typer
 
 import stalwart
-from stalwart.cli import evaluate, landscape, listing, plot, record, resume, train, watch
+from stalwart.cli import check, evaluate, landscape, listing, plot, record, resume, train, watch
 from stalwart.errors import InputError, RunError
 
 app = typer.Typer(
@@ -25,6 +27,7 @@ app.command("watch")(watch.command)
 app.command("record")(record.command)
 app.command("plot")(plot.command)
 app.command("landscape")(landscape.command)
+app.command("check")(check.command)
 app.command("list")(listing.command)
 
 
@@ -51,7 +54,17 @@ def _terminate(*_: object) -> None:
     raise _Terminated
 
 
+def _resend_swallowed_signal(unraisable: "sys.UnraisableHookArgs") -> None:
+    """A signal that lands in a finaliser, or in JAX's garbage-collection hook, would be lost."""
+    stops: dict[type, int] = {KeyboardInterrupt: signal.SIGINT, _Terminated: signal.SIGTERM}
+    if number := stops.get(unraisable.exc_type):
+        threading.Timer(0.02, os.kill, (os.getpid(), number)).start()
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 def main() -> None:
+    sys.unraisablehook = _resend_swallowed_signal
     sys.path.append("")  # `module:Id-v0` may name a module in the current folder.
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     signal.signal(signal.SIGTERM, _terminate)

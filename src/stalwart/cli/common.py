@@ -14,6 +14,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON
 PolicyPath = Annotated[
     Path, typer.Argument(metavar="POLICY", help="A policy file or a run folder.")
 ]
+EnvName = Annotated[
+    str, typer.Argument(metavar="ENV", help="A Gymnasium id, module:Id-v0 or file.py:Class.")
+]
 OtherEnv = Annotated[
     str | None,
     typer.Option("--env", metavar="ENV", help="The environment. By default, the one trained on."),

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -7,9 +7,13 @@ import stalwart
 from stalwart.cli.common import Json, OtherEnv
 from stalwart.cli.training import Render, run_and_report
 
+if TYPE_CHECKING:
+    from stalwart.training.run import Run
+    from stalwart.training.seeds import Runs
+
 
 def command(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or a folder of seeds.")],
     steps: Annotated[
         str | None, typer.Option(metavar="N", help="A new total, to extend the run.")
     ] = None,
@@ -18,4 +22,14 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Continue a run exactly where it stopped."""
-    run_and_report(lambda: stalwart.resume(run, steps=steps, env=env, render=render), as_json)
+
+    def work() -> "Run | Runs":
+        from stalwart.storage.folder import RunFolder
+        from stalwart.training.seeds import resume_seeds
+
+        folder = RunFolder(run)
+        if folder.seeds and not (folder.config.exists() or render):
+            return resume_seeds(run, steps, env)
+        return stalwart.resume(run, steps=steps, env=env, render=render)
+
+    run_and_report(work, as_json)

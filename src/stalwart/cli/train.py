@@ -1,21 +1,21 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import stalwart
-from stalwart.cli.common import Json
+from stalwart.cli.common import EnvName, Json
 from stalwart.cli.training import Render, run_and_report
+from stalwart.errors import InputError
 
 if TYPE_CHECKING:
     from stalwart.training.run import Run
+    from stalwart.training.seeds import Runs
 
 
 def command(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="See `stalwart list`.")],
-    env: Annotated[
-        str, typer.Argument(metavar="ENV", help="A Gymnasium id, module:Id-v0 or file.py:Class.")
-    ],
+    env: EnvName,
     settings: Annotated[
         list[str] | None,
         typer.Argument(metavar="KEY=VALUE", help="Settings, such as lr=3e-4 or hidden=[64,64]."),
@@ -25,6 +25,9 @@ def command(
     ] = None,
     episodes: Annotated[str | None, typer.Option(metavar="N", help="Total episodes.")] = None,
     seed: Annotated[int | None, typer.Option(metavar="S", help="By default 0.")] = None,
+    seeds: Annotated[
+        int | None, typer.Option(metavar="N", help="Train N seeds from S up, in DIR/seed-*.")
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="By default, a new folder in runs/.")
     ] = None,
@@ -37,20 +40,16 @@ def command(
 ) -> None:
     """Train an agent in a new run folder."""
 
-    def work() -> "Run":
+    def work() -> "Run | Runs":
         from stalwart.formats.config import merge, parse_overrides
-        from stalwart.training.api import settings_from
+        from stalwart.training.opening import settings_from
 
         given = merge(settings_from(config, agent), parse_overrides(settings or []))
-        return stalwart.train(
-            agent,
-            env,
-            steps=steps,
-            episodes=episodes,
-            seed=seed,
-            out=out,
-            config=given,
-            render=render,
-        )
+        options: dict[str, Any] = {"steps": steps, "episodes": episodes, "seed": seed, "out": out}
+        if seeds is None:
+            return stalwart.train(agent, env, config=given, render=render, **options)
+        if render:
+            raise InputError("--render shows one run. With --seeds, use: stalwart watch DIR/seed-0")
+        return stalwart.train_seeds(agent, env, seeds, config=given, **options)
 
     run_and_report(work, as_json)

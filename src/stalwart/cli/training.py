@@ -1,6 +1,5 @@
 """What `train` and `resume` share: setting up the process, and reporting the run."""
 
-import dataclasses
 import os
 import shlex
 import sys
@@ -16,31 +15,46 @@ from stalwart.cli.common import count, report, stdout_kept_clean
 
 if TYPE_CHECKING:
     from stalwart.training.run import Run
+    from stalwart.training.seeds import Runs
 
 Render = Annotated[bool, typer.Option("--render", help="Show the agent in a window as it trains.")]
 
 CACHE_BYTES = 500_000_000
 
 
-def run_and_report(work: Callable[[], "Run"], as_json: bool) -> None:
+def run_and_report(work: Callable[[], "Run | Runs"], as_json: bool) -> None:
     keep_compiled_programs()
+    from stalwart.training.seeds import Runs, SeedsInterrupted
+
     try:
         with stdout_kept_clean(as_json):
-            run = work()
+            result = work()
     except stalwart.Interrupted as stopped:
-        run, path = stopped.run, shlex.quote(str(stopped.run.path))
-        advice = f"Stopped after {_totals(run)}.\nTo continue: stalwart resume {path}"
+        advice = f"Stopped after {_totals(stopped.run)}.\n{_how_to_continue(stopped.run.path)}"
         if as_json:
             print(advice, file=sys.stderr)
-        report(as_json, run_fields(run), advice)
+        report(as_json, run_fields(stopped.run), advice)
         raise typer.Exit(128 + stopped.signal) from None
-    outcome = f"Evaluation return: {run.return_mean:,.2f} ± {run.return_std:,.2f}"
-    report(as_json, run_fields(run), f"Trained for {_totals(run)}.\n{outcome}\nSaved in {run.path}")
+    except SeedsInterrupted as stopped:
+        print(f"{stopped}\n{_how_to_continue(stopped.path)}", file=sys.stderr)
+        raise typer.Exit(128 + stopped.signal) from None
+    if isinstance(result, Runs):
+        lines = [f"Seed {run.seed}: {_score(run)}, after {_totals(run)}" for run in result.runs]
+        interval = result.ci95 and " (95% interval {:,.2f} to {:,.2f})".format(*result.ci95)
+        lines.append(f"Interquartile mean: {result.iqm:,.2f}{interval or ''}")
+        fields = {
+            "runs": list(map(run_fields, result.runs)),
+            "iqm": result.iqm,
+            "ci95": result.ci95,
+        }
+    else:
+        lines = [f"Trained for {_totals(result)}.", f"Evaluation return: {_score(result)}"]
+        fields = run_fields(result)
+    report(as_json, fields, "\n".join([*lines, f"Saved in {result.path}"]))
 
 
 def run_fields(run: "Run") -> dict[str, Any]:
-    fields = dataclasses.asdict(run)
-    return {"run": str(fields.pop("path")), **fields}
+    return {"run": str(run.path), **run._totals()}
 
 
 def keep_compiled_programs() -> None:
@@ -56,3 +70,11 @@ def keep_compiled_programs() -> None:
 def _totals(run: "Run") -> str:
     work = f"{count(run.steps, 'step')} and {count(run.episodes, 'episode')}"
     return f"{work} in {run.seconds:,.1f} s ({run.steps_per_second:,.0f} steps/s while training)"
+
+
+def _score(run: "Run") -> str:
+    return f"{run.return_mean:,.2f} ± {run.return_std:,.2f}"
+
+
+def _how_to_continue(path: Path) -> str:
+    return f"To continue: stalwart resume {shlex.quote(str(path))}"

@@ -5,13 +5,14 @@ import inspect
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.error import DependencyNotInstalled
 
 from stalwart.envs.imports import load_module, load_object
+from stalwart.envs.vectors import FirstOfVector
 from stalwart.errors import EnvError, InputError, unknown
 from stalwart.policy.task import Recipe
 
@@ -37,16 +38,30 @@ class EnvFactory:
         self.recipe, self.function = recipe, function
         self.spec = None if function else _find_spec(str(recipe.id))
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # Another process can find a file's classes only once it has loaded that file too.
+        if self.function is None and ".py:" in str(self.recipe.id):
+            return EnvFactory, (self.recipe,)
+        return super().__reduce_ex__(protocol)
+
     @property
     def name(self) -> str:
         return self.recipe.id or getattr(self.function, "__name__", "custom").strip("<>")
 
     def __call__(self, **extra_args: Any) -> Env:
-        env = self.make(**extra_args)
+        return self.finish(self.make(**extra_args))
+
+    def finish(self, env: Any) -> Env:
+        """What `make` gave, as one Gymnasium environment under the recipe's limit and wrappers."""
+        limit = None if self.spec else self.recipe.max_episode_steps
+        if isinstance(env, gymnasium.vector.VectorEnv):
+            env = FirstOfVector(env)
+        elif hasattr(env, "as_gymnasium"):  # A `JaxEnv`, which cannot be named without JAX.
+            env.max_episode_steps, limit = limit or env.max_episode_steps, None
+            env = env.as_gymnasium()
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"{self.name} made a {type(env).__name__}, not a gymnasium.Env.")
-        limit = self.recipe.max_episode_steps
-        if limit is not None and self.spec is None:
+        if limit is not None:
             env = gymnasium.wrappers.TimeLimit(env, limit)
         for wrapper in self.recipe.wrappers:
             for name, args in wrapper.items():

@@ -13,7 +13,6 @@ from stalwart.envs.factory import EnvFactory, env_error
 from stalwart.envs.journal import Bookmark, episode_seed
 from stalwart.envs.readings import as_reward, checked_mask, plain_info, read_mask
 from stalwart.errors import EnvError, InputError, NonFiniteError, RunError
-from stalwart.policy.observations import Observation
 from stalwart.policy.task import Task
 
 # These keep physics state across resets, so only a new copy repeats an episode from its seed.
@@ -92,7 +91,7 @@ class EnvGroup:
                 closing.callback(self._envs.pop().close)
 
     def _step(self, actions: Iterable[tuple[int, Any]]) -> dict[int, Episode]:
-        """Take an action in each given row. With a fast environment, this loop is the run's pace."""
+        """Take an action in each given row. With a fast environment, this loop sets the pace."""
         _, _, rewards, shown, terminations, truncations = self.board.transition
         envs, writers, returns, lengths = self._envs, self._writers, self._returns, self._lengths
         masks, ended = shown.get("mask"), {}

@@ -3,10 +3,12 @@
 import copy
 import time
 from contextlib import closing, suppress
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from stalwart.envs.factory import Env, EnvFactory, env_error
 from stalwart.envs.readings import read_mask
+from stalwart.envs.vectors import ReadyMade
 from stalwart.errors import InputError
 from stalwart.policy.task import Task
 
@@ -18,9 +20,15 @@ class Pace(NamedTuple):
     cpu: float
 
 
-def survey(factory: EnvFactory, use_masks: bool) -> Task:
+class Survey(NamedTuple):
+    task: Task
+    source: Any  # What the id or the function made, now closed. It may be a vector, or a `JaxEnv`.
+
+
+def survey(factory: EnvFactory, use_masks: bool) -> Survey:
     """The environment's spaces, and whether it gives action masks."""
-    with closing(factory()) as env:
+    source = factory.make()
+    with closing(factory.finish(source)) as env:
         for space in ("observation_space", "action_space"):
             if getattr(env, space, None) is None:
                 raise InputError(f"{factory.name} does not set its {space}.")
@@ -36,10 +44,14 @@ def survey(factory: EnvFactory, use_masks: bool) -> Task:
         except Exception as error:
             raise env_error(f"Resetting {factory.name}", error) from error
     if factory.function is not None:
-        with closing(factory()) as another:
-            if another.unwrapped is env.unwrapped:
+        again = factory.make()
+        with closing(factory.finish(again)) as another:
+            is_stateful = not hasattr(source, "as_gymnasium")
+            if (again is source and is_stateful) or another.unwrapped is env.unwrapped:
                 raise InputError("The function must make a new environment at each call.")
-    return Task(task.observations, task.actions, masked and bool(task.actions.choices))
+    if isinstance(factory.function, ReadyMade):
+        source = factory.function.vector
+    return Survey(replace(task, masked=masked and bool(task.actions.choices)), source)
 
 
 def measure_pace(env: Env, steps: int = 40, seconds: float = 0.1) -> Pace:

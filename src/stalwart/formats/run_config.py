@@ -11,6 +11,8 @@ from stalwart.formats.yaml_text import dump_yaml
 from stalwart.policy.task import Recipe
 
 FORMAT = 1
+PYTHON_OBJECT = "(a Python object)"
+"""Stands for an agent or a network that has no name to be stored under."""
 _PACKAGES = ("stalwart", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium")
 
 

@@ -6,10 +6,10 @@ device.
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
+from stalwart.networks.custom import NetworkFunction, custom_layer
 from stalwart.networks.variants import Dropout
 from stalwart.policy.layers import (
     LSTM,
@@ -39,9 +39,10 @@ class Builder:
     hidden: tuple[int, ...]
     activation: str
     # Policy gradients do best from orthogonal weights, and value learning from small uniform ones.
-    scheme: Literal["orthogonal", "uniform"]
+    orthogonal: bool
     layer_norm: bool = False
     dropout: float = 0.0
+    custom: NetworkFunction | None = None  # Takes the place of every perceptron.
 
     def network(self, layout: ObservationLayout, outputs: int, extra_inputs: int = 0) -> Network:
         """Encoders and a perceptron. `extra_inputs` join the feature vector, as an action does."""
@@ -57,6 +58,8 @@ class Builder:
 
     def perceptron(self, inputs: int, outputs: int, gain: float = 1.0) -> Layers:
         """Hidden layers and a linear output, whose weights have the given `gain` if orthogonal."""
+        if self.custom is not None:
+            return (custom_layer(self.custom, inputs, outputs, int(self.rng.integers(2**31))),)
         last = self.hidden[-1] if self.hidden else inputs
         return (*self.hidden_layers(inputs, self.hidden), self.dense(last, outputs, gain))
 
@@ -94,7 +97,7 @@ class Builder:
         return LSTM(weight, bias)
 
     def dense(self, inputs: int, outputs: int, gain: float = 1.0) -> Dense:
-        if self.scheme == "orthogonal":
+        if self.orthogonal:
             return Dense(gain * self._orthogonal(inputs, outputs), np.zeros(outputs, np.float32))
         drawn = self.rng.uniform(-1, 1, (inputs + 1, outputs)) / math.sqrt(inputs)
         return Dense(drawn[:-1].astype(np.float32), drawn[-1].astype(np.float32))

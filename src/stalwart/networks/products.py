@@ -1,5 +1,7 @@
 """A dense layer's product, with a gradient laid out for XLA's fast CPU kernels."""
 
+from collections.abc import Callable
+
 import jax
 
 from stalwart.policy.arrays import Array
@@ -22,7 +24,7 @@ def _forward(x: Array, weight: Array, bias: Array) -> tuple[Array, tuple[Array, 
 def _backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array, Array]:
     x, weight = saved
     # XLA would fold each transpose into its product, and then fall back on a slower kernel.
-    keep = jax.lax.optimization_barrier
+    keep: Callable[[Array], Array] = jax.lax.optimization_barrier
     is_input_narrower = x.shape[1] <= slope.shape[1]
     weight_slope = keep(x.T) @ slope if is_input_narrower else keep(keep(slope.T) @ x).T
     return slope @ weight.T, weight_slope, slope.sum(axis=0)

@@ -1,6 +1,7 @@
 """The policy file. docs/files.md describes the format."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from stalwart.errors import InputError
 from stalwart.files import Container
 from stalwart.policy import layers, rules, spaces
+from stalwart.policy.layers import Network
 from stalwart.policy.observations import Normalizer
 from stalwart.policy.policy import Policy
 from stalwart.policy.task import Recipe, Task
@@ -25,6 +27,7 @@ PARTS: tuple[type, ...] = (
     layers.LayerNorm,
     layers.Expectation,
     layers.LSTM,
+    layers.Custom,
     rules.Greedy,
     rules.Stochastic,
     rules.Squashed,
@@ -40,10 +43,14 @@ def write_policy(policy: Policy, path: Path) -> None:
     POLICY_FILE.write(path, *encode_policy(policy))
 
 
-def read_policy(path: Path) -> Policy:
+def read_policy(path: Path, revive: Callable[[Network], Network] | None = None) -> Policy:
+    """`revive` gives any custom layers their code."""
     content, arrays = POLICY_FILE.read(path)
     try:
         policy = decode_policy(content, arrays)
+        if revive is not None:
+            policy.network = revive(policy.network)
+            policy.critic = policy.critic and revive(policy.critic)
         _rehearse(policy)
     except Exception as error:
         raise InputError(f"{path} does not describe a working policy: {error}") from error
@@ -81,6 +88,8 @@ def decode_policy(content: dict[str, Any], arrays: dict[str, np.ndarray]) -> Pol
 
 
 def _encode(node: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(node, layers.Custom):
+        node = dataclasses.replace(node, code=None)
     if type(node) in _CLASSES.values():
         fields = node._asdict() if isinstance(node, Normalizer) else vars(node)
         encoded = {key: _encode(value, f"{name}.{key}", arrays) for key, value in fields.items()}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from stalwart.errors import InputError
 from stalwart.policy.arrays import Array, affine, join, namespace, sigmoid, softmax
 from stalwart.policy.observations import Features
 
@@ -110,6 +111,24 @@ class LSTM:
         cell = gates[..., n : 2 * n] * memory[..., n:] + gates[..., :n] * xp.tanh(z[..., 3 * n :])
         hidden = gates[..., 2 * n :] * xp.tanh(cell)
         return hidden, join([hidden, cell])
+
+
+@dataclass(frozen=True)
+class Custom:
+    """A user's own network. A file holds its weights, and never its code."""
+
+    weights: tuple[Array, ...]
+    inputs: int = field(metadata=STATIC)
+    outputs: int = field(metadata=STATIC)
+    code: Callable[[Any, Array], Array] | None = field(default=None, metadata=STATIC)
+
+    def __call__(self, x: Array) -> Array:
+        if self.code is None:
+            raise InputError(
+                "The policy has a network of its maker's own, whose code a file cannot hold. "
+                "Load it from its run folder, or with stalwart.load(path, network=…)."
+            )
+        return self.code(self.weights, x)
 
 
 def apply(layers: Layers, x: Array) -> Array:

@@ -130,10 +130,7 @@ class ObservationLayout:
         """The `Observation` of one raw observation, unchecked, so that JAX can trace it."""
         pieces: dict[str, list[Array]] = {key: [] for key in self.specs}
         for route, _, key, span in self._parts:
-            value = raw
-            for step in route:
-                value = value[step]
-            value = xp.asarray(value)
+            value = xp.asarray(spaces.follow(raw, route))
             if key == "categories":
                 value = value.ravel() - self._starts[span]
             if key in pieces:
@@ -217,10 +214,7 @@ def _brightest(box: Box) -> float:
 
 def _follow(raw: Any, route: Route, space: Leaf) -> np.ndarray:
     try:
-        value = raw
-        for step in route:
-            value = value[step]
-        array = np.asarray(value)
+        array = np.asarray(spaces.follow(raw, route))
     except (LookupError, TypeError, ValueError):
         raise InputError(f"{_name(route)} is missing, or is not an array.") from None
     if array.dtype.kind not in "fiub":

@@ -38,6 +38,13 @@ def leaves(space: Space, route: Route = ()) -> Iterator[tuple[Route, Leaf]]:
             )
 
 
+def follow(member: Any, route: Route) -> Any:
+    """The part of a nested space's `member` that `route` leads to."""
+    for step in route:
+        member = member[step]
+    return member
+
+
 def assemble(space: Space, values: Iterator[Any]) -> Any:
     """A member of `space`, from its leaves' values in the order of `leaves`."""
     match space:

@@ -75,6 +75,12 @@ class RunFolder:
     def landscapes(self) -> Path:
         return self.path / "landscapes"
 
+    @property
+    def seeds(self) -> list["RunFolder"]:
+        """The runs in this folder, if it holds one experiment under many seeds."""
+        paths = [config.parent for config in self.path.glob("seed-*/config.yaml")]
+        return [RunFolder(path) for path in sorted(paths, key=lambda p: (len(p.name), p.name))]
+
     def require_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. A run needs a folder.")
@@ -89,6 +95,10 @@ class RunFolder:
                 raise InputError(f"{path} already exists. Choose another folder for the run.")
 
     def require_run(self) -> None:
+        if not self.config.is_file() and self.seeds:
+            raise InputError(
+                f"{self.path} holds many runs. Name one, such as {self.seeds[0].path}."
+            )
         if not self.config.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no {self.config.name}.")
 

@@ -8,17 +8,20 @@ from typing import Any
 import jax
 import numpy as np
 import psutil
+from gymnasium.vector import VectorEnv
 
 from stalwart.agents.base import Agent
 from stalwart.agents.config import OffPolicyConfig
 from stalwart.agents.registry import require_fit
-from stalwart.envs.factory import EnvFactory, EnvFunction
+from stalwart.envs.factory import EnvFactory
 from stalwart.envs.group import EnvGroup, Plan
 from stalwart.envs.pool import WorkerPool, fastest_worker_count, pickle_plan
 from stalwart.envs.survey import measure_pace, survey
 from stalwart.envs.twins.lookup import Twin, find_twin
+from stalwart.envs.vector_group import VectorGroup
 from stalwart.errors import InputError
 from stalwart.formats.config import Tree
+from stalwart.formats.run_config import PYTHON_OBJECT
 from stalwart.replay.transition import TransitionPacking
 from stalwart.settings import MAX_COUNT
 from stalwart.training.compiled import CompiledRunner
@@ -28,6 +31,8 @@ from stalwart.training.learner import Learner
 from stalwart.training.run_settings import RunSettings, resolve
 from stalwart.training.runner import Runner
 from stalwart.training.signals import StopSignals
+from stalwart.training.sources import Sources
+from stalwart.training.vector_host import VectorHostRunner
 
 # Weights × batch. Below this, handing work to another thread costs more than it saves.
 _WORTH_THREADS = 20_000_000
@@ -42,26 +47,33 @@ class Experiment:
     settings: RunSettings
     factory: EnvFactory
     twin: Twin | str  # Or why the run has none.
+    agent_name: str  # As `config.yaml` has it.
+    is_vector: bool  # Whether the environment is the user's own vector of them.
 
     @classmethod
-    def prepare(
-        cls, agent_class: type[Agent], env_id: str | None, function: EnvFunction | None, given: Tree
-    ) -> "Experiment":
+    def prepare(cls, sources: Sources, given: Tree) -> "Experiment":
+        agent_class, (env_id, function) = sources.agent_class(), sources.environment()
         settings, config = resolve(agent_class, env_id, given)
         factory = EnvFactory(settings.recipe(env_id), function)
-        task = survey(factory, settings.masks)
+        task, source = survey(factory, settings.masks)
+        if is_vector := isinstance(source, VectorEnv):
+            _require_plain_vector(source.num_envs, given)
+            settings, config = resolve(agent_class, env_id, given | {"envs": source.num_envs})
         require_fit(agent_class, task)
-        agent = agent_class(config, task)
+        agent = agent_class(config, task, sources.network_function(settings.network))
         _require_memory(agent)
-        twin = _choose_twin(factory, settings)
+        twin = _choose_twin(factory, source, settings)
         if settings.processes and isinstance(twin, str):
             pickle_plan(Plan(factory, task, config.envs, settings.seed))
+        fitting_threads = _thread_count(agent)
         decided = {
             "runner": "host" if isinstance(twin, str) else "compiled",
             "device": choose_device(settings.device),
-            "threads": settings.threads or _thread_count(agent),
+            "threads": settings.threads or fitting_threads,
+            "network": PYTHON_OBJECT if sources.network else settings.network,
         }
-        return cls(agent, settings.model_copy(update=decided), factory, twin)
+        settings = settings.model_copy(update=decided)
+        return cls(agent, settings, factory, twin, sources.agent_name, is_vector)
 
     def with_settings(self, **changes: Any) -> "Experiment":
         return replace(self, settings=self.settings.model_copy(update=changes))
@@ -84,6 +96,9 @@ class Experiment:
         if isinstance(self.twin, Twin):
             return CompiledRunner(learner, device, self.twin, self.factory.name)
         plan = Plan(self.factory, agent.task, agent.config.envs, settings.seed, settings.log.info)
+        if self.is_vector:
+            description = f"host runner, on the given vector of {plan.envs} environments"
+            return VectorHostRunner(learner, device, VectorGroup(plan), signals, description)
         with signals.interruptible:
             workers = self._worker_count(plan)
             envs = WorkerPool(plan, workers) if workers else EnvGroup(plan, range(plan.envs))
@@ -107,10 +122,18 @@ class Experiment:
         )
 
 
-def _choose_twin(factory: EnvFactory, settings: RunSettings) -> Twin | str:
+def _require_plain_vector(envs: int, given: Tree) -> None:
+    if given.get("envs", envs) != envs:
+        raise InputError(f"envs is {given['envs']}, but the vector environment holds {envs}.")
+    for key in ("wrappers", "max_episode_steps", "processes"):
+        if given.get(key) not in (None, 0, [], "auto"):
+            raise InputError(f"{key} cannot apply to a vector environment. Build it in yourself.")
+
+
+def _choose_twin(factory: EnvFactory, source: object, settings: RunSettings) -> Twin | str:
     if settings.runner == "host":
         return ""
-    twin = find_twin(factory)
+    twin = find_twin(factory, source)
     if isinstance(twin, Twin) and settings.log.info:
         twin = "the compiled twin has no info to log"
     if isinstance(twin, str) and settings.runner == "compiled":

@@ -100,16 +100,19 @@ class HostRunner(Runner):
         for step in range(steps):
             board.transition.action[...], memory = self._act(board.observation, memory, step)
             now = self.steps + (step + 1) * envs
-            try:
-                episodes = self._envs.step()
-            except RunError as error:
-                raise type(error)(f"At step {now:,} of the run, {error}") from error.__cause__
+            episodes = self._step_environments(now)
             for rows, latest in copies:
                 rows[step] = latest
             if episodes:
                 ended += [(now, episode) for episode in episodes]
                 memory = memory * (1 - board.transition.ended)[:, None]
         return np.asarray(memory), ended
+
+    def _step_environments(self, now: int) -> list[Episode]:
+        try:
+            return self._envs.step()
+        except RunError as error:
+            raise type(error)(f"At step {now:,} of the run, {error}") from error.__cause__
 
     def _commit(self, memory: np.ndarray, ended: list[tuple[int, Episode]]) -> None:
         self._buffers, behaviour = self._learn(self._buffers, self._rows, self._any_memory())
@@ -158,7 +161,11 @@ class HostRunner(Runner):
 
         weights = sum(leaf.size for leaf in jax.tree.leaves(behaviour.actor))
         is_small = weights * agent.config.envs < NUMPY_LIMIT and not agent.task.observations.images
-        if is_small and type(in_numpy(shown, self._memory, 0)[0]) is np.ndarray:
+        if (
+            is_small
+            and agent.network is None
+            and type(in_numpy(shown, self._memory, 0)[0]) is np.ndarray
+        ):
             return in_numpy
         inputs = self._behaviour_buffers, shown, self._memory, np.int32(0)
         act = self.device.compile(_act, (layout, agent), *inputs)

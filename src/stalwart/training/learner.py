@@ -51,7 +51,7 @@ class Behaviour(NamedTuple):
         self, agent: Agent, observation: Observation, memory: Array, noise: Array
     ) -> tuple[Array, Array]:
         features, mask = self.preprocess(observation), observation.get("mask")
-        # Through the class: binding a method of an Equinox module takes longer than a small network.
+        # Through the class: binding an Equinox method takes longer than a small network does.
         return type(agent).act(agent, self.actor, features, memory, noise, mask)
 
 

@@ -1,8 +1,10 @@
 """What training returns."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from stalwart.formats.loading import load
 from stalwart.policy.policy import Policy
@@ -40,11 +42,16 @@ class Run:
     steps_per_second: float
     return_mean: float | None
     return_std: float | None
+    _network: Callable[..., Any] | None = field(default=None, repr=False, compare=False)
+
+    def _totals(self) -> dict[str, Any]:
+        """The public fields, but for the path."""
+        return {f.name: getattr(self, f.name) for f in fields(self)[1:] if f.repr}
 
     @cached_property
     def policy(self) -> Policy:
         """The run's latest policy."""
-        return load(self.path)
+        return load(self.path, network=self._network)
 
     def _repr_html_(self) -> str | None:
         """A notebook shows the run's totals and curves, for as long as its folder is there."""

@@ -12,6 +12,7 @@ from stalwart.agents.registry import AGENTS, presets
 from stalwart.envs.imports import absolute
 from stalwart.errors import InputError, unknown
 from stalwart.formats.config import Tree, merge, nest
+from stalwart.formats.run_config import PYTHON_OBJECT
 from stalwart.policy.task import Recipe
 from stalwart.settings import Count, PositiveCount, Seed, Settings, as_list, unknown_setting
 
@@ -42,6 +43,12 @@ def _device(value: str) -> str:
     if not re.fullmatch(r"auto|cpu|gpu(:\d+)?", name):
         raise ValueError("should be auto, cpu or gpu:N")
     return name
+
+
+def _reference(value: str) -> str:
+    if ":" not in value and value != PYTHON_OBJECT:
+        raise ValueError("should be file.py:function or module:function")
+    return absolute(value)
 
 
 def _auto(value: Any) -> Any:
@@ -97,6 +104,8 @@ class RunSettings(Settings):
     """Truncate episodes here, in place of the environment's own time limit."""
     wrappers: Annotated[list[Wrapper], BeforeValidator(as_list)] = Field(default_factory=list)
     """Gymnasium wrappers to apply, innermost first."""
+    network: Annotated[str, AfterValidator(_reference)] | None = None
+    """`file.py:function` or `module:function`: your own network, in place of the hidden layers."""
     masks: bool = True
     """Obey the environment's action masks, if it gives any."""
     runner: Literal["auto", "compiled", "host"] = "auto"

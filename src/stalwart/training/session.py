@@ -78,4 +78,5 @@ def _summarise(experiment: Experiment, folder: RunFolder, ledger: Ledger) -> Run
         steps_per_second=ledger.steps_per_second,
         return_mean=mean,
         return_std=std,
+        _network=experiment.agent.network,
     )

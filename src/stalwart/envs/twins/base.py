@@ -3,12 +3,10 @@
 import abc
 from typing import Any
 
-import equinox as eqx
-
 from stalwart.policy.arrays import Array
 
 
-class Dynamics(eqx.Module):
+class Dynamics(abc.ABC):
     """Pure functions over the state of one environment.
 
     The runner batches them, counts steps against the time limit, and resets after an end.

@@ -1,6 +1,7 @@
 """Twins of Gymnasium's classic-control tasks: the same equations, in float32."""
 
 import math
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ def _wrap(angle: Array) -> Array:
     return (angle + math.pi) % math.tau - math.pi
 
 
+@dataclass(frozen=True)
 class CartPole(Dynamics):
     """A pole hinged on a cart (Barto, Sutton and Anderson 1983), by Euler steps of 20 ms."""
 
@@ -40,6 +42,7 @@ class CartPole(Dynamics):
         return state, jnp.where(self.sutton_barto_reward, -1.0 * fallen, 1.0), fallen
 
 
+@dataclass(frozen=True)
 class Acrobot(Dynamics):
     """Two hanging links with a motor at the elbow (Sutton 1996), by Runge-Kutta steps of 0.2 s."""
 
@@ -90,6 +93,7 @@ def _drive(state: Array, push: Array) -> Array:
     return jnp.stack([position, jnp.where(at_the_wall, 0.0, speed)])
 
 
+@dataclass(frozen=True)
 class MountainCar(Dynamics):
     """An underpowered car that must swing its way out of a valley (Moore 1990)."""
 
@@ -106,6 +110,7 @@ class MountainCar(Dynamics):
         return state, jnp.float32(-1), (state[0] >= 0.5) & (state[1] >= self.goal_velocity)
 
 
+@dataclass(frozen=True)
 class MountainCarContinuous(Dynamics):
     """The same car with a throttle, which pays for fuel and earns 100 at the top."""
 
@@ -123,6 +128,7 @@ class MountainCarContinuous(Dynamics):
         return state, 100.0 * arrived - 0.1 * action[0] ** 2, arrived
 
 
+@dataclass(frozen=True)
 class Pendulum(Dynamics):
     """A rod of unit mass and length to swing up and hold, by semi-implicit steps of 50 ms."""
 

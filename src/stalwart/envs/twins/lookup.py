@@ -1,16 +1,20 @@
 """Finding the twin of a Gymnasium environment, if it has one that is exactly the same task."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from stalwart.envs import HYPERCUBE
 from stalwart.envs.factory import EnvFactory
+from stalwart.envs.hypercube import Rules
 from stalwart.envs.twins import classic
 from stalwart.envs.twins.base import Dynamics
+from stalwart.envs.twins.custom import JaxEnv
+from stalwart.envs.twins.hypercube import Hypercube
 
 _CLASSIC = "gymnasium.envs.classic_control."
 
 # The entry point is checked too, since anyone may register something else under a familiar id.
-TWINS: dict[str, tuple[str, type[Dynamics]]] = {
+TWINS: dict[str, tuple[str, Any]] = {
     "CartPole-v1": (_CLASSIC + "cartpole:CartPoleEnv", classic.CartPole),
     "Acrobot-v1": (_CLASSIC + "acrobot:AcrobotEnv", classic.Acrobot),
     "MountainCar-v0": (_CLASSIC + "mountain_car:MountainCarEnv", classic.MountainCar),
@@ -19,6 +23,7 @@ TWINS: dict[str, tuple[str, type[Dynamics]]] = {
         classic.MountainCarContinuous,
     ),
     "Pendulum-v1": (_CLASSIC + "pendulum:PendulumEnv", classic.Pendulum),
+    "stalwart/Hypercube-v0": (HYPERCUBE, Hypercube),
 }
 
 
@@ -27,16 +32,24 @@ class Twin(NamedTuple):
     time_limit: int | None
 
 
-def find_twin(factory: EnvFactory) -> Twin | str:
-    """The twin of the factory's environment, or else the reason that there is none."""
+def find_twin(factory: EnvFactory, source: object = None) -> Twin | str:
+    """The twin of the factory's environment, or else the reason that there is none.
+
+    `source` is what its `Survey` found the environment to be made from.
+    """
     spec, recipe = factory.spec, factory.recipe
+    if recipe.wrappers or (spec and spec.additional_wrappers):
+        return "compiled environments cannot take wrappers"
+    if isinstance(source, JaxEnv):
+        return Twin(source, recipe.max_episode_steps or source.max_episode_steps)
     if spec is None or spec.id not in TWINS or spec.entry_point != TWINS[spec.id][0]:
         return f"{factory.name} has no compiled twin"
-    if recipe.wrappers or spec.additional_wrappers:
-        return "the compiled twin cannot apply wrappers"
     twin, args = TWINS[spec.id][1], {**spec.kwargs, **recipe.args}
+    limit = recipe.max_episode_steps or spec.max_episode_steps
+    if twin is Hypercube and "render_mode" not in args:
+        return Twin(Hypercube(Rules.parse(args)), limit)
     fields = {field.name for field in dataclasses.fields(twin)}
     for name, value in args.items():
         if name not in fields or not isinstance(value, int | float):
             return f"the compiled twin lacks env.{name}={value}"
-    return Twin(twin(**args), recipe.max_episode_steps or spec.max_episode_steps)
+    return Twin(twin(**args), limit)

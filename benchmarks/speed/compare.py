@@ -1,0 +1,118 @@
+"""Speed and memory against Stable-Baselines3, SBX and rejax. Prints the docs' tables.
+
+    python benchmarks/speed/compare.py PEERS_PYTHON [ROW ...] [--repeats 3]
+
+Every training is a process of its own, and the libraries take turns, so that a ratio compares
+neighbours in time. The first repeat starts with an empty compilation cache.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from rows import ROWS
+
+NAMES = {
+    "compiled": "stalwart, compiled",
+    "rejax": "rejax",
+    "sb3": "SB3",
+    "host": "stalwart, host",
+    "sbx": "SBX",
+}
+RIVALS = {"compiled": "rejax", "host": "sbx"}
+LEAST_TIMED_SECONDS = 3
+
+
+class Result(NamedTuple):
+    rate: float
+    updates: int
+    seconds: float
+    megabytes: float
+
+
+def train(python: str, library: str, name: str, steps: int, cache: str) -> Result:
+    script = Path(__file__).with_name("contender.py")
+    environment = os.environ | {
+        "JAX_PLATFORMS": "cpu",
+        "JAX_COMPILATION_CACHE_DIR": cache,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "PJRT_NPROC": str(ROWS[name].threads),
+    }
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
+        began = time.perf_counter()
+        command = [python, script, library, name, str(steps)]
+        child = subprocess.Popen(command, stdout=out, stderr=errors, env=environment)
+        _, child.returncode, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - began
+        out.seek(0)
+        errors.seek(0)
+        if child.returncode:
+            sys.exit(f"{library} failed on {name}:\n{errors.read().decode()}")
+        result = json.loads(out.read().splitlines()[-1])
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    return Result(result["rate"], result["updates"], seconds, usage.ru_maxrss / unit)
+
+
+def measure(peers: str, name: str, repeats: int) -> dict[str, list[Result]]:
+    row = ROWS[name]
+    libraries = [library for library in NAMES if library != "rejax" or row.has_rejax]
+    results: dict[str, list[Result]] = {library: [] for library in libraries}
+    with tempfile.TemporaryDirectory() as caches:
+        for _ in range(repeats):
+            for library in libraries:
+                python = sys.executable if library in RIVALS else peers
+                cache = f"{caches}/{library}"
+                result = train(python, library, name, row.steps, cache)
+                if row.steps / result.rate < LEAST_TIMED_SECONDS / 2:  # Too brief to trust.
+                    times = int(LEAST_TIMED_SECONDS * result.rate / row.steps) + 1
+                    longer = train(python, library, name, times * row.steps, cache)
+                    result = result._replace(rate=longer.rate)
+                results[library].append(result)
+                print(name, library, result, file=sys.stderr, flush=True)
+    counts = {result.updates for runs in results.values() for result in runs}
+    if len(counts) > 1:
+        sys.exit(f"On {name} the libraries took different numbers of gradient steps: {counts}.")
+    return results
+
+
+def ratio(ours: list[Result], theirs: list[Result] | None) -> str:
+    if theirs is None:
+        return ""
+    ratios = [a.rate / b.rate for a, b in zip(ours, theirs, strict=True)]
+    return f"{median(ratios):.1f}× ({min(ratios):.1f}–{max(ratios):.1f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peers", help="a Python that has benchmarks/speed/requirements.txt")
+    parser.add_argument("rows", nargs="*", default=list(ROWS), help=", ".join(ROWS))
+    parser.add_argument("--repeats", type=int, default=3, choices=range(2, 100), metavar="N")
+    args = parser.parse_args()
+    print("| row | library | steps/s | over SB3 | over rejax or SBX | cold s | warm s | peak MB |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    for name in args.rows:
+        results = measure(args.peers, name, args.repeats)
+        for library, runs in results.items():
+            rival = results.get(RIVALS.get(library, ""))
+            cells = [
+                name,
+                NAMES[library],
+                f"{median(run.rate for run in runs):,.0f}",
+                ratio(runs, None if library == "sb3" else results["sb3"]),
+                ratio(runs, rival),
+                f"{runs[0].seconds:.1f}",
+                f"{median(run.seconds for run in runs[1:]):.1f}",
+                f"{median(run.megabytes for run in runs[1:]):,.0f}",
+            ]
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

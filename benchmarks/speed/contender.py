@@ -1,0 +1,137 @@
+"""Train one row with one library, and print its steady rate and its gradient steps as JSON.
+
+    python contender.py LIBRARY ROW STEPS
+
+The rate leaves out the first quarter of the steps, which holds the warm-up and any compilation.
+"""
+
+import csv
+import json
+import sys
+import tempfile
+import time
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+from rows import BUFFER, LR, ROWS, TARGET_EVERY, Row
+
+
+def stalwart(row: Row, steps: int, runner: str) -> tuple[float, int]:
+    from stalwart.cli import app
+
+    settings = {
+        "preset": "none",
+        "runner": runner,
+        "device": "cpu",
+        "threads": row.threads,
+        "envs": row.envs,
+        "rollout": row.rollout,
+        "batch": row.batch,
+        "hidden": [row.width] * 2,
+        "lr": LR,
+        "lr_decay": 0,
+        "normalize.observations": False,
+        "normalize.rewards": False,
+        "eval.every": 0,  # The peers neither evaluate nor save as they go.
+        "eval.episodes": 1,
+        "checkpoint.every": 0,
+        "log.every": steps // 4,
+    }
+    if row.agent == "ppo":
+        settings["epochs"] = row.epochs
+    else:
+        train_every = row.stride // row.updates
+        settings |= {"buffer": BUFFER, "warmup": row.warmup, "train_every": train_every}
+    if row.agent == "dqn":
+        settings |= {"double": False, "target_every": TARGET_EVERY, "explore.fraction": 0.1}
+    with tempfile.TemporaryDirectory() as out, redirect_stdout(StringIO()):
+        command = ["train", row.agent, row.env, "--steps", str(steps), "--out", out]
+        app(
+            [*command, *(f"{key}={value}" for key, value in settings.items())],
+            standalone_mode=False,
+        )
+        first, *_, last = csv.DictReader(Path(out, "progress.csv").read_text().splitlines())
+    done, seconds = (float(last[key]) - float(first[key]) for key in ("steps", "seconds"))
+    return done / seconds, int(last["updates"])
+
+
+def baselines(row: Row, steps: int, library: str) -> tuple[float, int]:
+    """Stable-Baselines3, or SBX, which has the same interface."""
+    import torch
+    from stable_baselines3.common.env_util import make_vec_env
+
+    torch.set_num_threads(row.threads)
+    module = __import__("stable_baselines3" if library == "sb3" else "sbx")
+    settings = {"learning_rate": LR, "batch_size": row.batch, "seed": 0, "device": "cpu"}
+    if row.agent == "ppo":
+        settings |= {"n_steps": row.rollout, "n_epochs": row.epochs}
+    else:
+        settings |= {"buffer_size": BUFFER, "learning_starts": row.warmup}
+        settings |= {"train_freq": row.rollout, "gradient_steps": row.updates}
+    if row.agent == "dqn":
+        settings["target_update_interval"] = TARGET_EVERY
+    model = getattr(module, row.agent.upper())(
+        "MlpPolicy",
+        make_vec_env(row.env, row.envs),
+        policy_kwargs={"net_arch": [row.width] * 2},
+        **settings,
+    )
+    marks = []
+
+    def mark(*_: object) -> bool:
+        if not marks and model.num_timesteps > steps // 4:
+            marks.append((model.num_timesteps, time.perf_counter()))
+        return True
+
+    model.learn(steps, callback=mark)
+    rate = (model.num_timesteps - marks[0][0]) / (time.perf_counter() - marks[0][1])
+    # Their PPO counts epochs.
+    return rate, model._n_updates * (row.stride // row.batch if row.agent == "ppo" else 1)
+
+
+def rejax(row: Row, steps: int) -> tuple[float, int]:
+    import jax
+    import rejax
+
+    settings = {"env": row.env, "total_timesteps": steps, "learning_rate": LR}
+    if row.agent == "ppo":
+        settings |= {"num_envs": row.envs, "num_steps": row.rollout, "num_epochs": row.epochs}
+        settings |= {"num_minibatches": row.stride // row.batch, "max_grad_norm": 0.5}
+        settings["agent_kwargs"] = {"activation": "tanh", "hidden_layer_sizes": [row.width] * 2}
+    else:
+        # It learns after every step of its environments, so it gets one for each step of a round.
+        settings |= {"num_envs": row.stride, "num_epochs": row.updates, "batch_size": row.batch}
+        settings |= {"buffer_size": BUFFER, "fill_buffer": row.warmup - 1, "ddqn": False}
+        settings |= {"target_update_freq": TARGET_EVERY, "polyak": 0.0, "max_grad_norm": 10.0}
+        settings["agent_kwargs"] = {"activation": "relu"}
+    algorithm = rejax.get_algo(row.agent).create(**settings)
+
+    @jax.jit
+    def quarter(state: object) -> object:
+        rounds = steps // 4 // row.stride
+        return jax.lax.fori_loop(0, rounds, lambda _, s: algorithm.train_iteration(s), state)
+
+    def definite(state: object) -> object:
+        """Python numbers in the state would make the second call compile again."""
+        return jax.tree.map(lambda x: jax.numpy.asarray(x, jax.numpy.result_type(x)), state)
+
+    state = definite(algorithm.init_state(jax.random.PRNGKey(0)))
+    state = jax.block_until_ready(quarter(state))
+    began = time.perf_counter()
+    for _ in range(3):
+        state = jax.block_until_ready(quarter(definite(state)))
+    assert quarter._cache_size() == 1, "a timed call compiled"
+    rate = 0.75 * steps / (time.perf_counter() - began)
+    return rate, int((state.actor_ts if row.agent == "ppo" else state.q_ts).step)
+
+
+if __name__ == "__main__":
+    library, row, steps = sys.argv[1], ROWS[sys.argv[2]], int(sys.argv[3])
+    if library in ("compiled", "host"):
+        rate, updates = stalwart(row, steps, library)
+    elif library == "rejax":
+        rate, updates = rejax(row, steps)
+    else:
+        rate, updates = baselines(row, steps, library)
+    print(json.dumps({"rate": rate, "updates": updates}))

@@ -1,0 +1,75 @@
+"""A user's own environment in JAX, and its Gymnasium face for evaluation."""
+
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from stalwart.envs.twins.base import Dynamics
+from stalwart.policy import spaces
+from stalwart.policy.arrays import Array
+from stalwart.policy.spaces import Space
+
+
+class JaxEnv(Dynamics):
+    """Subclass this to train at compiled speed on an environment of your own.
+
+    Set the attributes, and write `reset`, `observe` and `step` as pure functions of one
+    environment's state.
+
+    Attributes:
+        observation_space: A Gymnasium space.
+        action_space: A Gymnasium space.
+        max_episode_steps: The time limit, if there is one.
+    """
+
+    observation_space: Space
+    action_space: Space
+    max_episode_steps: int | None = None
+
+    def as_gymnasium(self) -> gymnasium.Env[Any, Any]:
+        """The same environment as an ordinary Gymnasium one, with its time limit."""
+        env = Stepped(self)
+        limit = self.max_episode_steps
+        return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
+
+
+class Stepped(gymnasium.Env[Any, Any]):
+    """Runs a `JaxEnv` one step at a time."""
+
+    def __init__(self, source: JaxEnv) -> None:
+        self.observation_space: Any = getattr(source, "observation_space", None)
+        self.action_space: Any = getattr(source, "action_space", None)
+
+        def begin(seed: Array) -> tuple[Any, Any]:
+            key, own = jax.random.split(jax.random.key(seed))
+            state = source.reset(own)
+            return (state, key), (source.observe(state), source.action_mask(state))
+
+        def advance(carry: Any, action: Any) -> tuple[Any, Any, Any]:
+            key, own = jax.random.split(carry[1])
+            state, *outcome = source.step(carry[0], action, own)
+            return (state, key), (source.observe(state), source.action_mask(state)), outcome
+
+        self._begin, self._advance = jax.jit(begin), jax.jit(advance)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._carry, shown = self._begin(self.np_random.integers(2**31, dtype=np.int32))
+        return self._show(*shown)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._carry, shown, (reward, terminated) = self._advance(self._carry, action)
+        observation, info = self._show(*shown)
+        return observation, float(reward.item()), bool(terminated), False, info
+
+    def _show(self, observation: Any, mask: Array | None) -> tuple[Any, dict[str, Any]]:
+        values = (
+            np.array(spaces.follow(observation, route), leaf.dtype)[()]
+            for route, leaf in spaces.leaves(self.observation_space)
+        )
+        info = {} if mask is None else {"action_mask": np.array(mask, np.int8)}
+        return spaces.assemble(self.observation_space, values), info

@@ -1,0 +1,104 @@
+"""A user's vector environment, stepped onto a board."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from stalwart.envs.board import Board
+from stalwart.envs.factory import env_error
+from stalwart.envs.group import Episode, Plan
+from stalwart.envs.journal import Bookmark, episode_seed
+from stalwart.envs.readings import as_reward, checked_mask, plain_info
+from stalwart.envs.vectors import Info, Outcome, ReadyMade, Unbatched
+from stalwart.errors import EnvError, InputError, NonFiniteError
+from stalwart.policy.observations import Observation
+
+
+class VectorGroup:
+    """Like an `EnvGroup`, except that a sub-environment may spend a step on its reset.
+
+    Attributes:
+        is_real: For each row of the board, whether its latest transition is one.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        function = plan.factory.function
+        self._is_borrowed = isinstance(function, ReadyMade)
+        vector = function.vector if isinstance(function, ReadyMade) else plan.factory.make()
+        self._plan, self._steps = plan, Unbatched(vector)
+        self.board = Board(plan.task, plan.envs)
+        self.is_real = np.ones(plan.envs, bool)
+        self._returns, self._lengths = [0.0] * plan.envs, [0] * plan.envs
+
+    def start(self, restart: int = 0) -> None:
+        with self._reporting_failures():
+            self._steps.reset(episode_seed(self._plan.seed, 0, restart) // 2)
+            self._show_all()
+
+    def step(self) -> list[Episode]:
+        step, episodes = self.board.transition, []
+        for key, array in self.board.observation.items():
+            step.observation[key][...] = array
+        with self._reporting_failures():
+            outcomes = self._steps.step(self._plan.task.actions.decode(step.action))
+            for row, outcome in enumerate(outcomes):
+                self.is_real[row] = outcome is not None
+                if outcome is not None and (episode := self._note(row, outcome)):
+                    episodes.append(episode)
+            self._require_finite({"reward": step.reward, **step.next_observation})
+            self._show_all()
+        return episodes
+
+    def restore(self, bookmarks: Sequence[Bookmark]) -> list[int]:
+        """Its sub-environments cannot be replayed one by one, so all start new episodes."""
+        self.start(
+            restart=zlib.crc32(str([(b.episode, len(b.actions)) for b in bookmarks]).encode())
+        )
+        return list(range(self._plan.envs))
+
+    def close(self) -> None:
+        if not self._is_borrowed:
+            self._steps.vector.close()
+
+    def _note(self, row: int, outcome: Outcome) -> Episode | None:
+        step, ended = self.board.transition, outcome.terminated or outcome.truncated
+        self._write(step.next_observation, row, outcome.observation, outcome.info, ended)
+        step.reward[row] = reward = as_reward(outcome.reward)
+        step.terminated[row], step.truncated[row] = outcome.terminated, outcome.truncated
+        total, length = self._returns[row] + reward, self._lengths[row] + 1
+        self._returns[row], self._lengths[row] = (0.0, 0) if ended else (total, length)
+        if not ended:
+            return None
+        logged = tuple(plain_info(outcome.info.get(name)) for name in self._plan.logged_info)
+        return Episode(total, length, logged)
+
+    def _show_all(self) -> None:
+        for row, (observation, info) in enumerate(self._steps.shown):
+            self._write(self.board.observation, row, observation, info, self._lengths[row] == 0)
+        self._require_finite(self.board.observation)
+
+    def _write(self, into: Observation, row: int, raw: object, info: Info, is_last: bool) -> None:
+        task = self._plan.task
+        task.observations.write(raw, into, row)
+        if task.masked:
+            into["mask"][row] = checked_mask(task, info.get("action_mask"), is_last)
+
+    def _require_finite(self, fields: Observation) -> None:
+        for name, array in fields.items():
+            for row, *_ in np.argwhere(~np.isfinite(array)):
+                field = name if name == "reward" else "observation"
+                where = f"{self._plan.factory.name} (environment {row})"
+                raise NonFiniteError(f"{where}: the {field} holds NaN or infinity.")
+
+    @contextmanager
+    def _reporting_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except NonFiniteError:
+            raise
+        except InputError as error:
+            raise EnvError(f"{self._plan.factory.name}: {error}") from error
+        except Exception as error:
+            raise env_error(self._plan.factory.name, error) from error

@@ -1,0 +1,78 @@
+"""From what a user asks for, or from a run folder, to an experiment."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from stalwart.errors import InputError
+from stalwart.formats.config import Tree, merge, nest
+from stalwart.formats.run_config import (
+    RunConfig,
+    installed_versions,
+    read_run_config,
+    write_run_config,
+)
+from stalwart.storage.folder import RunFolder
+from stalwart.training.device import gpus
+from stalwart.training.experiment import Experiment
+from stalwart.training.sources import AgentSource, Sources
+from stalwart.views.progress import Display
+
+PathLike = str | os.PathLike[str]
+Config = Mapping[str, Any] | PathLike | None
+
+
+def settings_from(config: Config, agent: AgentSource, **flags: Any) -> Tree:
+    """The settings in `config`, under those `flags` that are not None."""
+    if config is None or isinstance(config, Mapping):
+        settings = nest(config or {})
+    else:
+        stored, name = read_run_config(Path(config).expanduser()), Sources(agent, None).agent_name
+        if stored.agent is not None and Sources(stored.agent, None).agent_name != name:
+            raise InputError(f"{config} holds settings for {stored.agent}, not for {name}.")
+        settings = stored.settings
+    return merge(settings, {key: value for key, value in flags.items() if value is not None})
+
+
+def write_config(folder: RunFolder, experiment: Experiment) -> None:
+    names = experiment.agent_name, experiment.factory.recipe.id
+    config = RunConfig(experiment.all_settings(), *names, installed_versions())
+    write_run_config(folder.config, config)
+
+
+def reopen(folder: RunFolder, given_again: Mapping[str, Any]) -> Experiment:
+    """The experiment in `folder`. `given_again` holds any of the fields of `Sources`."""
+    stored = read_run_config(folder.config)
+    if stored.agent is None or stored.versions is None:
+        raise InputError(f"{folder.config} is incomplete, or is not the config of a run.")
+    settings = dict(stored.settings)
+    changes = [
+        f"{name} {stored.versions.get(name)} is now {version}"
+        for name, version in installed_versions().items()
+        if stored.versions.get(name) != version
+    ]
+    if str(settings.get("device")).startswith("gpu") and not gpus():
+        changes.append(f"there is no {settings['device']}, so it goes on with the cpu")
+        settings["device"] = "cpu"
+    if changes:
+        message = f"The run may differ from an unbroken one: {'; '.join(changes)}."
+        warnings.warn(message, stacklevel=3)
+    objects = {name: value for name, value in given_again.items() if value is not None}
+    return Experiment.prepare(
+        Sources(stored.agent, stored.environment)._replace(**objects), settings
+    )
+
+
+def extend(experiment: Experiment, steps: int | str, done: int, display: Display) -> Experiment:
+    """`experiment` with a new total of `steps`, and no limit on episodes."""
+    total = type(experiment.settings).parse({"steps": steps}).steps
+    extended = experiment.with_settings(steps=total, episodes=None)
+    if (extended.total_steps or 0) < done:
+        raise InputError(f"steps is the run's new total, and it has already done {done:,}.")
+    if extended.total_steps != experiment.total_steps:
+        display.say(
+            f"The total is now {extended.total_steps:,} steps; the schedules are stretched to it."
+        )
+    return extended

@@ -1,0 +1,38 @@
+"""The host runner over a user's vector environment, whose rows need not keep in step."""
+
+import numpy as np
+
+from stalwart.envs.group import Episode
+from stalwart.envs.vector_group import VectorGroup
+from stalwart.training.host import HostRunner
+
+
+class VectorHostRunner(HostRunner):
+    """A sub-environment that spends a step on its reset falls behind the others.
+
+    Those go on playing until it has its share of the rollout. Their extra steps count toward
+    their episodes' returns, but are not learned from.
+    """
+
+    _envs: VectorGroup
+
+    def _play(self) -> tuple[np.ndarray, list[tuple[int, Episode]]]:
+        board, memory, ended = self._envs.board, self._memory, []
+        steps, envs = self._rollout.reward.shape
+        played, turn = np.zeros(envs, int), 0
+        while played.min() < steps:
+            board.transition.action[...], memory = self._act(
+                board.observation, memory, turn % steps
+            )
+            turn += 1
+            now = self.steps + min(turn, steps) * envs
+            ended += [(now, episode) for episode in self._step_environments(now)]
+            is_real = self._envs.is_real
+            kept = np.flatnonzero(is_real & (played < steps))
+            for rows, latest in zip(self._rows, board.packed, strict=True):
+                rows[played[kept], kept] = latest[kept]
+            played += is_real
+            memory = memory * (is_real * (1 - board.transition.ended))[:, None]
+        if self.learner.ring:  # Replay must not join steps across the ones that were left out.
+            self._rollout.truncated[-1, played > steps] = 1
+        return np.asarray(memory, np.float32), ended
