@@ -63,9 +63,7 @@ class Normalize(Hyperparameters):
 
 class NormalizeByDefault(Normalize):
     observations: bool = True
-    """Standardise Box observations by their running mean and deviation."""
     rewards: bool = True
-    """Divide rewards by the running deviation of the discounted return."""
 
 
 class AgentConfig(Hyperparameters):

@@ -13,7 +13,7 @@ import optax
 from pydantic import BeforeValidator, Field, model_validator
 
 from stalwart.agents.base import Actor, Metrics, OffPolicyAgent, Sample
-from stalwart.agents.config import OffPolicyConfig, Widths
+from stalwart.agents.config import Normalize, OffPolicyConfig, Widths
 from stalwart.agents.optimizers import adam
 from stalwart.agents.returns import Histogram, Mean, Quantiles, Returns
 from stalwart.agents.schedules import Clock, Exploration
@@ -36,6 +36,12 @@ Distributional = Annotated[
 ]
 
 
+class NormalizeRewards(Normalize):
+    """The Huber loss, and a histogram's range, suit values of about 1."""
+
+    rewards: bool = True
+
+
 class DQNConfig(OffPolicyConfig):
     lr: Positive = 1e-3
     lr_decay: Share = 0.9
@@ -44,6 +50,7 @@ class DQNConfig(OffPolicyConfig):
     batch: PositiveCount = 64
     buffer: PositiveCount = 100_000
     train_every: PositiveCount = 4
+    normalize: NormalizeRewards = NormalizeRewards()
     explore: Exploration = Exploration()
     target_every: PositiveCount = 500
     """Steps between updates of the target network."""
@@ -60,7 +67,7 @@ class DQNConfig(OffPolicyConfig):
     atoms: Annotated[PositiveCount, Field(ge=2, le=1_000)] = 51
     """The number of histogram bins, or of quantiles."""
     v_min: Real = -10.0
-    """The lowest discounted return that `c51` can represent."""
+    """The lowest return that `c51` can represent. Setting either end turns reward scaling off."""
     v_max: Real = 10.0
     """The highest."""
 
@@ -70,6 +77,9 @@ class DQNConfig(OffPolicyConfig):
             raise ValueError(f"v_min ({self.v_min}) must be below v_max ({self.v_max}).")
         if self.dueling and not self.hidden:
             raise ValueError("dueling needs at least one hidden layer.")
+        has_own_range = {"v_min", "v_max"} & self.model_fields_set
+        if has_own_range and "rewards" not in self.normalize.model_fields_set:
+            vars(self)["normalize"] = self.normalize.model_copy(update={"rewards": False})
         return self
 
 

@@ -25,7 +25,7 @@ class PPOConfig(RecurrentConfig):
     lr: Positive = 1e-3
     lr_decay: Share = 1.0
     batch: PositiveCount = 256
-    """Steps in one gradient step, up to a whole rollout. Each epoch skips a random remainder."""
+    """Steps in one gradient step. PPO takes at most a rollout, and skips a random remainder."""
     epochs: PositiveCount = 8
     """Passes over each rollout."""
     clip: Positive = 0.2

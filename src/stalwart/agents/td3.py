@@ -84,7 +84,7 @@ class TD3(ContinuousAgent):
 
     name: ClassVar[str] = "td3"
     Config: ClassVar[type[TD3Config]] = TD3Config
-    metrics: ClassVar = ("value_loss", "value", "policy_loss")
+    metrics: ClassVar = ("value_loss", "value", "policy_loss", "noise")
     config: TD3Config
 
     def init(self, rng: np.random.Generator) -> State:
@@ -140,7 +140,7 @@ class TD3(ContinuousAgent):
         is_due = (updates % config.actor_every == 0).astype(jnp.int32)
         delayed = jax.lax.fori_loop(0, is_due, improve, delayed)
         state = State(critics, optimizer, updates, delayed)
-        return state, metrics | {"policy_loss": delayed.loss}, errors
+        return state, metrics | {"policy_loss": delayed.loss, "noise": config.noise.std}, errors
 
 
 class DDPG(TD3):

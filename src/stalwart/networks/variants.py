@@ -46,10 +46,9 @@ class Noisy:
         std = scale / math.sqrt(mean.weight.shape[0])
         return cls(mean, Dense(np.full_like(mean.weight, std), np.full_like(mean.bias, std)))
 
-    def draw(self, key: Array) -> Dense:
-        inputs, outputs = self.mean.weight.shape
-        normal = jax.random.normal(key, (inputs + outputs,))
-        before, after = jnp.split(jnp.sign(normal) * jnp.sqrt(jnp.abs(normal)), [inputs])
+    def draw(self, factors: Array) -> Dense:
+        """The layer under one noise factor for each input, followed by one for each output."""
+        before, after = jnp.split(factors, [self.mean.weight.shape[0]])
         weight = self.mean.weight + self.std.weight * jnp.outer(before, after)
         return Dense(weight, self.mean.bias + self.std.bias * after)
 
@@ -88,13 +87,18 @@ def with_noise(tree: Tree, key: Array, *, dropout: bool = True) -> Tree:
     def is_random(node: Any) -> bool:
         return isinstance(node, Noisy) or (dropout and isinstance(node, Dropout))
 
-    def settle(index: int, node: Dropout | Noisy) -> Layer:
-        own = jax.random.fold_in(key, index)
-        return node.draw(own) if isinstance(node, Noisy) else replace(node, key=own)
-
     nodes, structure = jax.tree.flatten(tree, is_leaf=is_random)
-    settled = [settle(i, node) if is_random(node) else node for i, node in enumerate(nodes)]
-    return jax.tree.unflatten(structure, settled)
+    noisy = [index for index, node in enumerate(nodes) if isinstance(node, Noisy)]
+    if noisy:  # One draw for them all: each costs a loop of its own.
+        sizes = [sum(nodes[index].mean.weight.shape) for index in noisy]
+        normal = jax.random.normal(key, (sum(sizes),))
+        factors = jnp.split(jnp.sign(normal) * jnp.sqrt(jnp.abs(normal)), np.cumsum(sizes)[:-1])
+        for index, own in zip(noisy, factors, strict=True):
+            nodes[index] = nodes[index].draw(own)
+    for index, node in enumerate(nodes):
+        if isinstance(node, Dropout):
+            nodes[index] = replace(node, key=jax.random.fold_in(key, index))
+    return jax.tree.unflatten(structure, nodes)
 
 
 def plain(network: Network) -> Network:

@@ -1,4 +1,4 @@
-"""The policy file. docs/files.md describes the format."""
+"""The policy file. docs/runs.md describes the format."""
 
 import dataclasses
 from collections.abc import Callable

@@ -28,8 +28,9 @@ class CsvLog:
         if self.rows < rows:
             warnings.warn(f"{path} has lost {rows - self.rows} of its rows.", stacklevel=2)
 
-    def append(self, rows: Sequence[Sequence[Any]]) -> None:
-        data, end = memoryview(_format(rows).encode()), self._file.tell()
+    def append(self, rows: Sequence[Sequence[Any]], has_text: bool = True) -> None:
+        """Add rows. Without text there is nothing to escape, which is much faster."""
+        data, end = memoryview(_format(rows, has_text).encode()), self._file.tell()
         with writing(self.path):
             try:
                 while data:
@@ -61,9 +62,10 @@ def monitor_comment(env: str, started: float) -> str:
     return "#" + json.dumps({"t_start": started, "env_id": env})
 
 
-def _format(rows: Iterable[Sequence[Any]]) -> str:
+def _format(rows: Iterable[Sequence[Any]], has_text: bool = True) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    cells = (map(_cell, row) for row in rows) if has_text else rows
+    csv.writer(text, lineterminator="\n").writerows(cells)
     return text.getvalue()
 
 

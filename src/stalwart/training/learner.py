@@ -1,5 +1,6 @@
 """An agent with its normalisers and its replay: the part of training that both runners share."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -20,9 +21,10 @@ from stalwart.agents.config import OffPolicyConfig
 from stalwart.agents.normalizers import Normalizers
 from stalwart.agents.schedules import Clock
 from stalwart.policy.arrays import Array
-from stalwart.policy.layers import Dense, Layers, Network
+from stalwart.policy.layers import Custom, Dense, Expectation, Layers, Network
 from stalwart.policy.observations import Observation, Preprocessor
 from stalwart.policy.policy import Policy
+from stalwart.policy.rules import Greedy
 from stalwart.policy.task import Recipe
 from stalwart.replay.ring import Ring, RingState
 from stalwart.replay.transition import Transition
@@ -143,7 +145,10 @@ class Learner(eqx.Module):
         agent = self.agent
         actor, critic = agent.policy(state.agent), agent.critic(state.agent)
         normalizer = state.normalizers.preprocessor(agent.task.observations).normalizer
-        values = critic and _in_raw_rewards(critic.network, state.normalizers.reward_unit())
+        unit = state.normalizers.reward_unit()
+        values = critic and _in_raw_rewards(critic.network, unit)
+        if isinstance(actor.rule, Greedy):
+            actor = actor._replace(network=_in_raw_rewards(actor.network, unit))
         normalizer, actor, values = jax.tree.map(np.copy, to_numpy((normalizer, actor, values)))
         return Policy(
             task=agent.task,
@@ -194,10 +199,14 @@ class Learner(eqx.Module):
         return jnp.array([metrics[name] for name in self.agent.metrics], jnp.float32)
 
 
-def _in_raw_rewards(critic: Network, unit: Array) -> Network:
-    *hidden, last = critic.layers
+def _in_raw_rewards(values: Network, unit: Array) -> Network:
+    """A network of values, scaled back from the rewards that it learned on."""
+    *hidden, last = values.layers
     if isinstance(last, Dense):
         layers: Layers = (*hidden, Dense(last.weight * unit, last.bias * unit))
+    elif isinstance(last, Expectation):
+        layers = (*hidden, Expectation(last.support * unit))
     else:
-        layers = (*critic.layers, Dense(np.full((1, 1), unit), np.zeros(1)))
-    return Network(critic.encoders, critic.cell, layers)
+        assert isinstance(last, Custom)
+        layers = (*values.layers, Dense(np.eye(last.outputs) * unit, np.zeros(last.outputs)))
+    return replace(values, layers=layers)

@@ -103,11 +103,12 @@ class Records:
         """Note that the run reached `steps`, in the last `seconds`."""
         ledger, now = self.ledger, self.seconds
         pace = seconds / max(steps - ledger.steps, 1)
-        rows = [
-            (round(total, 6), length, round(now - pace * (steps - step), 6), *info)
-            for step, total, length, info in zip(*episodes, strict=True)
-        ]
-        self._logs["monitor"].append(rows)
+        times = now - pace * (steps - np.array(episodes.steps))
+        returns, times = np.round([episodes.returns, times], 6).tolist()
+        rows = list(
+            zip(returns, episodes.lengths, times, *zip(*episodes.info, strict=True), strict=True)
+        )
+        self._logs["monitor"].append(rows, has_text=bool(self._info))
         latest = [[total, length, *info] for total, length, _, *info in rows[-RECENT_EPISODES:]]
         ledger.recent = (ledger.recent + latest)[-RECENT_EPISODES:]
         ledger.steps, ledger.episodes = steps, ledger.episodes + len(rows)

@@ -1,0 +1,34 @@
+Pendulum-v1: &small
+  steps: 20000
+  hidden: [64, 64]
+  batch: 128
+  gamma: 0.98
+  lr: 2.0e-3
+  lr_decay: 0.9
+  tau: 0.01
+  n_step: 2
+MountainCarContinuous-v0: {<<: *small, steps: 100000, gamma: 0.999, n_step: 5, temperature: 0.1}
+Hopper-v5: &locomotion
+  steps: 300000
+  envs: 4
+  hidden: [128, 128]
+  batch: 128
+  train_every: 2
+  warmup: 5000
+  buffer: 300000
+  n_step: 3
+  lr_decay: 1.0
+  tau: 0.01
+  temperature: 0.2
+  normalize: {observations: true}
+LunarLanderContinuous-v3: *locomotion
+BipedalWalker-v3: {<<: *locomotion, steps: 600000}
+InvertedPendulum-v5: {<<: *locomotion, steps: 50000, warmup: 1000}
+InvertedDoublePendulum-v5: {<<: *locomotion, steps: 100000, warmup: 1000}
+Reacher-v5: {<<: *locomotion, gamma: 0.95, n_step: 1}
+Pusher-v5: {<<: *locomotion, steps: 400000, gamma: 0.95, n_step: 1}
+Swimmer-v5: {<<: *locomotion, steps: 500000, gamma: 0.9999}
+Walker2d-v5: &large {steps: 1000000, envs: 4, lr: 3.0e-4, warmup: 10000, buffer: 1000000}
+HalfCheetah-v5: *large
+Ant-v5: *large
+Humanoid-v5: {<<: *large, steps: 2000000}

@@ -1,0 +1,81 @@
+import jax
+import numpy as np
+import pytest
+
+from stalwart.agents.base import Rollout
+from stalwart.agents.policy_gradient import advantages, assess
+from stalwart.agents.ppo import PPO, PPOConfig
+from stalwart.policy.observations import Preprocessor
+from stalwart.training.learner import Learner
+from tests.support.batches import TASK, f32, transitions
+
+
+def ppo(**settings):
+    return PPO(PPOConfig.parse({"hidden": [4], **settings}), TASK)
+
+
+@pytest.mark.parametrize(("terminated", "truncated", "target"), [(0, 1, 5.5), (1, 0, 1), (1, 1, 1)])
+def test_only_a_time_limit_bootstraps_and_from_the_true_last_value(terminated, truncated, target):
+    steps = transitions([1, 7], terminated=[terminated, 0], truncated=[truncated, 0])
+    assert advantages(steps, f32([0, 100]), f32([5, 0]), 0.9, 0.95)[0] == pytest.approx(target)
+
+
+def test_advantages_are_the_sum_of_discounted_errors_within_the_episode():
+    rng = np.random.default_rng(0)
+    reward, value, following = f32(rng.normal(size=(3, 30)))
+    terminated, truncated = rng.random((2, 30)) < 0.15
+    errors = reward + 0.9 * following * ~terminated - value
+    expected = np.zeros(30)
+    for start in range(30):
+        for step in range(start, 30):
+            expected[start] += (0.9 * 0.8) ** (step - start) * errors[step]
+            if terminated[step] or truncated[step]:
+                break
+    steps = transitions(reward, terminated=terminated, truncated=truncated)
+    np.testing.assert_allclose(advantages(steps, value, following, 0.9, 0.8), expected, atol=1e-5)
+
+
+def test_the_clipped_objective_by_hand():
+    agent = ppo()
+    model = agent.init(np.random.default_rng(0)).model
+    rollout = Rollout(transitions([[0, 0]]), Preprocessor(TASK.observations), np.zeros((2, 0)))
+    batch = assess(model, rollout, agent.config)
+    for ratios, loss in (([2, 2], (-1.2 + 2) / 2), ([0.5, 0.5], (-0.5 + 0.8) / 2)):
+        moved = batch._replace(log_prob=batch.log_prob - np.log(ratios), advantage=f32([[1, -1]]))
+        metrics = agent.loss(model, moved, rollout.preprocess, 0.2)[1]
+        assert (metrics["policy_loss"], metrics["clip_fraction"]) == pytest.approx((loss, 1), 1e-5)
+
+
+@pytest.mark.parametrize("settings", [{}, {"recurrent": True, "sequence": 4, "memory": 3}])
+def test_every_ratio_starts_at_one_though_the_statistics_move(settings):
+    learner = Learner.of(ppo(envs=2, rollout=12, epochs=1, **settings), 0, 100, None)
+    state, rng = learner.init(0), np.random.default_rng(0)
+    state = state._replace(agent=jax.tree.map(lambda x: x * 3, state.agent))
+    seen, ends = rng.normal(3, 2, (12, 2)), rng.random((12, 2)) < 0.2
+    rollout = transitions(
+        np.zeros((12, 2)), seen, action=rng.integers(2, size=(12, 2)), terminated=ends
+    )
+    memory = f32(rng.normal(size=(2, 6 * bool(settings))))
+    after = jax.jit(Learner.learn)(learner, state, rollout, memory)
+    assert after.normalizers.observations.mean > 2
+    assert after.metrics[PPO.metrics.index("kl")] == pytest.approx(0, abs=1e-9)
+    assert np.isfinite(after.metrics).all()
+
+
+def test_each_epoch_deals_distinct_steps_and_skips_a_different_remainder():
+    agent = ppo(envs=1, rollout=65, batch=32, epochs=400)
+    dealt = np.asarray(agent._minibatches(jax.random.key(0))).reshape(400, 64)
+    assert agent.gradient_steps == 800
+    assert all(len(set(epoch)) == 64 for epoch in dealt)
+    in_first_batch = np.bincount(dealt[:, :32].ravel(), minlength=65) / 400
+    assert np.abs(in_first_batch - 32 / 65).max() < 0.1
+
+
+def test_successive_rollouts_draw_other_noise_and_other_keys():
+    learner = Learner.of(ppo(), 0, 100, None)
+    states = [learner.init(0)._replace(steps=np.int32(steps)) for steps in (0, 1024)]
+    keys = {
+        tuple(jax.random.key_data(k).tolist()) for s in states for k in learner.keys(s).values()
+    }
+    assert len(keys) == 10
+    assert not np.allclose(*(learner.behaviour(state).noise for state in states))

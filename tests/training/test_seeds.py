@@ -1,0 +1,63 @@
+import signal
+import time
+
+import psutil
+import pytest
+
+import stalwart
+from stalwart.statistics import interquartile_mean
+from tests.support import runs
+from tests.support.envs import Faulty
+
+
+def test_seeds_are_ordinary_runs_that_stop_and_resume_together(cli, tmp_path):
+    options = "--seeds", "3", "--seed", "4", "--steps", "1e8", "--out", "many"
+    process = cli.start(*runs.arguments(), "checkpoint.every=0", "eval.every=0", *options)
+    while not (tmp_path / "many/seed-4/monitor.csv").exists():
+        assert process.poll() is None
+        time.sleep(0.02)
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130
+    assert not any(child.is_running() for child in children)
+    assert (tmp_path / "many/seed-4/policy.safetensors").exists()
+
+    done = max(runs.column(tmp_path / "many/seed-4/progress.csv", "steps"), default=0)
+    total = int(done) + 4000
+    result = cli("resume", "many", "--steps", str(total), "--json").json
+    assert [(run["seed"], run["steps"]) for run in result["runs"]] == [
+        (s, total) for s in (4, 5, 6)
+    ]
+    scores = [run["return_mean"] for run in result["runs"]]
+    assert result["iqm"] == interquartile_mean(scores)
+    assert min(scores) <= result["ci95"][0] <= result["ci95"][1] <= max(scores)
+
+
+def test_each_seed_is_the_run_that_it_gives_alone(tmp_path):
+    config = runs.TINY["ppo"] | runs.SPARSE
+    many = stalwart.train_seeds(
+        "ppo", runs.WALK, 3, steps=200, config=config, out=tmp_path / "many"
+    )
+    runs.assert_same_run(many.runs[2].path, runs.train(tmp_path / "alone", seed=2).path)
+
+
+def test_a_failure_in_one_process_shows_its_own_error(tmp_path):
+    class Breaks(Faulty):
+        def step(self, action):
+            raise ZeroDivisionError("the pump is dry")
+
+    with pytest.raises(stalwart.RunError, match=r"(?s)seed-0.*the pump is dry"):
+        stalwart.train_seeds(
+            "ppo", Breaks, 1, config=runs.TINY["ppo"], out=tmp_path, progress=False
+        )
+    with pytest.raises(stalwart.InputError, match="already holds a run"):
+        stalwart.train_seeds("ppo", Breaks, 1, config=runs.TINY["ppo"], out=tmp_path)
+    with pytest.raises(stalwart.InputError, match="holds many runs"):
+        stalwart.load(tmp_path)
+
+
+@pytest.mark.parametrize("seeds", ["0", "-1", "5000"])
+def test_a_senseless_count_is_refused(cli, seeds):
+    result = cli.here(*runs.arguments(), "--seeds", seeds)
+    assert result.status == 2
+    assert "seeds should be" in result.err
