@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 import psutil
 import pytest
+from gymnasium.vector import SyncVectorEnv
 
 import stalwart
 from stalwart.training import live
@@ -127,10 +128,38 @@ def test_ctrl_z_is_taken_only_at_a_terminal_and_given_back(monkeypatch, is_termi
     assert signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL
 
 
-def test_a_renderer_that_crashes_does_not_end_the_run(tmp_path, capfd):
+def test_a_renderer_that_crashes_does_not_end_the_run(tmp_path):
     config = {"record.every": 200, "env.crashes": True}
-    assert runs.train(tmp_path, env=DRAWN_WALK, config=config, progress=True).steps == 200
-    assert "The process that renders the environment died" in capfd.readouterr().err
+    with pytest.warns(UserWarning, match="The process that renders the environment died"):
+        assert runs.train(tmp_path, env=DRAWN_WALK, config=config).steps == 200
+
+
+@pytest.mark.parametrize("step", ["write_policy", "Spectator"])
+def test_a_video_that_cannot_be_started_does_not_end_the_run(tmp_path, monkeypatch, step):
+    def fail(*_):
+        raise OSError("Nothing is left")
+
+    def sabotage(_):
+        monkeypatch.setattr(live, step, fail)
+
+    with pytest.warns(UserWarning, match="could not be shown. Nothing is left"):
+        run = runs.train(tmp_path, env=DRAWN_WALK, config={"record.every": 40}, callback=sabotage)
+    assert run.steps == 200
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_videos_show_a_network_of_the_users_own(tmp_path, is_named):
+    def network(inputs, outputs, key):
+        import equinox
+
+        return equinox.nn.Linear(inputs, outputs, key=key)
+
+    named = {"network": f"{REPOSITORY}/examples/own_network.py:Residual"} if is_named else {}
+    options = {"config": {"record.every": 40, **named}, "network": None if is_named else network}
+    run = runs.train(tmp_path, env=DRAWN_WALK, steps=40, **options)
+    stalwart.record(run.policy, tmp_path / "again.mp4", seed=EVALUATION_SEED)
+    (video,) = (tmp_path / "videos").iterdir()
+    assert video.read_bytes() == (tmp_path / "again.mp4").read_bytes()
 
 
 def test_ctrl_c_does_not_wait_for_videos(tmp_path, capfd):
@@ -155,6 +184,7 @@ def _locked_walk():
         (runs.WALK, {"config": {"record.every": 40}}, "Walk cannot render"),
         (runs.WALK, {"render": True}, "Walk cannot render"),
         (DRAWN_WALK, {"render": True}, "no display.*record.every"),
+        (lambda: SyncVectorEnv([DrawnWalk] * 4), {"render": True}, "it is a vector env"),
         (_locked_walk(), {"render": True}, "cannot be sent"),
     ],
 )

@@ -1,4 +1,5 @@
 import json
+import random
 import re
 import shutil
 from unittest import mock
@@ -18,6 +19,7 @@ from stalwart.views.report import Report
 from tests.support import runs
 from tests.support.browser import MARKUP, Page, needs_chromium
 from tests.support.cli import finish
+from tests.support.envs import Walk
 
 KILLED = """
 import os, signal
@@ -147,3 +149,29 @@ def test_landscapes_are_numbered_and_change_nothing(run, tmp_path):
     names = sorted(path.name for path in (tmp_path / "landscapes").iterdir())
     assert names == ["step-0000000120.png", "step-0000000200.png"]
     assert not (run.path / "landscapes").exists()
+
+
+def test_landscapes_change_nothing_for_an_environment_with_global_randomness(tmp_path):
+    class Careless(Walk):
+        def reset(self, *, seed=None, options=None):
+            if seed is not None:
+                random.seed(seed)
+                np.random.seed(seed % 2**32)  # noqa: NPY002
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, random.random() + np.random.random(), *rest  # noqa: NPY002
+
+    for every in (0, 40):
+        runs.train(tmp_path / str(every), env=Careless, steps=80, config={"landscape.every": every})
+    runs.assert_same_run(tmp_path / "40", tmp_path / "0")
+
+
+@pytest.mark.parametrize("view", ["landscape.draw", "page.write_page"])
+def test_no_fault_in_a_view_ends_the_run(tmp_path, view):
+    with (
+        mock.patch(f"stalwart.views.{view}", side_effect=OverflowError("too large")),
+        pytest.warns(UserWarning, match="Could not .*too large"),
+    ):
+        assert runs.train(tmp_path, steps=80, config={"landscape.every": 80}).steps == 80

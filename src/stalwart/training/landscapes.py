@@ -1,5 +1,12 @@
 """The observer behind `landscape.every`."""
 
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
 from stalwart.files import writing
 from stalwart.training.observers import Duty, Observer, Scene
 
@@ -15,10 +22,17 @@ class LandscapeSeries(Observer):
 
     def duties(self) -> list[Duty]:
         every = self.scene.experiment.settings.landscape.every
-        return [Duty("landscape", every, self._draw)] if every else []
+        return [Duty("landscape", every, self._attempt)] if every else []
 
     def _name(self) -> str:
         return f"step-{self.scene.ledger.steps:010d}.png"
+
+    def _attempt(self) -> None:
+        try:
+            with _global_randomness_kept():
+                self._draw()
+        except Exception as error:  # No picture is worth losing a run for.
+            warnings.warn(f"Could not draw the landscape: {error}", stacklevel=1)
 
     def _draw(self) -> None:
         from stalwart.views import landscape, pictures
@@ -29,3 +43,14 @@ class LandscapeSeries(Observer):
         with writing(scene.folder.landscapes):
             scene.folder.landscapes.mkdir(exist_ok=True)
         pictures.save(figure, scene.folder.landscapes / self._name())
+
+
+@contextmanager
+def _global_randomness_kept() -> Iterator[None]:
+    """Many environments seed or draw from the global generators, which those in training share."""
+    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002

@@ -6,6 +6,7 @@ import signal
 import tempfile
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
@@ -29,8 +30,25 @@ SECONDS_BETWEEN_POLICIES = 1.0
 def require_viewable(experiment: Experiment, render: bool) -> None:
     """Refuse `render` and `record.every` if they cannot work, before anything is written."""
     if render or experiment.settings.record.every:
-        with closing(Spectator(Job(experiment.factory, window=render))) as spectator:
+        with closing(Spectator(_job(experiment)._replace(window=render))) as spectator:
             spectator.returns()
+
+
+def _job(experiment: Experiment) -> Job:
+    # By name where it has one, since another process finds a file's classes only by loading it.
+    name = experiment.settings.network
+    return Job(
+        experiment.factory, network=name if name and ":" in name else experiment.agent.network
+    )
+
+
+@contextmanager
+def _failure_reported() -> Iterator[None]:
+    """As a warning, which is heard even where progress is not shown. The run goes on."""
+    try:
+        yield
+    except (InputError, RunError, OSError) as error:
+        warnings.warn(f"The agent could not be shown. {error}", stacklevel=1)
 
 
 @contextmanager
@@ -78,19 +96,24 @@ class _Spectated(Observer):
             while self._orders:
                 self._drop_first()
 
+    @_failure_reported()
     def _order(self, programme: Programme, *, window: bool, video: bool) -> None:
         folder, policy = self.scene.folder, self.scene.policy()
         with writing(folder.path):
             scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=folder.path))
-        paths = scratch / "policy.safetensors", scratch / "video.mp4" if video else None
-        job = Job(self.scene.experiment.factory, programme, window, *paths)
+        file, film = scratch / "policy.safetensors", scratch / "video.mp4" if video else None
+        with ExitStack() as undo:
+            undo.callback(shutil.rmtree, scratch, ignore_errors=True)
+            write_policy(policy, file)
+            undo.pop_all()
+        job = _job(self.scene.experiment)
+        job = job._replace(programme=programme, window=window, policy=file, video=film)
         self._orders.append(_Order(job, scratch, folder.video(policy.steps)))
-        write_policy(policy, paths[0])
 
     def _advance(self, wait: bool) -> None:
         while self._orders:
             job, _, destination = self._orders[0]
-            try:
+            with _failure_reported():
                 self._spectator = self._spectator or Spectator(job)
                 if not (wait or self._spectator.is_done):
                     return
@@ -103,8 +126,6 @@ class _Spectated(Observer):
                     self._report(returns, destination)
                 else:
                     self._report(returns, None)
-            except (InputError, RunError) as error:
-                self.scene.display.say(f"The agent could not be shown. {error}")
             self._drop_first()
 
     def _drop_first(self) -> None:
@@ -143,7 +164,8 @@ class LiveWindow(_Spectated):
         super().after_chunk()
         is_due = time.monotonic() - self._sent_at > SECONDS_BETWEEN_POLICIES
         if is_due and self._orders and (path := self._orders[0].job.policy):
-            write_policy(self.scene.policy(), path)
+            with _failure_reported():
+                write_policy(self.scene.policy(), path)
             self._sent_at = time.monotonic()
 
     def _finish(self) -> None:

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from stalwart.errors import RunError
 from stalwart.formats.tail import Tail
 from stalwart.formats.tensorboard import EventFile, Scalars
 from stalwart.training.observers import Observer, Scene
@@ -44,7 +43,7 @@ class _Refresher(Observer):
     def _attempt(self, is_training: bool) -> None:
         try:
             self.refresh(is_training)
-        except (OSError, RunError, ValueError) as error:  # No view is worth losing a run for.
+        except Exception as error:  # No view is worth losing a run for.
             if not self._has_warned:
                 warnings.warn(f"Could not update {self.name}: {error}", stacklevel=2)
             self._has_warned = True

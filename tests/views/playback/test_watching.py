@@ -4,12 +4,14 @@ import time
 from contextlib import suppress
 from multiprocessing import Pipe
 
+import numpy as np
 import psutil
 import pytest
 
 import stalwart
 from stalwart.formats.run_config import RunConfig, write_run_config
 from stalwart.policy.file import write_policy
+from stalwart.policy.layers import Custom, Network
 from stalwart.storage.folder import RunFolder
 from stalwart.views.playback import screen, watching
 from stalwart.views.playback.moment import Cue
@@ -103,6 +105,19 @@ def test_it_waits_for_a_first_policy_and_follows_the_newest(stand_in, tmp_path, 
         ("DQN after 100 steps", "fire"),
         ("DQN after 200 steps", "jump"),
     ]
+
+
+def test_it_follows_a_network_of_the_users_own(tmp_path, monkeypatch):
+    def policy(*outputs):
+        layer = Custom((np.float32([outputs]),), 1, 2, code=lambda weights, _: weights[0])
+        return linear_policy(Counter(), network=Network(layers=(layer,)))
+
+    monkeypatch.setattr(watching, "LOOK_SECONDS", 0)
+    shown = policy(1, 2)
+    write_policy(policy(4, 3), tmp_path / "p")
+    watching.Follower(shown, tmp_path / "p").catch_up()
+    shown.act(shown.observation_space.sample())
+    assert shown.outputs.tolist() == [4, 3]
 
 
 @pytest.mark.parametrize("variables", [{}, {"SDL_VIDEODRIVER": "dummy"}])

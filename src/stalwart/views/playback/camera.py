@@ -18,6 +18,11 @@ from stalwart.views.playback.headless import quiet_if_headless
 
 DEFAULT_FPS = 30.0
 MOST_INSETS = 4
+# By name, since a `JaxEnv`'s Gymnasium face cannot be imported without JAX.
+_UNDRAWABLE = {
+    "stalwart.envs.twins.custom.Stepped": "a JaxEnv",
+    "stalwart.envs.vectors.FirstOfVector": "a vector environment",
+}
 
 
 class Shot(NamedTuple):
@@ -118,6 +123,12 @@ def _make_drawable(factory: EnvFactory) -> Env:
         env.unwrapped.render_mode = "rgb_array"
         return env
     env.close()
+    kind = type(env.unwrapped)
+    if what := _UNDRAWABLE.get(f"{kind.__module__}.{kind.__name__}"):
+        raise InputError(
+            f"{factory.name} cannot render, because it is {what}. Give watch or record a single "
+            "Gymnasium environment with the same spaces, as env= or --env."
+        )
     raise InputError(
         f"{factory.name} cannot render: 'rgb_array' is not in its metadata['render_modes']."
     )

@@ -7,15 +7,17 @@ result, and a renderer that crashes does not end the run.
 import os
 import signal
 import threading
+from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from stalwart.envs.factory import EnvFactory
+from stalwart.envs.imports import load_object
 from stalwart.errors import InputError, RunError
-from stalwart.policy.file import read_policy
+from stalwart.formats.loading import load
 from stalwart.views.playback.camera import require_pictures
 from stalwart.views.playback.child import Child, Line, line_to_parent
 from stalwart.views.playback.performance import Performance, Programme
@@ -23,7 +25,7 @@ from stalwart.views.playback.recording import record_on
 from stalwart.views.playback.screen import NoDisplayError, Screen
 from stalwart.views.playback.watching import Follower, present
 
-_UNSENDABLE = "The environment cannot be sent to the process that renders it ({})."
+_UNSENDABLE = "The environment or the network cannot be sent to the process that renders ({})."
 _ADVICE = "Save videos instead, with a setting such as record.every=50k."
 
 
@@ -35,6 +37,7 @@ class Job(NamedTuple):
     window: bool = False
     policy: Path | None = None  # Without one, only check that the job could be done.
     video: Path | None = None
+    network: str | Callable[..., Any] | None = None  # A user's own, which no policy file holds.
 
 
 class Spectator:
@@ -69,7 +72,8 @@ def _perform(job: Job) -> list[float]:
         if job.window:
             Screen(_ADVICE).close()
         return []
-    policy = read_policy(job.policy)
+    network = load_object(job.network) if isinstance(job.network, str) else job.network
+    policy = load(job.policy, network=network)
     if job.window:
         with (
             suppress(NoDisplayError) if job.video else nullcontext(),

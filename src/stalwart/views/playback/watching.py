@@ -5,6 +5,7 @@ import shlex
 import sys
 import time
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from stalwart.envs.evaluation import Evaluation
@@ -12,6 +13,7 @@ from stalwart.envs.factory import EnvFunction
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
 from stalwart.policy.file import read_policy
+from stalwart.policy.layers import Custom, Network
 from stalwart.policy.policy import Policy
 from stalwart.storage.folder import RunFolder
 from stalwart.views.playback.performance import Performance, PolicyLike, Programme, as_policy
@@ -77,10 +79,22 @@ class Follower:
         with suppress(OSError, InputError):  # If the file goes, the policy in hand plays on.
             status = self._path.stat()
             if self._version != (version := (status.st_ino, status.st_mtime_ns)):
-                self._version, newer = version, read_policy(self._path)
+                self._version, newer = version, read_policy(self._path, self._with_code)
                 if _outline(newer) == _outline(policy):
                     for part in ("agent", "steps", "normalizer", "network", "rule"):
                         setattr(policy, part, getattr(newer, part))
+
+    def _with_code(self, network: Network) -> Network:
+        """No file holds the code of a user's own layers, so it comes from the policy in hand."""
+        known = self._policy.network.layers
+        code = {(old.inputs, old.outputs): old.code for old in known if isinstance(old, Custom)}
+        layers = (
+            replace(new, code=code.get((new.inputs, new.outputs)))
+            if isinstance(new, Custom)
+            else new
+            for new in network.layers
+        )
+        return replace(network, layers=tuple(layers))
 
 
 def present(performance: Performance, screen: Screen, follower: Follower | None = None) -> None:
