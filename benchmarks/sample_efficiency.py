@@ -2,7 +2,7 @@
 
     python benchmarks/sample_efficiency.py
 
-Each agent gets twelve random draws from its own settings, tried on seeds 100 and 101. The best is
+Each agent gets eight random draws from its own settings, tried on seeds 100 and 101. The best is
 then measured on seeds 0 to 4. A score is reached when the last ten training episodes average it,
 and a run that never does counts as its whole budget.
 """
@@ -17,7 +17,7 @@ from statistics import mean, median
 import stalwart
 
 TASKS = {"Acrobot-v1": (-100, 300_000), "InvertedPendulum-v5": (950, 80_000)}
-TRIALS = 12
+TRIALS = 8
 BOTH = {"rollout": (8, 32), "gae_lambda": (0.8, 0.9, 0.95)}
 CHOICES = {
     "a2c": {**BOTH, "lr": (7e-4, 1.5e-3, 3e-3, 6e-3), "max_grad_norm": (0.5, 5.0)},

@@ -4,8 +4,10 @@ import pytest
 from stalwart.agents.config import AgentConfig
 from stalwart.agents.normalizers import Moments, Normalizers
 from stalwart.agents.optimizers import adam, shorten
+from stalwart.agents.rainbow import Rainbow, RainbowConfig
 from stalwart.agents.schedules import Exploration
 from stalwart.statistics import bootstrap_interval, interquartile_mean
+from stalwart.training.run_settings import resolve
 from tests.support.batches import TASK, clock, f32, transitions
 
 
@@ -89,3 +91,25 @@ def test_the_interval_is_that_of_resampled_runs():
     means = np.sort(rng.choice(scores, (50_000, 8)))[:, 2:6].mean(axis=1)
     assert bootstrap_interval(scores) == pytest.approx(np.percentile(means, [2.5, 97.5]), abs=0.26)
     assert bootstrap_interval([3.0]) is None
+
+
+def test_a_rare_reward_is_scaled_to_fit_a_histograms_default_range():
+    empty = Normalizers.empty(RainbowConfig(), TASK.observations)
+    rewards = np.eye(10_000, 1)
+    assert 1 / empty.include(
+        transitions(rewards, terminated=1), 0.99
+    ).reward_unit() == pytest.approx(10)
+
+
+def test_a_range_of_returns_is_raw_and_stays_with_its_own_task():
+    def rainbow(env, **given):
+        config = resolve(Rainbow, env, given)[1]
+        return config.v_max, config.normalize.rewards
+
+    assert rainbow("CartPole-v1") == (100, False)
+    assert rainbow("Other-v0", v_max=3) == (3, False)
+    assert (
+        rainbow("CartPole-v1", gamma=0.999)
+        == rainbow("Other-v0", preset="Acrobot-v1")
+        == (10, True)
+    )

@@ -1,13 +1,16 @@
 import signal
 import time
 
+import gymnasium
 import psutil
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
 import stalwart
+from stalwart.agents.a2c import A2C, A2CConfig
 from stalwart.statistics import interquartile_mean
 from tests.support import runs
-from tests.support.envs import Faulty
+from tests.support.envs import Counter
 
 
 def test_seeds_are_ordinary_runs_that_stop_and_resume_together(cli, tmp_path):
@@ -42,7 +45,7 @@ def test_each_seed_is_the_run_that_it_gives_alone(tmp_path):
 
 
 def test_a_failure_in_one_process_shows_its_own_error(tmp_path):
-    class Breaks(Faulty):
+    class Breaks(Counter):
         def step(self, action):
             raise ZeroDivisionError("the pump is dry")
 
@@ -61,3 +64,19 @@ def test_a_senseless_count_is_refused(cli, seeds):
     result = cli.here(*runs.arguments(), "--seeds", seeds)
     assert result.status == 2
     assert "seeds should be" in result.err
+
+
+def test_workers_see_the_scripts_own_registrations_and_settings(tmp_path, monkeypatch):
+    class Config(A2CConfig):
+        weight: float = 1.0
+
+    class Mine(A2C):
+        def update(self, *args):
+            state, metrics = A2C.update(self, *args)
+            return state, metrics | {"entropy": self.config.weight}
+
+    Mine.Config = Config
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", EnvSpec("Mine-v0", Counter))
+    config = {"weight": 7.0, "hidden": [], "eval.episodes": 1}
+    stalwart.train_seeds(Mine, "Mine-v0", 1, steps=64, config=config, out=tmp_path)
+    assert runs.column(tmp_path / "seed-0/progress.csv", "entropy") == [7]

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers.vector import NormalizeObservation
 
 import stalwart
 from stalwart.envs.vectors import Unbatched
 from stalwart.policy.task import Task
-from stalwart.replay.transition import TransitionPacking
+from stalwart.replay.transition import GAP, TransitionPacking
 from stalwart.storage.checkpoints import load_checkpoint
 from tests.support import runs
 from tests.support.envs import Counter
@@ -37,9 +38,9 @@ def test_only_real_steps_reach_replay_and_the_log(tmp_path, mode, wrapped):
     np.testing.assert_array_equal(after, before + 1)
     assert (steps.reward == 10).all()
     np.testing.assert_array_equal(steps.terminated[::2], after[::2] == 3)
-    assert steps.truncated[1::2][after[1::2] == 5].all()
-    # Wherever a step does not lead on to the next one stored, an end says so.
-    assert steps.ended[:-2][before[2:] != after[:-2]].all()
+    np.testing.assert_array_equal(steps.truncated[1::2] > 0, after[1::2] == 5)
+    # Wherever a step does not lead on to the next one stored, a flag says so.
+    assert (steps.terminated + abs(steps.truncated))[:-2][before[2:] != after[:-2]].all()
     if not (wrapped and mode is AutoresetMode.NEXT_STEP):
         np.testing.assert_array_equal(before[::2], np.arange(60) % 3)
     logged = {(row["r"], row["l"], row["count"]) for row in runs.rows(tmp_path / "monitor.csv")}
@@ -83,3 +84,26 @@ def test_a_reset_brings_its_own_mask(mode):
 def test_settings_that_it_cannot_obey_are_refused(tmp_path, config, cause):
     with pytest.raises(stalwart.InputError, match=cause):
         runs.train(tmp_path, "dqn", counters(AutoresetMode.SAME_STEP), config)
+
+
+def test_steps_left_out_of_a_rollout_are_not_taken_for_episode_ends(tmp_path):
+    run = runs.train(tmp_path, "dqn", counters(AutoresetMode.NEXT_STEP, wrapped=True), steps=120)
+    assert (replayed(tmp_path).truncated == GAP).any()
+    assert load_checkpoint(tmp_path / "checkpoint").arrays["learner.episodes"] <= run.episodes
+
+
+def test_evaluation_gives_every_sub_environment_an_action_that_it_allows():
+    class Only(Counter):
+        def action_masks(self):
+            return np.arange(2) == self.length % 2
+
+        def step(self, action):
+            assert self.action_masks()[action]
+            return super().step(action)
+
+    assert stalwart.check(SyncVectorEnv([lambda: Only(3), lambda: Only(4)])).problems == []
+
+
+def test_a_wrapper_whose_statistics_would_be_lost_is_warned_of():
+    with pytest.warns(UserWarning, match="normalize.observations"):
+        stalwart.check(NormalizeObservation(counters(AutoresetMode.NEXT_STEP)))

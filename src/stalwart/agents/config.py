@@ -1,5 +1,6 @@
 """The settings that agents share. docs/settings.md is written from these descriptions."""
 
+import functools
 from typing import Annotated, Any, Literal, Self, get_args
 
 import jax
@@ -35,17 +36,23 @@ class Hyperparameters(Settings):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        traced = [name for name, field in cls.model_fields.items() if _is_traced(field.annotation)]
-        fixed = [name for name in cls.model_fields if name not in traced]
-
         def flatten(group: Any) -> tuple[list[Any], tuple[Any, ...]]:
+            traced, fixed = _split_fields(cls)
             return [vars(group)[name] for name in traced], tuple(vars(group)[n] for n in fixed)
 
         def unflatten(constants: tuple[Any, ...], leaves: Any) -> Any:
+            traced, fixed = _split_fields(cls)
             values = zip(traced + fixed, (*leaves, *constants), strict=True)
             return cls.model_construct(**dict(values))
 
         jax.tree_util.register_pytree_node(cls, flatten, unflatten)
+
+
+@functools.cache
+def _split_fields(group: type[Settings]) -> tuple[list[str], list[str]]:
+    """Asked at first use: a class that is being unpickled gets its fields after it is made."""
+    traced = [name for name, field in group.model_fields.items() if _is_traced(field.annotation)]
+    return traced, [name for name in group.model_fields if name not in traced]
 
 
 def _is_traced(annotation: Any) -> bool:
@@ -100,6 +107,11 @@ class AgentConfig(Hyperparameters):
     def batch_steps(self) -> int:
         """Steps in one gradient."""
         return self.rollout_steps
+
+    @property
+    def has_bounded_values(self) -> bool:
+        """Whether scaled returns must stay within ±10."""
+        return False
 
 
 class OnPolicyConfig(AgentConfig):

@@ -3,6 +3,7 @@
 Multi-step returns and priorities belong to replay, and reach the agent in its `Sample`.
 """
 
+import warnings
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -71,6 +72,10 @@ class DQNConfig(OffPolicyConfig):
     v_max: Real = 10.0
     """The highest."""
 
+    @property
+    def has_bounded_values(self) -> bool:
+        return self.distributional == "c51"
+
     @model_validator(mode="after")
     def _check_the_head(self) -> Self:
         if self.v_min >= self.v_max:
@@ -99,6 +104,10 @@ class DQN(OffPolicyAgent):
     config: DQNConfig
 
     def __check_init__(self) -> None:
+        config = self.config
+        if config.normalize.rewards and (config.v_min, config.v_max) != (-10, 10):
+            message = "v_min and v_max count scaled rewards, unless normalize.rewards=false."
+            warnings.warn(message, stacklevel=2)
         if self.network is not None and (self.config.dueling or self.config.noisy):
             raise InputError(
                 "dueling and noisy rebuild the last layers, so they cannot take network."

@@ -12,6 +12,7 @@ from stalwart.policy.observations import Normalizer, ObservationLayout, Preproce
 from stalwart.replay.transition import Transition
 
 OBSERVATION_LIMIT = 10.0
+RETURN_LIMIT = 10.0
 
 
 class Moments(NamedTuple):
@@ -44,6 +45,7 @@ class Normalizers(NamedTuple):
     observations: Moments | None
     returns: Moments | None
     running_return: Array | None  # Discounted, for each environment's current episode.
+    largest_return: Array | None = None  # In size. Kept only if scaled returns have a bound.
 
     @classmethod
     def empty(cls, config: AgentConfig, layout: ObservationLayout) -> "Normalizers":
@@ -51,10 +53,11 @@ class Normalizers(NamedTuple):
         observations = Moments.empty(layout.values) if has_values else None
         if not config.normalize.rewards:
             return cls(observations, None, None)
-        return cls(observations, Moments.empty(), np.zeros(config.envs, np.float32))
+        largest = np.zeros((), np.float32) if config.has_bounded_values else None
+        return cls(observations, Moments.empty(), np.zeros(config.envs, np.float32), largest)
 
     def include(self, rollout: Transition, gamma: Array) -> "Normalizers":
-        observations, returns, running = self
+        observations, returns, running, largest = self
         if observations is not None:
             observations = observations.include(rollout.observation["values"])
         if returns is not None:
@@ -66,7 +69,9 @@ class Normalizers(NamedTuple):
 
             running, totals = jax.lax.scan(accumulate, running, (rollout.reward, rollout.ended))
             returns = returns.include(totals)
-        return Normalizers(observations, returns, running)
+            if largest is not None:
+                largest = jnp.maximum(largest, jnp.abs(totals).max())
+        return Normalizers(observations, returns, running, largest)
 
     def preprocessor(self, layout: ObservationLayout) -> Preprocessor:
         if self.observations is None:
@@ -81,4 +86,7 @@ class Normalizers(NamedTuple):
             return 1.0
         _, mean, variance = self.returns
         # The mean's share keeps a return that never varies from being scaled up without bound.
-        return (variance + 0.01 * mean * mean + 1e-8) ** 0.5
+        unit = (variance + 0.01 * mean * mean + 1e-8) ** 0.5
+        if self.largest_return is None:
+            return unit
+        return namespace(mean).maximum(unit, self.largest_return / RETURN_LIMIT)

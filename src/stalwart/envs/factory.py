@@ -57,8 +57,7 @@ class EnvFactory:
         if isinstance(env, gymnasium.vector.VectorEnv):
             env = FirstOfVector(env)
         elif hasattr(env, "as_gymnasium"):  # A `JaxEnv`, which cannot be named without JAX.
-            env.max_episode_steps, limit = limit or env.max_episode_steps, None
-            env = env.as_gymnasium()
+            env, limit = env.as_gymnasium(limit), None
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"{self.name} made a {type(env).__name__}, not a gymnasium.Env.")
         if limit is not None:

@@ -95,6 +95,8 @@ class EnvGroup:
         _, _, rewards, shown, terminations, truncations = self.board.transition
         envs, writers, returns, lengths = self._envs, self._writers, self._returns, self._lengths
         masks, ended = shown.get("mask"), {}
+        terminations.fill(0)
+        truncations.fill(0)
         for row, action in actions:
             lengths[row] += 1
             try:
@@ -102,11 +104,10 @@ class EnvGroup:
                 writers[row](observation)
                 rewards[row] = reward = reward if type(reward) is float else as_reward(reward)
                 returns[row] += reward
-                terminations[row] = 1.0 if terminated else 0.0
-                truncations[row] = 1.0 if truncated else 0.0
                 if masks is not None:
                     masks[row] = self._mask(row, info, is_last=terminated or truncated)
                 if terminated or truncated:
+                    terminations[row], truncations[row] = bool(terminated), bool(truncated)
                     logged = tuple(plain_info(info.get(name)) for name in self._plan.logged_info)
                     ended[row] = Episode(returns[row], lengths[row], logged)
             except (Exception, SystemExit) as error:

@@ -12,18 +12,16 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
-import gymnasium
-from gymnasium.envs.registration import load_env_creator
 
 from stalwart.envs.board import Board
 from stalwart.envs.group import Episode, Plan
 from stalwart.envs.journal import Bookmark
+from stalwart.envs.registry import pickle_registry
 from stalwart.envs.survey import Pace
 from stalwart.errors import EnvError, InputError
 from stalwart.files import writing
@@ -58,18 +56,6 @@ def pickle_plan(plan: Plan) -> bytes:
         ) from error
 
 
-def _pickle_registry() -> dict[str, bytes]:
-    """What this process has registered, since a user's function may `gymnasium.make` any of it."""
-    pickled = {}
-    for name, spec in gymnasium.registry.items():
-        with suppress(Exception):  # If the run needs this one, the worker will say so.
-            if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-                creator: Any = load_env_creator(spec.entry_point)
-                spec = replace(spec, entry_point=creator)
-            pickled[name] = cloudpickle.dumps(spec)
-    return pickled
-
-
 class WorkerPool:
     """Splits a run's environments over `workers` processes, which write to one shared board."""
 
@@ -77,7 +63,7 @@ class WorkerPool:
         edges = [plan.envs * index // workers for index in range(workers + 1)]
         self._shares = [range(start, stop) for start, stop in pairwise(edges)]
         self._workers: list[_Worker] = []
-        parcel = plan.factory.recipe.id, _pickle_registry(), pickle_plan(plan)
+        parcel = plan.factory.recipe.id, pickle_registry(), pickle_plan(plan)
         shared = Path("/dev/shm")
         folder = shared if os.access(shared, os.W_OK) else Path(tempfile.gettempdir())
         try:

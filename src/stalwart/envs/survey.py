@@ -2,6 +2,7 @@
 
 import copy
 import time
+import warnings
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ def survey(factory: EnvFactory, use_masks: bool) -> Survey:
         for space in ("observation_space", "action_space"):
             if getattr(env, space, None) is None:
                 raise InputError(f"{factory.name} does not set its {space}.")
+        _warn_of_normalisers(env, source)
         task = Task.of(env.observation_space, env.action_space)
         try:
             started = env.reset(seed=0)
@@ -52,6 +54,20 @@ def survey(factory: EnvFactory, use_masks: bool) -> Survey:
     if isinstance(factory.function, ReadyMade):
         source = factory.function.vector
     return Survey(replace(task, masked=masked and bool(task.actions.choices)), source)
+
+
+def _warn_of_normalisers(*envs: Any) -> None:
+    names = set()
+    for env in envs:
+        while env is not None:
+            names.add(type(env).__name__)
+            env = vars(env).get("env")
+    for name in sorted(names & {"NormalizeObservation", "NormalizeReward"}):
+        warnings.warn(
+            f"The statistics of {name} reach neither evaluation nor the policy file, and logs show "
+            "its rewards. Drop it, and set normalize.observations or normalize.rewards instead.",
+            stacklevel=2,
+        )
 
 
 def measure_pace(env: Env, steps: int = 40, seconds: float = 0.1) -> Pace:

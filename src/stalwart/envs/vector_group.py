@@ -76,7 +76,9 @@ class VectorGroup:
 
     def _show_all(self) -> None:
         for row, (observation, info) in enumerate(self._steps.shown):
-            self._write(self.board.observation, row, observation, info, self._lengths[row] == 0)
+            self._write(
+                self.board.observation, row, observation, info, self._steps.is_resetting[row]
+            )
         self._require_finite(self.board.observation)
 
     def _write(self, into: Observation, row: int, raw: object, info: Info, is_last: bool) -> None:

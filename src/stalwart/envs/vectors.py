@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, utils
 
 from stalwart.errors import InputError
+from stalwart.policy.actions import ActionLayout
 
 Vector: TypeAlias = VectorEnv[Any, Any, Any]
 Info: TypeAlias = dict[str, Any]
@@ -28,6 +29,7 @@ class Unbatched:
 
     Attributes:
         shown: What each sub-environment shows now, with its info.
+        is_resetting: Which of them will spend the next step on a reset.
     """
 
     def __init__(self, vector: Vector) -> None:
@@ -42,12 +44,12 @@ class Unbatched:
         self._call = inner.call if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) else None
         if self._call and not all(self._call("has_wrapper_attr", "action_masks")):
             self._call = None
-        self._is_resetting = np.zeros(vector.num_envs, bool)
+        self.is_resetting = np.zeros(vector.num_envs, bool)
         self.shown: list[tuple[Any, Info]] = []
 
     def reset(self, seed: int | None) -> None:
         self.shown = self._split(*self.vector.reset(seed=seed))
-        self._is_resetting[:] = False
+        self.is_resetting[:] = False
 
     def step(self, actions: Any) -> list[Outcome | None]:
         """Each sub-environment's outcome, or None for one that spent the step on a reset."""
@@ -66,13 +68,13 @@ class Unbatched:
             elif ended[row]:
                 observation = copy.deepcopy(observation)  # The reset may write over it.
             ends = bool(terminations[row]), bool(truncations[row])
-            is_real = not self._is_resetting[row]
+            is_real = not self.is_resetting[row]
             outcomes.append(Outcome(observation, rewards[row], *ends, info) if is_real else None)
         if self._resets_by_mask and ended.any():
             fresh = self._split(*vector.reset(options={"reset_mask": ended}))
             self.shown = [fresh[row] if ended[row] else old for row, old in enumerate(self.shown)]
         elif self._mode is AutoresetMode.NEXT_STEP:
-            self._is_resetting = ended
+            self.is_resetting = ended
         return outcomes
 
     def _split(self, observations: Any, infos: Info) -> list[tuple[Any, Info]]:
@@ -83,7 +85,7 @@ class Unbatched:
 
 
 class FirstOfVector(gymnasium.Env[Any, Any]):
-    """The first sub-environment as an ordinary one, for evaluation. The others take its actions."""
+    """The first sub-environment as an ordinary one, for evaluation. The others just keep moving."""
 
     def __init__(self, vector: Vector) -> None:
         self._steps = Unbatched(vector)
@@ -97,12 +99,20 @@ class FirstOfVector(gymnasium.Env[Any, Any]):
         return self._steps.shown[0]
 
     def step(self, action: Any) -> Outcome:
-        outcome = self._steps.step([action] * self._steps.vector.num_envs)[0]
+        others = [self._allowed(action, info) for _, info in self._steps.shown[1:]]
+        outcome = self._steps.step([action, *others])[0]
         assert outcome is not None, "An episode that has ended needs a reset."
         return outcome
 
     def close(self) -> None:
         self._steps.vector.close()
+
+    def _allowed(self, action: Any, info: Info) -> Any:
+        """`action`, unless this other sub-environment has a mask of its own to obey."""
+        if "action_mask" not in info:
+            return action
+        layout = ActionLayout(self.action_space)
+        return layout.allowed(layout.flatten_mask(info["action_mask"]), np.random.default_rng(0))
 
 
 class ReadyMade:

@@ -11,15 +11,12 @@ import signal
 import sys
 import threading
 import time
-import warnings
-from contextlib import suppress
 from pathlib import Path
-
-import gymnasium
 
 from stalwart.envs.factory import env_error
 from stalwart.envs.group import EnvGroup
 from stalwart.envs.imports import load_module
+from stalwart.envs.registry import adopt_registry
 from stalwart.errors import InputError, RunError
 
 
@@ -60,10 +57,7 @@ def _open(
 ) -> EnvGroup:
     if place := (env_id or "").rpartition(":")[0]:
         load_module(place)  # Pickles name a file's classes by a module that only this creates.
-    for name in registry.keys() - gymnasium.registry.keys():
-        with suppress(Exception):
-            gymnasium.registry[name] = pickle.loads(registry[name])
-    warnings.filterwarnings("ignore", ".*Overriding environment")  # As their packages are imported.
+    adopt_registry(registry)
     with Path(board_path).open("r+b") as file:
         return EnvGroup(pickle.loads(plan), rows, mmap.mmap(file.fileno(), 0))
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 from stalwart.errors import InputError
 from stalwart.policy import spaces
@@ -80,6 +80,7 @@ class ActionLayout:
             (part, slice(int(ends[part]) - part.size, int(ends[part]))) for part in parts
         ]
         self._offsets = np.cumsum([0, *self.choices[:-1]])
+        self._start = space.start if isinstance(space, Discrete) else None
         self._is_nested = isinstance(space, Dict | Tuple)
         self._identity = json.dumps(spaces.describe(space))
 
@@ -91,6 +92,9 @@ class ActionLayout:
 
     def decode(self, actions: np.ndarray) -> Sequence[Any]:
         """A fresh member of the action space for each row of `actions`."""
+        if self._start is not None:  # Quick, since it is on the path of the cheapest environments.
+            indices = actions[:, 0].astype(self.space.dtype)
+            return indices + self._start if self._start else indices
         columns = [
             part.decode(actions[:, span]).astype(part.space.dtype).reshape(-1, *part.shape)
             for part, span in self._parts
@@ -122,6 +126,12 @@ class ActionLayout:
                 f"{sum(self.choices)} options."
             )
         return flags
+
+    def allowed(self, flags: np.ndarray, random: np.random.Generator) -> Any:
+        """A random member of the action space, from those that `flags` allow."""
+        scores = np.split(flags * (1 + random.random(len(flags))), self._offsets[1:])
+        action = [*map(np.argmax, scores), *random.uniform(-1, 1, self.continuous)]
+        return self.decode(np.array([action], np.float32))[0]
 
     def allows_an_action(self, flags: np.ndarray) -> bool:
         return bool(np.logical_or.reduceat(flags, self._offsets).all())

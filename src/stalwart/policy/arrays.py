@@ -27,8 +27,6 @@ def clip(x: Array, low: Array, high: Array) -> Array:
 @functools.singledispatch
 def affine(x: Array, weight: Array, bias: Array) -> Array:
     """A dense layer. `stalwart.networks` registers a form that is faster to differentiate."""
-    if x.ndim <= 2 and type(weight) is np.ndarray:
-        return x.dot(weight) + bias
     return (x.reshape(-1, x.shape[-1]) @ weight + bias).reshape(*x.shape[:-1], -1)
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from stalwart.errors import InputError
 from stalwart.policy.arrays import Array, affine, join, namespace, sigmoid, softmax
 from stalwart.policy.observations import Features
@@ -28,6 +30,10 @@ class Dense:
     bias: Array
 
     def __call__(self, x: Array) -> Array:
+        if type(x) is type(self.weight) is np.ndarray and x.ndim == 2:
+            x = x.dot(self.weight)  # The host runner's every step, so without a detour.
+            x += self.bias
+            return x
         return affine(x, self.weight, self.bias)
 
 

@@ -149,6 +149,8 @@ class ObservationLayout:
             if normalizer is not None:
                 mean, std, limit = normalizer
                 values = clip((values - mean) / std, -limit, limit)
+            if len(self.specs) == 1:
+                return Features(values)
             parts.append(values)
         if "categories" in observation:
             hot = observation["categories"][..., self._owners] == self._slots

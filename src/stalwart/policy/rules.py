@@ -84,6 +84,8 @@ class Stochastic:
         return outputs[..., sum(self.choices) :]
 
     def mode(self, outputs: Array, mask: Array | None) -> Array:
+        if len(self.choices) == 1 and not self.log_std.size:
+            return _best(forbid(outputs, mask))
         parts = [_best(logits) for logits in self.logits(outputs, mask)]
         return join([*parts, self.mean(outputs)] if self.log_std.size else parts)
 

@@ -11,7 +11,7 @@ import numpy as np
 from stalwart.policy.arrays import Array
 from stalwart.policy.task import Task
 from stalwart.replay import priorities
-from stalwart.replay.transition import Transition, TransitionPacking
+from stalwart.replay.transition import GAP, Transition, TransitionPacking
 
 
 class RingState(NamedTuple):
@@ -75,7 +75,8 @@ class Ring:
         ahead = jnp.arange(n_step)
         window = self._at(state, (slots[:, None] + ahead * self.envs) % self.capacity)
         newer = (state.added - 1 - slots) % self.capacity // self.envs
-        until_end = jnp.where(window.ended > 0, ahead, n_step - 1).min(axis=1)
+        is_last = (window.ended > 0) | (window.truncated == GAP)
+        until_end = jnp.where(is_last, ahead, n_step - 1).min(axis=1)
         extra = jnp.minimum(newer, until_end)
         reward = jnp.where(ahead <= extra[:, None], gamma**ahead * window.reward, 0).sum(axis=1)
         last = self._at(state, (slots + extra * self.envs) % self.capacity)

@@ -10,6 +10,9 @@ from stalwart.policy.observations import Observation
 from stalwart.policy.task import Task
 from stalwart.replay.packing import Packing
 
+GAP = -1.0
+"""As `truncated`: the episode goes on, but the next step stored does not follow from this one."""
+
 
 class Transition(NamedTuple):
     """One step of one episode, or a batch of them along any leading axes.

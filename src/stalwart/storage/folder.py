@@ -107,7 +107,7 @@ class RunFolder:
         """Be the only writer. The system frees the lock if the process dies, however it dies."""
         import filelock  # Slow to import, and not needed to load a policy.
 
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        lock = filelock.FileLock(self.path / ".lock", timeout=0.5)  # `watch` tries it in passing.
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:

@@ -112,8 +112,8 @@ def _play(env: Env, task: Task) -> tuple[list[_Moment], float, list[str]]:
             observation, info = env.reset(seed=len(moments))
             moments.append(_Moment(None, copy.deepcopy(observation), 0.0, False))
         try:
-            mask = checked_mask(task, read_mask(env, info), False) if task.masked else None
-            action = space.sample() if mask is None else _allowed_action(task, mask, random)
+            mask: Any = checked_mask(task, read_mask(env, info), False) if task.masked else None
+            action = space.sample() if mask is None else task.actions.allowed(mask, random)
             began = time.perf_counter()
             observation, reward, terminated, truncated, info = env.step(copy.deepcopy(action))
             seconds += time.perf_counter() - began
@@ -124,12 +124,6 @@ def _play(env: Env, task: Task) -> tuple[list[_Moment], float, list[str]]:
         if time.perf_counter() > deadline:
             break
     return moments, seconds, []
-
-
-def _allowed_action(task: Task, mask: Any, random: np.random.Generator) -> Any:
-    scores = np.split(mask * (1 + random.random(len(mask))), np.cumsum(task.actions.choices)[:-1])
-    action = [*map(np.argmax, scores), *random.uniform(-1, 1, task.actions.continuous)]
-    return task.actions.decode(np.array([action], np.float32))[0]
 
 
 def _columns(task: Task, moments: list[_Moment]) -> Iterator[tuple[str, spaces.Leaf, Any]]:

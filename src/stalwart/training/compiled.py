@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from stalwart.envs.twins.lookup import Twin
-from stalwart.errors import EnvError, NonFiniteError
+from stalwart.errors import NonFiniteError, RunError
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.policy.task import Task
@@ -43,7 +43,7 @@ class Report(NamedTuple):
 # In the order that they can arise within a step, so that the first is the cause of the rest.
 _FAULTS = (
     (NonFiniteError, "the observation holds NaN or infinity"),
-    (EnvError, "the action mask forbids every action"),
+    (RunError, "the action mask forbids every action"),
     (NonFiniteError, "the agent's action holds NaN or infinity"),
     (NonFiniteError, "the reward holds NaN or infinity"),
     (NonFiniteError, "the observation holds NaN or infinity"),

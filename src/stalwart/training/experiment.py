@@ -17,6 +17,7 @@ from stalwart.envs.factory import EnvFactory
 from stalwart.envs.group import EnvGroup, Plan
 from stalwart.envs.pool import WorkerPool, fastest_worker_count, pickle_plan
 from stalwart.envs.survey import measure_pace, survey
+from stalwart.envs.twins.custom import JaxEnv, require_steady_state
 from stalwart.envs.twins.lookup import Twin, find_twin
 from stalwart.envs.vector_group import VectorGroup
 from stalwart.errors import InputError
@@ -35,7 +36,7 @@ from stalwart.training.sources import Sources
 from stalwart.training.vector_host import VectorHostRunner
 
 # Weights × batch. Below this, handing work to another thread costs more than it saves.
-_WORTH_THREADS = 20_000_000
+_WORTH_THREADS = 10_000_000
 _MOST_THREADS = 8
 
 
@@ -59,6 +60,8 @@ class Experiment:
         if is_vector := isinstance(source, VectorEnv):
             _require_plain_vector(source.num_envs, given)
             settings, config = resolve(agent_class, env_id, given | {"envs": source.num_envs})
+        if isinstance(source, JaxEnv):
+            require_steady_state(source, task.actions)
         require_fit(agent_class, task)
         agent = agent_class(config, task, sources.network_function(settings.network))
         _require_memory(agent)

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
+from stalwart.envs.registry import adopt_registry
 from stalwart.errors import InputError, RunError
 from stalwart.views.progress import Display, Status
 
@@ -34,7 +35,7 @@ class _ToParent(Display):
 def main(parent: int, lane: int, lanes: int, paths: list[str]) -> None:
     pipe = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What an environment prints must not reach the pipe.
-    job = sys.stdin.buffer.read()
+    registry, job = pickle.load(sys.stdin.buffer)
     if hasattr(os, "sched_setaffinity") and lanes > 1:
         # With cores of its own, a run also judges rightly how many workers it can feed.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[lane::lanes])
@@ -42,6 +43,7 @@ def main(parent: int, lane: int, lanes: int, paths: list[str]) -> None:
 
     from stalwart.training.api import continue_run  # After the affinity, which JAX's threads take.
 
+    adopt_registry(registry)
     for path in paths:
         report = _ToParent(pipe, path)
         warnings.showwarning = report.show_warning

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import queue
 import signal
 import subprocess
@@ -15,6 +16,7 @@ from typing import IO, Any
 
 import cloudpickle
 
+from stalwart.envs.registry import pickle_registry
 from stalwart.errors import InputError, RunError
 from stalwart.networks.custom import NetworkFunction
 from stalwart.settings import PositiveCount, Settings
@@ -22,6 +24,7 @@ from stalwart.statistics import bootstrap_interval, interquartile_mean
 from stalwart.storage.folder import RunFolder
 from stalwart.training.device import available_cores
 from stalwart.training.experiment import Experiment
+from stalwart.training.live import require_viewable
 from stalwart.training.opening import Config, PathLike, reopen, settings_from, write_config
 from stalwart.training.run import Run
 from stalwart.training.signals import StopSignals
@@ -88,6 +91,7 @@ def train_seeds(
         raise InputError(f"seeds should be at most {MOST_SEEDS:,}, but it is {count:,}.")
     given = settings_from(config, agent, steps=steps, episodes=episodes, seed=seed)
     experiment = Experiment.prepare(Sources(agent, env, network), given)
+    require_viewable(experiment, render=False)
     if given.get("threads") in (None, "auto"):  # A core does more for a run of its own.
         share = max(available_cores() // count, 1)
         experiment = experiment.with_settings(threads=min(experiment.settings.threads or 1, share))
@@ -120,8 +124,9 @@ def resume_seeds(path: Path, steps: str | None, env: str | None) -> Runs:
 
 
 def _pickle(arguments: Mapping[str, Any]) -> bytes:
+    """What a worker needs beyond the run folder: the user's objects and registrations."""
     try:
-        return cloudpickle.dumps(arguments)
+        return pickle.dumps((pickle_registry(), cloudpickle.dumps(arguments)))
     except Exception as error:
         raise InputError(f"The run cannot be sent to other processes: {error}") from error
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from stalwart.envs.group import Episode
 from stalwart.envs.vector_group import VectorGroup
+from stalwart.replay.transition import GAP
 from stalwart.training.host import HostRunner
 
 
@@ -33,6 +34,7 @@ class VectorHostRunner(HostRunner):
                 rows[played[kept], kept] = latest[kept]
             played += is_real
             memory = memory * (is_real * (1 - board.transition.ended))[:, None]
-        if self.learner.ring:  # Replay must not join steps across the ones that were left out.
-            self._rollout.truncated[-1, played > steps] = 1
+        if self.learner.ring:
+            last = self._rollout.truncated[-1]
+            last[(played > steps) & (last == 0)] = GAP
         return np.asarray(memory, np.float32), ended

@@ -57,7 +57,8 @@ class Report:
     @property
     def _title(self) -> str:
         env = self._config.environment or "a custom environment"
-        return f"{str(self._config.agent).upper()} on {env}"
+        agent = str(self._config.agent).rpartition(":")[2]
+        return f"{agent.upper() if agent.isidentifier() else 'A custom agent'} on {env}"
 
     def _charts(self) -> list[Chart]:
         self._catch_up()

@@ -4,10 +4,14 @@ from typing import Any
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from stalwart.envs.factory import env_error
 from stalwart.envs.twins.base import Dynamics
+from stalwart.errors import InputError
 from stalwart.policy import spaces
+from stalwart.policy.actions import ActionLayout
 from stalwart.policy.arrays import Array
 from stalwart.policy.spaces import Space
 
@@ -28,11 +32,29 @@ class JaxEnv(Dynamics):
     action_space: Space
     max_episode_steps: int | None = None
 
-    def as_gymnasium(self) -> gymnasium.Env[Any, Any]:
+    def as_gymnasium(self, max_episode_steps: int | None = None) -> gymnasium.Env[Any, Any]:
         """The same environment as an ordinary Gymnasium one, with its time limit."""
         env = Stepped(self)
-        limit = self.max_episode_steps
+        limit = max_episode_steps or self.max_episode_steps
         return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
+
+
+def require_steady_state(env: JaxEnv, actions: ActionLayout) -> None:
+    """A compiled loop needs a state that keeps its types and shapes, and that can be saved."""
+
+    def first_two_states(key: Array) -> tuple[Any, Any]:
+        state = env.reset(key)
+        return state, env.step(state, actions.decode_traced(jnp.zeros(actions.width)), key)[0]
+
+    try:
+        states = jax.eval_shape(first_two_states, jax.random.key(0))
+    except Exception as error:
+        raise env_error(f"Tracing {type(env).__name__}", error) from error
+    before, after = (jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", s) for s in states)
+    if "key<" in str(before):
+        raise InputError("The state must not hold a random key. `step` gets a new one each time.")
+    if before != after:
+        raise InputError(f"reset gives a state of {before}, but step gives one of {after}.")
 
 
 class Stepped(gymnasium.Env[Any, Any]):
