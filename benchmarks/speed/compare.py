@@ -27,7 +27,7 @@ NAMES = {
     "sbx": "SBX",
 }
 RIVALS = {"compiled": "rejax", "host": "sbx"}
-LEAST_TIMED_SECONDS = 3
+LEAST_TIMED_SECONDS = 2
 
 
 class Result(NamedTuple):

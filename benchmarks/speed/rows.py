@@ -22,7 +22,7 @@ class Row:
 
     @property
     def warmup(self) -> int:
-        return 0 if self.agent == "ppo" else 256
+        return 0 if self.agent == "ppo" else 128
 
     @property
     def epochs(self) -> int:
@@ -33,10 +33,10 @@ LR = 3e-4
 BUFFER = 100_000
 TARGET_EVERY = 512
 
-_DQN = Row("dqn", "CartPole-v1", 20_480, 1, rollout=32, updates=8, batch=64, width=64, threads=1)
-_SAC = Row("sac", "Pendulum-v1", 1_280, 1, 1, 1, batch=256, width=256, threads=2, has_rejax=False)
+_DQN = Row("dqn", "CartPole-v1", 10_240, 1, rollout=32, updates=8, batch=64, width=64, threads=1)
+_SAC = Row("sac", "Pendulum-v1", 768, 1, 1, 1, batch=256, width=256, threads=2, has_rejax=False)
 ROWS = {
-    "ppo": Row("ppo", "CartPole-v1", 102_400, 8, 128, updates=16, batch=256, width=64, threads=1),
+    "ppo": Row("ppo", "CartPole-v1", 81_920, 8, 128, updates=16, batch=256, width=64, threads=1),
     "dqn": _DQN,
     "dqn-singly": replace(_DQN, rollout=4, updates=1),
     "sac": _SAC,
