@@ -93,7 +93,7 @@ class ActionLayout:
     def decode(self, actions: np.ndarray) -> Sequence[Any]:
         """A fresh member of the action space for each row of `actions`."""
         if self._start is not None:  # Quick, since it is on the path of the cheapest environments.
-            indices = actions[:, 0].astype(self.space.dtype)
+            indices: Array = actions[:, 0].astype(self.space.dtype)
             return indices + self._start if self._start else indices
         columns = [
             part.decode(actions[:, span]).astype(part.space.dtype).reshape(-1, *part.shape)
