@@ -91,7 +91,7 @@ class Seedless(Counter):
         (OldStyle, InputError, r"must return \(observation, info\)"),
         (Seedless, RunError, "unexpected keyword argument 'seed'"),
         (lambda: 1 / 0, RunError, "ZeroDivisionError"),
-        (lambda: gymnasium.make_vec("CartPole-v1", 2), InputError, "not a gymnasium.Env"),
+        (lambda: "CartPole-v1", InputError, "not a gymnasium.Env"),
     ],
 )
 def test_a_broken_contract_is_found_before_training(make, error, message):

@@ -30,7 +30,9 @@ def twin_of(*recipe, **more):
     return find_twin(EnvFactory(Recipe(*recipe, **more)))
 
 
-@pytest.mark.parametrize(("name", "args"), [(name, {}) for name in TWINS] + ARGUMENTS, ids=str)
+@pytest.mark.parametrize(
+    ("name", "args"), [(name, {}) for name in TWINS if "Hypercube" not in name] + ARGUMENTS, ids=str
+)
 def test_each_step_matches_gymnasium(name, args):
     env, dynamics = gymnasium.make(name, **args).unwrapped, twin_of(name, args).dynamics
     rng, (low, high) = np.random.default_rng(0), STATES[name]

@@ -234,7 +234,7 @@ def test_steps_extends_a_run_and_stretches_its_schedules(cli, tmp_path):
     before, episodes = weights(tmp_path), rows(tmp_path / "monitor.csv")
     result = cli.here("resume", ".", "--steps", "0.4k", "--json")
     assert result.json["steps"] == 400
-    assert "now 400 steps, and the schedules are stretched" in result.err
+    assert "now 400 steps; the schedules are stretched" in result.err
     assert column(tmp_path / "progress.csv", "steps") == list(range(40, 401, 40))
     rates = [0.008, 0.006, 0.004, 0.002, 0, 0.004, 0.003, 0.002, 0.001, 0]
     assert column(tmp_path / "progress.csv", "lr") == pytest.approx(rates)

@@ -25,8 +25,7 @@ def test_seeds_are_ordinary_runs_that_stop_and_resume_together(cli, tmp_path):
     assert not any(child.is_running() for child in children)
     assert (tmp_path / "many/seed-4/policy.safetensors").exists()
 
-    done = max(runs.column(tmp_path / "many/seed-4/progress.csv", "steps"), default=0)
-    total = int(done) + 4000
+    total = 400 + max(stalwart.load(path).steps for path in tmp_path.glob("many/*/policy.*"))
     result = cli("resume", "many", "--steps", str(total), "--json").json
     assert [(run["seed"], run["steps"]) for run in result["runs"]] == [
         (s, total) for s in (4, 5, 6)

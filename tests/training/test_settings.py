@@ -74,7 +74,11 @@ def test_every_preset_is_valid_and_applies_to_its_environment_alone(agent):
     defaults = resolved(agent=agent)
     for env in presets(AGENTS[agent]):
         tuned = resolved(agent=agent, env=env)
-        assert resolved(f"preset={env}", agent=agent) == tuned
+        # Naming a preset leaves its range of returns behind, whichever environment it is for.
+        assert resolved(f"preset={env}", agent=agent) == resolved(
+            f"preset={env}", agent=agent, env=env
+        )
+        assert tuned != defaults
         assert resolved("preset=none", agent=agent, env=env) == defaults
     assert resolved(agent=agent, env="Unknown-v0") == defaults
 

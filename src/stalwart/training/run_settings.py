@@ -129,7 +129,7 @@ class RunSettings(Settings):
 def resolve(agent: type[Agent], env_id: str | None, given: Tree) -> tuple[RunSettings, AgentConfig]:
     """Lay `given` over the preset, over the defaults, and validate the result."""
     preset = _preset(agent, env_id, given.get("preset", "auto"))
-    if {"gamma", "env", "wrappers", "normalize"} & given.keys() or "preset" in given:
+    if given.keys() & {"preset", "gamma", "env", "wrappers", "normalize"}:
         # A range of returns holds only for the task and the discount that it was worked out for.
         preset = {key: value for key, value in preset.items() if key not in ("v_min", "v_max")}
     if given.get("episodes") is not None:
