@@ -7,7 +7,6 @@ import pickle
 import select
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -25,8 +24,9 @@ from stalwart.envs.registry import pickle_registry
 from stalwart.envs.survey import Pace
 from stalwart.errors import EnvError, InputError
 from stalwart.files import writing
+from stalwart.processes import beside_training, start_module
 
-# Measured costs, in seconds.
+# Estimated costs, in seconds.
 _WAKING = 60e-6  # For each step of the pool.
 _MESSAGING = 40e-6  # For each step of each worker.
 _STARTING = 0.4  # For each worker.
@@ -104,18 +104,12 @@ class WorkerPool:
 class _Worker:
     def __init__(self, index: int) -> None:
         self._index = index
-        environment = {
-            "OMP_NUM_THREADS": "1",
-            **os.environ,
-            "JAX_PLATFORMS": "cpu",
-            "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
-        }
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "stalwart.envs.worker", str(os.getpid())],
+        self._process = start_module(
+            "stalwart.envs.worker",
+            os.getpid(),
+            environment=beside_training(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=environment,
-            start_new_session=True,  # Its own group, which also holds any simulator it starts.
         )
         assert self._process.stdin is not None
         assert self._process.stdout is not None

@@ -1,8 +1,4 @@
-"""A worker process: one `EnvGroup`, on a shared board, obeying calls from its parent.
-
-It is a program of its own rather than a `multiprocessing` child. Forking after JAX has started
-can deadlock, and spawning would run the user's script again.
-"""
+"""A worker process: one `EnvGroup`, on a shared board, obeying calls from its parent."""
 
 import mmap
 import os

@@ -6,7 +6,6 @@ import pickle
 import queue
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -19,6 +18,7 @@ import cloudpickle
 from stalwart.envs.registry import pickle_registry
 from stalwart.errors import InputError, RunError
 from stalwart.networks.custom import NetworkFunction
+from stalwart.processes import start_module
 from stalwart.settings import PositiveCount, Settings
 from stalwart.statistics import bootstrap_interval, interquartile_mean
 from stalwart.storage.folder import RunFolder
@@ -198,14 +198,15 @@ def _messages(paths: list[str], lanes: int, job: bytes, signals: StopSignals) ->
 
 
 def _start(lane: int, lanes: int, paths: list[str]) -> subprocess.Popen[bytes]:
-    search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    arguments = [str(number) for number in (os.getpid(), lane, lanes)]
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", "stalwart.training.seed_worker", *arguments, *paths],
+    return start_module(
+        "stalwart.training.seed_worker",
+        os.getpid(),
+        lane,
+        lanes,
+        *paths,
+        environment=os.environ,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={**os.environ, "PYTHONPATH": search_path},
-        start_new_session=True,  # The terminal's keys reach the parent alone, which passes them on.
     )
 
 

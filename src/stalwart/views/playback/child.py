@@ -1,8 +1,4 @@
-"""A module run as a process of its own, with a connection to its parent.
-
-`multiprocessing` would fork, which can deadlock after JAX has started, or run the user's script
-again.
-"""
+"""A module run as a process of its own, with a connection to its parent."""
 
 import os
 import signal
@@ -10,8 +6,9 @@ import subprocess
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from pathlib import Path
 from typing import Any, TypeAlias
+
+from stalwart.processes import beside_training, start_module
 
 Line: TypeAlias = "Connection[Any, Any]"
 
@@ -23,21 +20,14 @@ class Child:
 
     def __init__(self, module: str) -> None:
         self.line, theirs = Pipe()
-        environment = {
-            "OMP_NUM_THREADS": "1",
-            **os.environ,
-            "JAX_PLATFORMS": "cpu",
-            "PYGAME_HIDE_SUPPORT_PROMPT": "1",
-            "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
-        }
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+            self._process = start_module(
+                module,
+                theirs.fileno(),
+                environment=beside_training() | {"PYGAME_HIDE_SUPPORT_PROMPT": "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=2,
                 pass_fds=[theirs.fileno()],
-                env=environment,
-                start_new_session=True,  # Out of reach of the terminal's Ctrl-C and Ctrl-Z.
             )
 
     def close(self) -> None:
