@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from stalwart.errors import InputError
+from stalwart.policy.activations import ACTIVATIONS
 from stalwart.policy.arrays import Array, affine, join, namespace, sigmoid, softmax
 from stalwart.policy.observations import Features
 
@@ -15,13 +16,6 @@ STATIC = {"static": True}
 
 Layer: TypeAlias = Callable[[Array], Array]
 Layers: TypeAlias = tuple[Layer, ...]
-
-ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
-    "relu": lambda xp, x: xp.maximum(x, 0),
-    "tanh": lambda xp, x: xp.tanh(x),
-    "elu": lambda xp, x: xp.where(x > 0, x, xp.expm1(xp.minimum(x, 0))),
-    "silu": lambda xp, x: x * sigmoid(x),
-}
 
 
 @dataclass(frozen=True)
