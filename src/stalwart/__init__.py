@@ -17,15 +17,15 @@ if TYPE_CHECKING:
     from stalwart.errors import InputError as InputError
     from stalwart.errors import RunError as RunError
     from stalwart.formats.loading import load as load
+    from stalwart.launch.api import resume as resume
+    from stalwart.launch.api import train as train
+    from stalwart.launch.seeds import Runs as Runs
+    from stalwart.launch.seeds import train_seeds as train_seeds
     from stalwart.policy.policy import Policy as Policy
-    from stalwart.training.api import resume as resume
-    from stalwart.training.api import train as train
     from stalwart.training.checking import Findings as Findings
     from stalwart.training.checking import check as check
     from stalwart.training.run import Interrupted as Interrupted
     from stalwart.training.run import Run as Run
-    from stalwart.training.seeds import Runs as Runs
-    from stalwart.training.seeds import train_seeds as train_seeds
     from stalwart.views.landscape import landscape as landscape
     from stalwart.views.playback.recording import record as record
     from stalwart.views.playback.watching import watch as watch
@@ -39,16 +39,16 @@ _HOMES = {
     "Policy": "policy.policy",
     "Run": "training.run",
     "RunError": "errors",
-    "Runs": "training.seeds",
+    "Runs": "launch.seeds",
     "check": "training.checking",
     "evaluate": "envs.evaluation",
     "landscape": "views.landscape",
     "load": "formats.loading",
     "plot": "views.plot",
     "record": "views.playback.recording",
-    "resume": "training.api",
-    "train": "training.api",
-    "train_seeds": "training.seeds",
+    "resume": "launch.api",
+    "train": "launch.api",
+    "train_seeds": "launch.seeds",
     "watch": "views.playback.watching",
 }
 

@@ -8,8 +8,8 @@ from stalwart.cli.common import Json, OtherEnv
 from stalwart.cli.training import Render, run_and_report
 
 if TYPE_CHECKING:
+    from stalwart.launch.seeds import Runs
     from stalwart.training.run import Run
-    from stalwart.training.seeds import Runs
 
 
 def command(
@@ -24,8 +24,8 @@ def command(
     """Continue a run exactly where it stopped."""
 
     def work() -> "Run | Runs":
+        from stalwart.launch.seeds import resume_seeds
         from stalwart.storage.folder import RunFolder
-        from stalwart.training.seeds import resume_seeds
 
         folder = RunFolder(run)
         if folder.seeds and not (folder.config.exists() or render):

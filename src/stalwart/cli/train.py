@@ -9,8 +9,8 @@ from stalwart.cli.training import Render, run_and_report
 from stalwart.errors import InputError
 
 if TYPE_CHECKING:
+    from stalwart.launch.seeds import Runs
     from stalwart.training.run import Run
-    from stalwart.training.seeds import Runs
 
 
 def command(

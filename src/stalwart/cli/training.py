@@ -14,8 +14,8 @@ import stalwart
 from stalwart.cli.common import count, report, stdout_kept_clean
 
 if TYPE_CHECKING:
+    from stalwart.launch.seeds import Runs
     from stalwart.training.run import Run
-    from stalwart.training.seeds import Runs
 
 Render = Annotated[bool, typer.Option("--render", help="Show the agent in a window as it trains.")]
 
@@ -24,7 +24,7 @@ CACHE_BYTES = 500_000_000
 
 def run_and_report(work: Callable[[], "Run | Runs"], as_json: bool) -> None:
     keep_compiled_programs()
-    from stalwart.training.seeds import Runs, SeedsInterrupted
+    from stalwart.launch.seeds import Runs, SeedsInterrupted
 
     try:
         with stdout_kept_clean(as_json):

@@ -41,7 +41,7 @@ def main(parent: int, lane: int, lanes: int, paths: list[str]) -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[lane::lanes])
     threading.Thread(target=_stop_with_parent, args=(parent,), daemon=True).start()
 
-    from stalwart.training.api import continue_run  # After the affinity, which JAX's threads take.
+    from stalwart.launch.api import continue_run  # After the affinity, which JAX's threads take.
 
     adopt_registry(registry)
     for path in paths:

@@ -17,6 +17,7 @@ import cloudpickle
 
 from stalwart.envs.registry import pickle_registry
 from stalwart.errors import InputError, RunError
+from stalwart.launch.api import choose_folder
 from stalwart.networks.custom import NetworkFunction
 from stalwart.processes import start_module
 from stalwart.settings import PositiveCount, Settings
@@ -99,10 +100,7 @@ def train_seeds(
     objects = {name: value for name, value in objects.items() if not isinstance(value, str)}
     job = _pickle(objects)
 
-    if out is None:
-        home = RunFolder.fresh(experiment.agent.name, experiment.factory.name)
-    else:
-        home = RunFolder(Path(out).expanduser())
+    home = choose_folder(out, experiment)
     first = experiment.settings.seed
     folders = {n: RunFolder(home.path / f"seed-{n}") for n in range(first, first + count)}
     for folder in (home, *folders.values()):
@@ -199,7 +197,7 @@ def _messages(paths: list[str], lanes: int, job: bytes, signals: StopSignals) ->
 
 def _start(lane: int, lanes: int, paths: list[str]) -> subprocess.Popen[bytes]:
     return start_module(
-        "stalwart.training.seed_worker",
+        "stalwart.launch.seed_worker",
         os.getpid(),
         lane,
         lanes,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from stalwart.errors import InputError
+from stalwart.launch.session import conduct
 from stalwart.networks.custom import NetworkFunction
 from stalwart.storage.checkpoints import load_checkpoint
 from stalwart.storage.folder import RunFolder
@@ -14,7 +15,6 @@ from stalwart.training.loop import Callback
 from stalwart.training.opening import Config, PathLike, extend, reopen, settings_from, write_config
 from stalwart.training.records import Ledger
 from stalwart.training.run import Run
-from stalwart.training.session import conduct
 from stalwart.training.sources import AgentSource, EnvSource, Sources
 from stalwart.views.progress import Display, choose_display
 
@@ -61,10 +61,7 @@ def train(
     given = settings_from(config, agent, steps=steps, episodes=episodes, seed=seed)
     experiment = Experiment.prepare(Sources(agent, env, network), given)
     require_viewable(experiment, render)
-    if out is None:
-        folder = RunFolder.fresh(experiment.agent.name, experiment.factory.name)
-    else:
-        folder = RunFolder(Path(out).expanduser())
+    folder = choose_folder(out, experiment)
     with folder.locked():
         folder.require_unused()
         write_config(folder, experiment)
@@ -118,3 +115,10 @@ def continue_run(
             experiment = extend(experiment, steps, Ledger.of(checkpoint).steps, display)
             write_config(folder, experiment)
         return conduct(experiment, folder, checkpoint, display, callback, began, render)
+
+
+def choose_folder(out: PathLike | None, experiment: Experiment) -> RunFolder:
+    """The folder `out`, or else a new one that is named after the experiment."""
+    if out is None:
+        return RunFolder.fresh(experiment.agent.name, experiment.factory.name)
+    return RunFolder(Path(out).expanduser())

@@ -1,0 +1,1 @@
+"""Starting and continuing runs: one or many, here or on a cluster."""
