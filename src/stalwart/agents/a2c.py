@@ -49,9 +49,9 @@ def gradients(
 class A2C(PolicyGradientAgent):
     """Advantage actor-critic: one gradient step on each short rollout."""
 
-    name: ClassVar = "a2c"
-    Config: ClassVar = A2CConfig
-    metrics: ClassVar = ("policy_loss", "value_loss", "entropy")
+    name: ClassVar[str] = "a2c"
+    Config: ClassVar[type[A2CConfig]] = A2CConfig
+    metrics: ClassVar[tuple[str, ...]] = ("policy_loss", "value_loss", "entropy")
     config: A2CConfig
 
     def init(self, rng: np.random.Generator) -> State:
@@ -61,6 +61,13 @@ class A2C(PolicyGradientAgent):
     def update(
         self, state: State, rollout: Rollout, key: Array, clock: Clock
     ) -> tuple[State, Metrics]:
-        slope, metrics = gradients(state.model, rollout, key, self.config)
-        stepped = OPTIMIZER.step(state.model, slope, state.optimizer, self.config, clock)
-        return State(*stepped), metrics
+        slope, metrics = self.gradient(state.model, rollout, key)
+        return self.descend(state, slope, clock), metrics
+
+    def gradient(
+        self, model: ActorCritic, rollout: Rollout, key: Array
+    ) -> tuple[ActorCritic, Metrics]:
+        return gradients(model, rollout, key, self.config)
+
+    def descend(self, state: State, slope: ActorCritic, clock: Clock) -> State:
+        return State(*OPTIMIZER.step(state.model, slope, state.optimizer, self.config, clock))
