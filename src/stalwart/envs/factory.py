@@ -33,7 +33,8 @@ class EnvFactory:
             )
         if function is None and recipe.id is None:
             raise InputError(
-                "A Python function made this environment. Give it again, as env= or --env."
+                "The environment has no name on record: a Python function made it, or the model "
+                "was imported. Give it again, as env= or --env."
             )
         self.recipe, self.function = recipe, function
         self.spec = None if function else _find_spec(str(recipe.id))

@@ -81,7 +81,7 @@ class ObservationLayout:
         }
         self._slots = np.concatenate([[], *map(np.arange, self._counts)]).astype(np.float32)
         self._owners = np.repeat(np.arange(len(self._counts)), self._counts)
-        self._brightest = {key: _brightest(box) for key, box in self.images.items()}
+        self._brightest = {key: brightest(box) for key, box in self.images.items()}
         self._identity = json.dumps(spaces.describe(space))
 
     def __eq__(self, other: object) -> bool:
@@ -158,7 +158,7 @@ class ObservationLayout:
         if not self.images:
             return Features(join(parts))
         images = tuple(
-            _channels_last(observation[key], box.shape).astype(np.float32) / self._brightest[key]
+            channels_last(observation[key], box.shape).astype(np.float32) / self._brightest[key]
             for key, box in self.images.items()
         )
         empty = namespace(images[0]).zeros((*images[0].shape[:-3], 0), np.float32)
@@ -190,14 +190,19 @@ def is_image(box: Box) -> bool:
 
 def image_shape(box: Box) -> tuple[int, ...]:
     """The (height, width, channels) that a network sees, with stacked frames as channels."""
-    return _channels_last(np.empty(box.shape, np.uint8), box.shape).shape
+    return channels_last(np.empty(box.shape, np.uint8), box.shape).shape
 
 
-def _channels_last(image: Array, shape: tuple[int, ...]) -> Array:
+def has_channels_first(shape: tuple[int, ...]) -> bool:
+    """The channels are at the shorter end of an image, or last in a tie."""
+    return len(shape) > 2 and shape[-3] < shape[-1]
+
+
+def channels_last(image: Array, shape: tuple[int, ...]) -> Array:
     if len(shape) == 2:
         return image[..., None]
     xp = namespace(image)
-    if shape[-3] < shape[-1]:  # The channels are at the shorter end, or last in a tie.
+    if has_channels_first(shape):
         image = xp.moveaxis(image, -3, -1)
     if len(shape) == 4:
         image = xp.moveaxis(image, -4, -2)
@@ -209,7 +214,7 @@ def _image_dtype(box: Box) -> Any:
     return np.uint8 if box.dtype in (np.uint8, np.bool_) else np.float32
 
 
-def _brightest(box: Box) -> float:
+def brightest(box: Box) -> float:
     extent = max(abs(float(box.low.min())), abs(float(box.high.max())))
     return extent if 0 < extent <= 2**16 else 1.0
 
