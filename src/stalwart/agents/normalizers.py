@@ -33,9 +33,13 @@ class Moments(NamedTuple):
         # Sum differences rather than values: float32 would lose a spread of 1 around a million.
         offsets = rows - rows[0]
         shift = rows[0] - self.mean + offsets.mean(axis=0)
-        seen = self.seen + len(rows)
-        new = len(rows) / seen
-        variance = (1 - new) * (self.variance + new * shift * shift) + new * offsets.var(axis=0)
+        return self.merge(len(rows), shift, offsets.var(axis=0))
+
+    def merge(self, count: int, shift: Array, variance: Array) -> "Moments":
+        """Merge in `count` rows of this `variance`, whose mean is `shift` above ours."""
+        seen = self.seen + count
+        new = count / seen
+        variance = (1 - new) * (self.variance + new * shift * shift) + new * variance
         return Moments(seen, self.mean + new * shift, variance)
 
 

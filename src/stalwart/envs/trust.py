@@ -57,6 +57,16 @@ def factory_for(policy: Policy, env: str | EnvFunction | None) -> EnvFactory:
     return EnvFactory(Recipe(named, wrappers=recipe.wrappers))
 
 
+def names_code(recipe: Recipe) -> bool:
+    """Whether making the environment could import code or open files."""
+    try:
+        _refuse_unknown_wrappers(recipe)
+        _refuse_code_and_paths(recipe)
+    except InputError:
+        return True
+    return False
+
+
 def _refuse_code_and_paths(recipe: Recipe) -> None:
     if recipe.id is not None and (":" in recipe.id or not _is_only_words(recipe.args)):
         arguments = f" with the arguments {recipe.args!r}" if recipe.args else ""

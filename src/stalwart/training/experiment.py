@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 from gymnasium.vector import VectorEnv
 
+from stalwart.agents.a3c import A3C
 from stalwart.agents.base import Agent
 from stalwart.agents.config import OffPolicyConfig
 from stalwart.agents.registry import require_fit
@@ -65,12 +66,14 @@ class Experiment:
         require_fit(agent_class, task)
         agent = agent_class(config, task, sources.network_function(settings.network))
         _require_memory(agent)
+        settings = _with_runner_for(agent, settings)
         twin = _choose_twin(factory, source, settings)
         if settings.processes and isinstance(twin, str):
             pickle_plan(Plan(factory, task, config.envs, settings.seed))
         fitting_threads = _thread_count(agent)
+        fitting_runner = "host" if isinstance(twin, str) else "compiled"
         decided = {
-            "runner": "host" if isinstance(twin, str) else "compiled",
+            "runner": fitting_runner if settings.runner == "auto" else settings.runner,
             "device": choose_device(settings.device),
             "threads": settings.threads or fitting_threads,
             "network": PYTHON_OBJECT if sources.network else settings.network,
@@ -133,8 +136,19 @@ def _require_plain_vector(envs: int, given: Tree) -> None:
             raise InputError(f"{key} cannot apply to a vector environment. Build it in yourself.")
 
 
+def _with_runner_for(agent: Agent, settings: RunSettings) -> RunSettings:
+    """A3C and the distributed runner go only with each other."""
+    if not isinstance(agent, A3C):
+        if settings.runner == "distributed":
+            raise InputError(f"runner=distributed is for a3c, not for {agent.name}.")
+        return settings
+    if settings.runner not in ("auto", "distributed"):
+        raise InputError(f"a3c has a runner of its own. With runner={settings.runner}, use a2c.")
+    return settings.model_copy(update={"runner": "distributed"})
+
+
 def _choose_twin(factory: EnvFactory, source: object, settings: RunSettings) -> Twin | str:
-    if settings.runner == "host":
+    if settings.runner in ("host", "distributed"):
         return ""
     twin = find_twin(factory, source)
     if isinstance(twin, Twin) and settings.log.info:

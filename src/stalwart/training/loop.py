@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from typing import Any
+from typing import Any, Protocol
 
 from stalwart.agents.optimizers import learning_rate
 from stalwart.agents.schedules import Clock
@@ -27,6 +27,14 @@ CHUNK_SECONDS = 0.25
 MOST_SECONDS_UNSAVED = 300
 
 
+class Evaluator(Protocol):
+    """Evaluates policies elsewhere, in the order given, while training goes on."""
+
+    def submit(self, policy: Policy) -> None: ...
+    def take_finished(self) -> list[tuple[Policy, Evaluation]]: ...
+    def take_unfinished(self) -> list[Policy]: ...
+
+
 class Loop:
     """Chunks end at each duty's step, and otherwise often enough to keep the display alive."""
 
@@ -38,9 +46,11 @@ class Loop:
         signals: StopSignals,
         display: Display,
         callback: Callback | None,
+        evaluator: Evaluator | None = None,
     ) -> None:
         self._experiment, self._runner, self._records = experiment, runner, records
         self._signals, self._display, self._callback = signals, display, callback
+        self._evaluator = evaluator
         self._ledger, settings = records.ledger, experiment.settings
         self._step_limit = experiment.total_steps or MAX_COUNT
         self._episode_limit = settings.episodes or MAX_COUNT
@@ -119,6 +129,8 @@ class Loop:
 
     def _attend_to_duties(self) -> None:
         steps, done_at = self._ledger.steps, self._ledger.done_at
+        for policy, result in self._evaluator.take_finished() if self._evaluator else ():
+            self._records.add_evaluation(policy, result)
         for name, every, perform in self._duties:
             last = done_at.get(name, 0)
             if (every and steps // every > last // every) or (self._is_finished() and steps > last):
@@ -144,8 +156,12 @@ class Loop:
                 self._is_called_off, self._callback_error = True, error
 
     def _log_evaluation(self) -> None:
-        policy = self._policy()
-        self._records.add_evaluation(policy, self._evaluate(policy))
+        if self._evaluator and not self._is_finished():
+            self._evaluator.submit(self._policy())
+            return
+        earlier = self._evaluator.take_unfinished() if self._evaluator else []
+        for policy in [*earlier, self._policy()]:
+            self._records.add_evaluation(policy, self._evaluate(policy))
 
     def _evaluate(self, policy: Policy) -> Evaluation:
         factory, episodes = self._experiment.factory, self._experiment.settings.eval.episodes

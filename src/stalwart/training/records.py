@@ -130,7 +130,7 @@ class Records:
         ledger, returns = self.ledger, result.returns
         ledger.evaluation = [result.return_mean, result.return_std]
         scores = *ledger.evaluation, min(returns), max(returns), statistics.fmean(result.lengths)
-        self._logs["evals"].append([[ledger.steps, round(self.seconds, 3), *scores]])
+        self._logs["evals"].append([[policy.steps, round(self.seconds, 3), *scores]])
         if ledger.best_return is None or result.return_mean >= ledger.best_return:
             ledger.best_return = result.return_mean
             ledger.best_policy, self._best = encode_policy(policy)

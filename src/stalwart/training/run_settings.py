@@ -108,8 +108,8 @@ class RunSettings(Settings):
     """`file.py:function` or `module:function`: your own network, in place of the hidden layers."""
     masks: bool = True
     """Obey the environment's action masks, if it gives any."""
-    runner: Literal["auto", "compiled", "host"] = "auto"
-    """`auto` is `compiled` if the environment has an exact twin in JAX."""
+    runner: Literal["auto", "compiled", "host", "distributed"] = "auto"
+    """`auto` is `compiled` if the environment has an exact twin in JAX. a3c is `distributed`."""
     processes: Annotated[Count | None, Auto] = None
     """Worker processes for host environments, or 0 for none. By default, whichever is faster."""
     device: Annotated[str, AfterValidator(_device)] = "auto"
