@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
+from stalwart.envs.atari.game import TERMINAL, AtariGame
 from stalwart.envs.factory import Env, EnvFactory, EnvFunction, env_error
 from stalwart.envs.readings import as_reward, read_mask
 from stalwart.envs.trust import factory_for
@@ -120,6 +121,8 @@ def play(env: Env, policy: Policy, seed: int, stochastic: bool = False) -> Itera
                 raise NonFiniteError(f"{_where(seed, length)}: the reward is {reward}.")
             yield Step(observation, action, reward, ended, info)
             observation = following
+            if info.get(TERMINAL):
+                policy.reset()  # Its memory was cleared here in training, too.
     except NonFiniteError:
         raise
     except InputError as error:
@@ -152,6 +155,8 @@ def _has_time_limit(env: Env) -> bool:
     while isinstance(env, gymnasium.Wrapper):
         if isinstance(env, gymnasium.wrappers.TimeLimit):
             return True
+        if isinstance(env, AtariGame):
+            return env.has_time_limit
         env = env.env
     return False
 

@@ -5,13 +5,16 @@ import inspect
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, SupportsIndex, TypeAlias
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.error import DependencyNotInstalled
 
-from stalwart.envs.imports import load_module, load_object
+from stalwart.envs.atari.making import is_game, make_game, register_games
+from stalwart.envs.atari.protocol import Atari
+from stalwart.envs.imports import load_module, load_object, missing_extra
 from stalwart.envs.vectors import FirstOfVector
 from stalwart.errors import EnvError, InputError, unknown
 from stalwart.policy.task import Recipe
@@ -37,7 +40,8 @@ class EnvFactory:
                 "was imported. Give it again, as env= or --env."
             )
         self.recipe, self.function = recipe, function
-        self.spec = None if function else _find_spec(str(recipe.id))
+        self.spec = None if function else find_spec(str(recipe.id))
+        self.atari = Atari.read(recipe.atari) if is_game(self.spec) else None
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         # Another process can find a file's classes only once it has loaded that file too.
@@ -54,7 +58,7 @@ class EnvFactory:
 
     def finish(self, env: Any) -> Env:
         """What `make` gave, as one Gymnasium environment under the recipe's limit and wrappers."""
-        limit = None if self.spec else self.recipe.max_episode_steps
+        limit = None if self.spec and not self.atari else self.recipe.max_episode_steps
         if isinstance(env, gymnasium.vector.VectorEnv):
             env = FirstOfVector(env)
         elif hasattr(env, "as_gymnasium"):  # A `JaxEnv`, which cannot be named without JAX.
@@ -82,23 +86,23 @@ class EnvFactory:
             # Gymnasium's checks slow every step, and the runners make their own.
             unchecked: dict[str, Any] = {"disable_env_checker": True, "order_enforce": False}
             spec = replace(self.spec, max_episode_steps=limit, **unchecked)
-            return gymnasium.make(spec, **args)
+            if self.atari is None:
+                return gymnasium.make(spec, **args)
+            frames = partial(gymnasium.make, replace(spec, max_episode_steps=None))
+            return make_game(frames, {**spec.kwargs, **args}, self.atari)
         except InputError:
             raise
         except (DependencyNotInstalled, ImportError) as error:
-            raise InputError(self._missing_dependency(error)) from error
+            raise self._missing_dependency(error) from error
         except Exception as error:
             raise env_error(f"Making {self.name}", error) from error
 
-    def _missing_dependency(self, error: Exception) -> str:
+    def _missing_dependency(self, error: Exception) -> InputError:
         entry = str(self.spec.entry_point) if self.spec else ""
         for package, extra in _EXTRAS.items():
             if entry.startswith(package):
-                return (
-                    f"{self.name} needs the {extra} extra. In stalwart's source folder, run: "
-                    f"pip install '.[{extra}]'"
-                )
-        return f"{self.name} needs something that is not installed: {error}"
+                return missing_extra(self.name, extra)
+        return InputError(f"{self.name} needs something that is not installed: {error}")
 
 
 def env_error(doing: str, error: BaseException) -> EnvError:
@@ -112,6 +116,7 @@ def canonical_id(name: str) -> str:
         return name
     if name.endswith(".py"):
         raise InputError(f"Name the environment's class too, as in {name}:MyEnv.")
+    register_games(name)
     specs = list(gymnasium.registry.values())
     base = name.lower().rpartition("-v")[0]
 
@@ -126,7 +131,7 @@ def canonical_id(name: str) -> str:
     raise unknown("environment", name, gymnasium.registry)
 
 
-def _find_spec(reference: str) -> EnvSpec | None:
+def find_spec(reference: str) -> EnvSpec | None:
     """The registry's entry for `reference`, or None if it names a class or a function."""
     place, _, name = reference.rpartition(":")
     if place:

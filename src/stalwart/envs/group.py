@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.board import Board
 from stalwart.envs.factory import EnvFactory, env_error
 from stalwart.envs.journal import Bookmark, episode_seed
 from stalwart.envs.readings import as_reward, checked_mask, plain_info, read_mask
 from stalwart.errors import EnvError, InputError, NonFiniteError, RunError
 from stalwart.policy.task import Task
+from stalwart.replay.transition import CUT
 
 # These keep physics state across resets, so only a new copy repeats an episode from its seed.
 _REMADE_FOR_EACH_EPISODE = ("BipedalWalker", "CarRacing")
@@ -56,6 +58,9 @@ class EnvGroup:
             self._envs = [made.enter_context(plan.factory()) for _ in rows]
             made.pop_all()
         self._remake = type(self._envs[0].unwrapped).__name__ in _REMADE_FOR_EACH_EPISODE
+        atari = plan.factory.atari
+        self._is_game = atari is not None and atari.preprocess
+        self._clips = self._is_game and atari is not None and atari.clip_rewards
 
     def start(self) -> None:
         for row in range(len(self._envs)):
@@ -110,8 +115,12 @@ class EnvGroup:
                     terminations[row], truncations[row] = bool(terminated), bool(truncated)
                     logged = tuple(plain_info(info.get(name)) for name in self._plan.logged_info)
                     ended[row] = Episode(returns[row], lengths[row], logged)
+                elif self._is_game and info.get(TERMINAL):
+                    terminations[row], truncations[row] = True, CUT
             except (Exception, SystemExit) as error:
                 raise self._failure(row, error) from error
+        if self._clips:
+            np.sign(rewards, out=rewards)
         return ended
 
     def _reset(self, row: int, episode: int) -> None:

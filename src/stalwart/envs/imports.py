@@ -39,6 +39,13 @@ def load_module(place: str) -> ModuleType:
         raise InputError(f"Importing {place} failed: {cause}") from error
 
 
+def missing_extra(needy: str, extra: str) -> InputError:
+    return InputError(
+        f"{needy} needs the {extra} extra. In stalwart's source folder, run: "
+        f"pip install '.[{extra}]'"
+    )
+
+
 def _load_file(path: Path) -> ModuleType:
     # Named after its contents, so that a file edited during a long session is read again.
     name = f"_stalwart_{path.stem}_{zlib.crc32(bytes(path) + path.read_bytes()):x}"

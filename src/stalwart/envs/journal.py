@@ -42,7 +42,7 @@ class Journal:
         """Add a rollout of shape (steps, envs), after which the environments show `observation`."""
         rows = np.concatenate([rollout.action, rollout.reward[..., None]], axis=-1)
         starts = [0] * len(self._steps)
-        for step, env in zip(*rollout.ended.nonzero(), strict=True):
+        for step, env in zip(*rollout.was_reset.nonzero(), strict=True):
             self._episodes[env] += 1
             self._steps[env].clear()
             starts[env] = step + 1

@@ -39,8 +39,8 @@ _WORD = re.compile(r"[\w -]*")
 def factory_for(policy: Policy, env: str | EnvFunction | None) -> EnvFactory:
     """The environment named by `env`, or else the policy's own.
 
-    The policy's wrappers always apply. Its arguments and time limit apply unless `env` is the id
-    of another environment.
+    The policy's wrappers always apply, as do its Atari settings to any game. Its arguments and
+    time limit apply unless `env` is the id of another environment.
     """
     recipe = policy.recipe
     if not policy.trusted:
@@ -54,7 +54,7 @@ def factory_for(policy: Policy, env: str | EnvFunction | None) -> EnvFactory:
     named = absolute(canonical_id(env))
     if recipe.id is None or recipe.id.rpartition(":")[2] == named.rpartition(":")[2]:
         return EnvFactory(replace(recipe, id=named))
-    return EnvFactory(Recipe(named, wrappers=recipe.wrappers))
+    return EnvFactory(Recipe(named, wrappers=recipe.wrappers, atari=recipe.atari))
 
 
 def names_code(recipe: Recipe) -> bool:

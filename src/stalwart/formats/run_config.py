@@ -27,7 +27,8 @@ class RunConfig(NamedTuple):
     @property
     def recipe(self) -> Recipe:
         args, limit, wrappers = map(self.settings.get, ("env", "max_episode_steps", "wrappers"))
-        return Recipe(self.environment, args or {}, limit, wrappers or [])
+        atari = self.settings.get("atari") or {}
+        return Recipe(self.environment, args or {}, limit, wrappers or [], atari)
 
 
 def installed_versions() -> dict[str, str]:

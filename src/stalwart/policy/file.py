@@ -130,6 +130,7 @@ def _decode_recipe(stored: dict[str, Any]) -> Recipe:
         args=dict(stored["args"]),
         max_episode_steps=None if limit is None else int(limit),
         wrappers=[{name: dict(args) for name, args in item.items()} for item in stored["wrappers"]],
+        atari=dict(stored.get("atari", {})),
     )
 
 

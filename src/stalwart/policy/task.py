@@ -38,9 +38,11 @@ class Recipe:
         args: The environment's keyword arguments.
         max_episode_steps: A time limit in place of the environment's own.
         wrappers: Innermost first, each a mapping from one wrapper's name to its arguments.
+        atari: For an Atari game, the `atari.*` settings. Those left out take their defaults.
     """
 
     id: str | None = None
     args: dict[str, Any] = field(default_factory=dict)
     max_episode_steps: int | None = None
     wrappers: list[dict[str, dict[str, Any]]] = field(default_factory=list)
+    atari: dict[str, Any] = field(default_factory=dict)

@@ -12,13 +12,16 @@ from stalwart.replay.packing import Packing
 
 GAP = -1.0
 """As `truncated`: the episode goes on, but the next step stored does not follow from this one."""
+CUT = -2.0
+"""As `truncated`, with `terminated`: an end for learning alone, such as a lost life."""
 
 
 class Transition(NamedTuple):
     """One step of one episode, or a batch of them along any leading axes.
 
     `next_observation` is what the step really led to, never the start of another episode. The
-    reward is raw, and the two flags are 0 or 1 in float32. Both may be set at once.
+    reward is raw, unless an Atari game clips it. The two flags are 0 or 1 in float32, and both may
+    be set at once.
     """
 
     observation: Observation
@@ -31,6 +34,11 @@ class Transition(NamedTuple):
     @property
     def ended(self) -> Array:
         return namespace(self.terminated).maximum(self.terminated, self.truncated)
+
+    @property
+    def was_reset(self) -> Array:
+        """Whether the environment itself began a new episode."""
+        return (self.ended > 0) & (self.truncated != CUT)
 
 
 class TransitionPacking:

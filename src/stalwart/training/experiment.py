@@ -91,7 +91,9 @@ class Experiment:
 
     def all_settings(self) -> Tree:
         return {
-            **self.settings.model_dump(mode="json"),
+            **self.settings.model_dump(
+                mode="json", exclude=None if self.factory.atari else {"atari"}
+            ),
             **self.agent.config.model_dump(mode="json"),
         }
 

@@ -105,6 +105,7 @@ class HostRunner(Runner):
                 rows[step] = latest
             if episodes:
                 ended += [(now, episode) for episode in episodes]
+            if memory.size:
                 memory = memory * (1 - board.transition.ended)[:, None]
         return np.asarray(memory), ended
 

@@ -2,13 +2,18 @@
 
 import json
 import re
+from importlib.resources import files
 from typing import Annotated, Any, Literal
 
+import yaml
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from stalwart.agents.base import Agent
 from stalwart.agents.config import AgentConfig
 from stalwart.agents.registry import AGENTS, presets
+from stalwart.envs.atari.making import is_game
+from stalwart.envs.atari.protocol import Atari
+from stalwart.envs.factory import find_spec
 from stalwart.envs.imports import absolute
 from stalwart.errors import InputError, unknown
 from stalwart.formats.config import Tree, merge, nest
@@ -17,6 +22,7 @@ from stalwart.policy.task import Recipe
 from stalwart.settings import Count, PositiveCount, Seed, Settings, as_list, unknown_setting
 
 DEFAULT_STEPS = 200_000
+ANY_GAME = "atari"  # The name of the preset for games that have none of their own.
 
 
 def _wrapper(value: Any) -> Any:
@@ -116,6 +122,7 @@ class RunSettings(Settings):
     """`auto`, `cpu` or `gpu:N`. `auto` takes a GPU if JAX has one."""
     threads: Annotated[Annotated[PositiveCount, Field(le=1024)] | None, Auto] = None
     """CPU threads for learning. Sums depend on it. By default 1, or more for large networks."""
+    atari: Atari = Atari()
     eval: Eval = Eval()
     checkpoint: Checkpoints = Checkpoints()
     log: Log = Log()
@@ -123,7 +130,11 @@ class RunSettings(Settings):
     record: Record = Record()
 
     def recipe(self, env_id: str | None) -> Recipe:
-        return Recipe(env_id, self.env, self.max_episode_steps, self.wrappers)
+        atari = self.atari.model_dump(mode="json") if _is_atari(env_id) else {}
+        if not atari and self.atari != Atari():
+            name = env_id or "an environment that a function makes"
+            raise InputError(f"atari.* is for the ids of Atari games, not for {name}.")
+        return Recipe(env_id, self.env, self.max_episode_steps, self.wrappers, atari)
 
 
 def resolve(agent: type[Agent], env_id: str | None, given: Tree) -> tuple[RunSettings, AgentConfig]:
@@ -132,6 +143,8 @@ def resolve(agent: type[Agent], env_id: str | None, given: Tree) -> tuple[RunSet
     if given.keys() & {"preset", "gamma", "env", "wrappers", "normalize"}:
         # A range of returns holds only for the task and the discount that it was worked out for.
         preset = {key: value for key, value in preset.items() if key not in ("v_min", "v_max")}
+    if not _is_atari(env_id):
+        preset.pop("atari", None)
     if given.get("episodes") is not None:
         preset.pop("steps", None)
     values = merge(preset, {**given, "preset": None})
@@ -142,14 +155,29 @@ def resolve(agent: type[Agent], env_id: str | None, given: Tree) -> tuple[RunSet
 
 
 def _preset(agent: type[Agent], env_id: str | None, choice: Any) -> Tree:
-    known = presets(agent)
+    known = presets(agent) | _atari_presets(agent)
     if choice is True or str(choice).lower() == "auto":
-        return nest(known.get(str(env_id), {}))
+        general = known.get(ANY_GAME, {}) if _is_atari(env_id) else {}
+        return nest(known.get(str(env_id), general))
     if not choice or str(choice).lower() == "none":
         return {}
     if str(choice) not in known:
         raise unknown(f"{agent.name} preset", str(choice), known)
     return nest(known[choice])
+
+
+def _atari_presets(agent: type[Agent]) -> dict[str, Tree]:
+    file = files("stalwart.agents") / "presets" / "atari" / f"{agent.name}.yaml"
+    if AGENTS.get(agent.name) is not agent or not file.is_file():
+        return {}
+    return yaml.safe_load(file.read_text(encoding="utf-8"))
+
+
+def _is_atari(env_id: str | None) -> bool:
+    try:
+        return env_id is not None and is_game(find_spec(env_id))
+    except InputError:  # Making the environment will say what is wrong with its id.
+        return False
 
 
 def _unknown(agent: type[Agent], key: str, value: Any) -> InputError:
