@@ -17,7 +17,7 @@ from stalwart.policy.arrays import Array, clip, namespace
 from stalwart.policy.spaces import Leaf, Space
 
 
-class _Continuous:
+class ContinuousPart:
     def __init__(self, box: Box) -> None:
         self.space, self.shape = box, box.shape
         self.low, self.high = box.low.ravel(), box.high.ravel()
@@ -38,7 +38,7 @@ class _Continuous:
         return clip(value, self.low, self.high)
 
 
-class _Discrete:
+class DiscretePart:
     def __init__(self, space: Leaf) -> None:
         self.space, self.shape = space, space.shape or ()
         self.starts, self.counts = spaces.choices(space)
@@ -55,16 +55,17 @@ class ActionLayout:
         choices: The number of options of each discrete entry.
         continuous: The number of continuous entries.
         bounded: Whether every continuous entry has both bounds.
+        parts: Each leaf of the space, with the span of the vector that it takes.
     """
 
     def __init__(self, space: Space) -> None:
         self.space = space
         parts = [
-            _Continuous(leaf) if isinstance(leaf, Box) else _Discrete(leaf)
+            ContinuousPart(leaf) if isinstance(leaf, Box) else DiscretePart(leaf)
             for _, leaf in spaces.leaves(space)
         ]
-        discrete = [part for part in parts if isinstance(part, _Discrete)]
-        continuous = [part for part in parts if isinstance(part, _Continuous)]
+        discrete = [part for part in parts if isinstance(part, DiscretePart)]
+        continuous = [part for part in parts if isinstance(part, ContinuousPart)]
         self.choices = tuple(int(count) for part in discrete for count in part.counts)
         self.continuous = sum(part.size for part in continuous)
         self.bounded = all(part.bounded for part in continuous)
@@ -74,9 +75,9 @@ class ActionLayout:
         if sum(self.choices) > spaces.MAX_VALUES:
             raise InputError(f"{space} has more than {spaces.MAX_VALUES:,} actions.")
 
-        ordered: list[_Discrete | _Continuous] = [*discrete, *continuous]
+        ordered: list[DiscretePart | ContinuousPart] = [*discrete, *continuous]
         ends = dict(zip(ordered, np.cumsum([part.size for part in ordered]), strict=True))
-        self._parts = [
+        self.parts = [
             (part, slice(int(ends[part]) - part.size, int(ends[part]))) for part in parts
         ]
         self._offsets = np.cumsum([0, *self.choices[:-1]])
@@ -97,7 +98,7 @@ class ActionLayout:
             return indices + self._start if self._start else indices
         columns = [
             part.decode(actions[:, span]).astype(part.space.dtype).reshape(-1, *part.shape)
-            for part, span in self._parts
+            for part, span in self.parts
         ]
         if self._is_nested:
             return [spaces.assemble(self.space, iter(row)) for row in zip(*columns, strict=True)]
@@ -109,7 +110,7 @@ class ActionLayout:
             part.decode(action[span])
             .astype(np.float32 if np.issubdtype(part.space.dtype, np.floating) else np.int32)
             .reshape(part.shape)
-            for part, span in self._parts
+            for part, span in self.parts
         )
         return spaces.assemble(self.space, values)
 

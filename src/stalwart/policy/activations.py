@@ -1,13 +1,40 @@
 """The activation functions, by name. Each takes the array library, and then the array."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from stalwart.policy.arrays import Array, sigmoid
 
+LEAKY_SLOPE = 0.01
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+# Abramowitz and Stegun's formula 7.1.26 gives erfc to 1.5e-7. NumPy has no error function.
+_ERFC_STEP = 0.3275911
+_ERFC_SERIES = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+
+
+def _elu(xp: Any, x: Array, alpha: float = 1.0) -> Array:
+    return xp.where(x > 0, x, alpha * xp.expm1(xp.minimum(x, 0)))
+
+
+def _gelu(xp: Any, x: Array) -> Array:
+    z = xp.abs(x) / math.sqrt(2)
+    t, series = 1 / (1 + _ERFC_STEP * z), 0.0
+    for coefficient in _ERFC_SERIES:
+        series = (series + coefficient) * t
+    tail = 0.5 * series * xp.exp(-z * z)
+    return x * xp.where(x >= 0, 1 - tail, tail)
+
+
 ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
     "relu": lambda xp, x: xp.maximum(x, 0),
     "tanh": lambda xp, x: xp.tanh(x),
-    "elu": lambda xp, x: xp.where(x > 0, x, xp.expm1(xp.minimum(x, 0))),
+    "elu": _elu,
     "silu": lambda xp, x: x * sigmoid(x),
+    "gelu": _gelu,
+    "leaky_relu": lambda xp, x: xp.maximum(x, LEAKY_SLOPE * x),
+    "selu": lambda xp, x: _SELU_SCALE * _elu(xp, x, _SELU_ALPHA),
+    "sigmoid": lambda xp, x: sigmoid(x),
+    "softplus": lambda xp, x: xp.logaddexp(x, 0),
+    "mish": lambda xp, x: x * xp.tanh(xp.logaddexp(x, 0)),
 }
