@@ -24,7 +24,9 @@ Widths = Annotated[
 ]
 UPDATES_PER_ROUND = 8
 
-ActivationName = Literal["relu", "tanh", "elu", "silu"]
+ActivationName = Literal[
+    "relu", "tanh", "elu", "silu", "gelu", "leaky_relu", "selu", "sigmoid", "softplus", "mish"
+]
 
 
 class Hyperparameters(Settings):

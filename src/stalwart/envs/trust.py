@@ -24,6 +24,7 @@ _HARMLESS_WRAPPERS = frozenset(
         "FrameStackObservation",
         "GrayscaleObservation",
         "MaxAndSkipObservation",
+        "RepeatAction",
         "RescaleAction",
         "RescaleObservation",
         "ReshapeObservation",

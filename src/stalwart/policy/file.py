@@ -51,7 +51,7 @@ def read_policy(path: Path, revive: Callable[[Network], Network] | None = None) 
         if revive is not None:
             policy.network = revive(policy.network)
             policy.critic = policy.critic and revive(policy.critic)
-        _rehearse(policy)
+        rehearse(policy)
     except Exception as error:
         raise InputError(f"{path} does not describe a working policy: {error}") from error
     return policy
@@ -134,7 +134,7 @@ def _decode_recipe(stored: dict[str, Any]) -> Recipe:
     )
 
 
-def _rehearse(policy: Policy) -> None:
+def rehearse(policy: Policy) -> None:
     """Act once, so that parts which do not fit together fail now rather than in use."""
     task = policy.task
     features = task.observations.features(task.observations.zeros(1), policy.normalizer)
