@@ -53,6 +53,14 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
 
 
+def make_room_for(path: Path) -> None:
+    """Make the folder of a file that the user has named."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="\n")

@@ -10,7 +10,18 @@ from typing import Annotated
 import typer
 
 import stalwart
-from stalwart.cli import check, evaluate, landscape, listing, plot, record, resume, train, watch
+from stalwart.cli import (
+    check,
+    evaluate,
+    importing,
+    landscape,
+    listing,
+    plot,
+    record,
+    resume,
+    train,
+    watch,
+)
 from stalwart.errors import InputError, RunError
 
 app = typer.Typer(
@@ -27,6 +38,7 @@ app.command("watch")(watch.command)
 app.command("record")(record.command)
 app.command("plot")(plot.command)
 app.command("landscape")(landscape.command)
+app.command("import")(importing.command)
 app.command("check")(check.command)
 app.command("list")(listing.command)
 

@@ -12,7 +12,7 @@ import typer
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 PolicyPath = Annotated[
-    Path, typer.Argument(metavar="POLICY", help="A policy file or a run folder.")
+    Path, typer.Argument(metavar="POLICY", help="A policy file, a run folder or an SB3 zip.")
 ]
 EnvName = Annotated[
     str, typer.Argument(metavar="ENV", help="A Gymnasium id, module:Id-v0 or file.py:Class.")

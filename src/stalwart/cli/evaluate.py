@@ -19,7 +19,7 @@ def command(
 ) -> None:
     """Play whole episodes with a policy, and report its return."""
     with stdout_kept_clean(as_json):
-        loaded = stalwart.load(policy)
+        loaded = stalwart.load(policy, env=env)
         result = stalwart.evaluate(loaded, episodes, seed=seed, env=env, stochastic=stochastic)
     mean, std = result.return_mean, result.return_std
     text = (

@@ -22,5 +22,6 @@ def command(
 ) -> None:
     """Draw a policy's actions and values across its observations."""
     with stdout_kept_clean(as_json):
-        stalwart.landscape(stalwart.load(policy), out, features=features or (), seed=seed, env=env)
+        loaded = stalwart.load(policy, env=env)
+        stalwart.landscape(loaded, out, features=features or (), seed=seed, env=env)
     report(as_json, {"out": str(out)}, f"Saved in {out}")

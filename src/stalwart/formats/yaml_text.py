@@ -45,6 +45,12 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_scalar(tag, value, '"' if "\xa0" in value else style)
 
 
+def _ordered_mapping(loader: yaml.SafeLoader, node: yaml.SequenceNode) -> Any:
+    pairs = [tuple(pair.value) for items in node.value for pair in items.value]
+    _refuse_repeats([key for key, _ in pairs])
+    return loader.construct_mapping(yaml.MappingNode(_TAG + "map", pairs), deep=True)
+
+
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = _Resolver.yaml_implicit_resolvers
     yaml_constructors = {  # noqa: RUF012
@@ -53,6 +59,9 @@ class _Loader(yaml.SafeLoader):
             for name in ("null", "bool", "float", "str", "seq", "map")
         },
         _TAG + "int": lambda _, node: int(node.value.replace("_", "")),
+        # How PyYAML writes these, as in the RL Zoo's saved settings. They stay plain data here.
+        _TAG + "python/tuple": yaml.SafeLoader.yaml_constructors[_TAG + "seq"],
+        _TAG + "python/object/apply:collections.OrderedDict": _ordered_mapping,
         None: yaml.SafeLoader.construct_undefined,
     }
     depth = 0

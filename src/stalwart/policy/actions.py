@@ -77,9 +77,7 @@ class ActionLayout:
 
         ordered: list[DiscretePart | ContinuousPart] = [*discrete, *continuous]
         ends = dict(zip(ordered, np.cumsum([part.size for part in ordered]), strict=True))
-        self.parts = [
-            (part, slice(int(ends[part]) - part.size, int(ends[part]))) for part in parts
-        ]
+        self.parts = [(part, slice(int(ends[part]) - part.size, int(ends[part]))) for part in parts]
         self._offsets = np.cumsum([0, *self.choices[:-1]])
         self._start = space.start if isinstance(space, Discrete) else None
         self._is_nested = isinstance(space, Dict | Tuple)

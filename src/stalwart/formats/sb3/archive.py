@@ -1,0 +1,72 @@
+"""Zip files from strangers."""
+
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from stalwart.errors import InputError
+
+MAX_BYTES = 500_000_000
+MAX_MEMBERS = 10_000
+
+_CUT_SHORT = "it is cut short, or is not a zip file"
+# What the readers of zips, JSON, pickles and arrays raise when their input makes no sense.
+_NONSENSE = (
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    struct.error,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+class Archive:
+    """A zip that is known not to inflate past `MAX_BYTES`."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        try:
+            self._zip = zipfile.ZipFile(file)
+        except zipfile.BadZipFile:
+            raise InputError(_CUT_SHORT) from None
+        members = self._zip.infolist()
+        # Cut short, a zip of zips ends with the index of an inner one, which starts further in.
+        if min((member.header_offset for member in members), default=0) != 0:
+            raise InputError(_CUT_SHORT)
+        if len(members) > MAX_MEMBERS:
+            raise InputError(f"it has more than {MAX_MEMBERS:,} members")
+        if sum(member.file_size for member in members) > MAX_BYTES:
+            raise InputError(f"it inflates past the limit of {MAX_BYTES // 10**6} MB")
+        self.names = self._zip.namelist()
+
+    def read(self, name: str, limit: int = MAX_BYTES) -> bytes:
+        member = self._zip.getinfo(name)
+        if member.file_size > limit:
+            raise InputError(f"its member {name} inflates past the limit of {limit // 10**6} MB")
+        # A member may lie about its size, and only these two methods stop when told to.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise InputError(f"its member {name} is compressed by a method other than deflate")
+        with self._zip.open(member) as file:
+            return file.read(member.file_size)
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Name `path` in any error. An `InputError` inside holds the end of a sentence."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Could not import {path}: {str(error).rstrip('.')}.") from None
+    except OSError as error:
+        raise InputError(f"Could not read {path}: {error.strerror or error}.") from None
+    except _NONSENSE as error:
+        cause = f"{type(error).__name__}: {error!s:.200}"
+        raise InputError(f"Could not import {path}: it is damaged ({cause}).") from error

@@ -1,0 +1,57 @@
+"""The running statistics that `VecNormalize` saves apart from a model."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stalwart.errors import InputError
+from stalwart.formats.pickles import Record, as_array, read_pickle
+from stalwart.formats.sb3.archive import MAX_BYTES
+from stalwart.formats.sb3.model import SPACE_NAMES
+from stalwart.policy.spaces import Route
+
+_KNOWN_NAMES = (
+    *SPACE_NAMES,
+    r"stable_baselines3\.common\.vec_env\.vec_normalize\.VecNormalize",
+    r"stable_baselines3\.common\.running_mean_std\.RunningMeanStd",
+)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    moments: dict[
+        Route, tuple[np.ndarray, np.ndarray]
+    ]  # Each normalised leaf's mean and deviation.
+    limit: float = math.inf
+    reward_unit: float = 1.0  # What rewards were divided by, and so what values are counted in.
+
+
+def read_statistics(path: Path) -> Statistics:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"it is larger than the limit of {MAX_BYTES // 10**6} MB")
+    record = read_pickle(
+        path.read_bytes(), lambda name: any(re.fullmatch(p, name) for p in _KNOWN_NAMES)
+    )
+    if not (isinstance(record, Record) and record.maker.last == "VecNormalize"):
+        raise InputError("it does not hold a VecNormalize")
+    state = record.state
+
+    def moments(running: Record) -> tuple[np.ndarray, np.ndarray]:
+        mean, variance = (as_array(running.state[name]) for name in ("mean", "var"))
+        if not (np.isfinite(mean).all() and np.isfinite(variance).all() and (variance >= 0).all()):
+            raise InputError("its statistics hold NaN, infinity or a negative variance")
+        return mean, np.sqrt(variance + as_array(state["epsilon"]))
+
+    running = state["obs_rms"] if state["norm_obs"] else {}
+    leaves: dict[Route, Any] = (
+        {(key,): each for key, each in running.items()} if type(running) is dict else {(): running}
+    )
+    return Statistics(
+        {route: moments(each) for route, each in leaves.items()},
+        limit=float(as_array(state["clip_obs"])),
+        reward_unit=float(moments(state["ret_rms"])[1]) if state["norm_reward"] else 1.0,
+    )

@@ -1,0 +1,65 @@
+"""What the RL Zoo keeps beside a model: its environment, wrappers and normaliser."""
+
+import itertools
+import re
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stalwart.errors import InputError
+from stalwart.formats.config import merge, nest
+from stalwart.formats.foreign.translation import Translation
+from stalwart.formats.foreign.zoo_environments import normalization, translate_environment
+from stalwart.formats.run_config import RunConfig
+from stalwart.formats.yaml_text import read_yaml
+from stalwart.policy.task import Recipe
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    recipe: Recipe = field(default_factory=Recipe)  # Without the stacking of frames.
+    frames: int = 1
+    normalizer: Path | None = None
+    needs_normalizer: bool | None = None  # None where nothing says.
+
+
+def surroundings(model: Path) -> Surroundings:
+    # A checkpoint has the statistics of its own moment.
+    own = model.with_name(re.sub(r"_(\d+_steps)\.zip$", r"_vecnormalize_\1.pkl", model.name))
+    candidates = [own] if own != model else []
+    folder = _settings_folder(model)
+    if folder is None:
+        return Surroundings(normalizer=next(filter(Path.is_file, candidates), None))
+
+    entry, arguments = Translation(_read(folder / "config.yml")), _read(folder / "args.yml")
+    frames, (observations, rewards) = translate_environment(entry), normalization(entry)
+    for lost in entry.without_effect:
+        if lost.startswith("the wrapper"):
+            warnings.warn(f"{model} was trained with {lost}, which is left out.", stacklevel=4)
+    if observations or rewards:
+        candidates += [folder / "vecnormalize.pkl", folder / "vec_normalize.pkl"]
+    settings = merge(nest(entry.settings), {"env": arguments.get("env_kwargs") or {}})
+    name = arguments.get("env")
+    recipe = RunConfig(settings, environment=name if isinstance(name, str) else None).recipe
+    return Surroundings(recipe, frames, next(filter(Path.is_file, candidates), None), observations)
+
+
+def _settings_folder(model: Path) -> Path | None:
+    """The Zoo writes `ENV/config.yml` beside `ENV.zip`. On a model hub, the files lie together."""
+    folders = [model.with_suffix(""), model.parent]
+    if re.fullmatch(r"best_model|rl_model_\d+_steps", model.stem):
+        beside = [path.parent for path in itertools.islice(model.parent.glob("*/config.yml"), 2)]
+        folders += beside if len(beside) == 1 else []
+    for folder in folders:
+        is_marked = folder != model.parent or (folder / "args.yml").is_file()
+        if is_marked and (folder / "config.yml").is_file():
+            return folder
+    return None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    content = read_yaml(path) if path.is_file() else {}
+    if not isinstance(content, dict):
+        raise InputError(f"{path} should hold the RL Zoo's settings.")
+    return content
