@@ -13,6 +13,7 @@ import stalwart
 from stalwart.cli import (
     check,
     evaluate,
+    export,
     importing,
     landscape,
     listing,
@@ -39,6 +40,7 @@ app.command("record")(record.command)
 app.command("plot")(plot.command)
 app.command("landscape")(landscape.command)
 app.command("import")(importing.command)
+app.command("export")(export.command)
 app.command("check")(check.command)
 app.command("list")(listing.command)
 

@@ -10,7 +10,6 @@ from typing import Any
 from stalwart.envs.imports import load_object
 from stalwart.errors import InputError
 from stalwart.files import make_room_for
-from stalwart.formats.run_config import read_run_config
 from stalwart.policy.file import read_policy, write_policy
 from stalwart.policy.policy import Policy
 from stalwart.storage.folder import RunFolder
@@ -50,7 +49,11 @@ def load(
     if folder.path.is_dir() and not folder.policy.is_file():
         folder.require_run()
         raise InputError(f"The run in {folder.path} has not saved a policy yet.")
-    config = read_run_config(folder.config) if folder.config.is_file() else None
+    config = None
+    if folder.config.is_file():
+        from stalwart.formats.run_config import read_run_config  # A lone file starts without YAML.
+
+        config = read_run_config(folder.config)
     if network is None and config and ":" in str(config.settings.get("network")):
         network = load_object(config.settings["network"])
     file = folder.policy if folder.path.is_dir() else folder.path
