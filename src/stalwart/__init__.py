@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from stalwart.errors import InputError as InputError
     from stalwart.errors import RunError as RunError
     from stalwart.formats.loading import load as load
+    from stalwart.formats.loading import save as save
+    from stalwart.formats.onnx.exporting import export as export
     from stalwart.launch.api import resume as resume
     from stalwart.launch.api import train as train
     from stalwart.launch.seeds import Runs as Runs
@@ -42,11 +44,13 @@ _HOMES = {
     "Runs": "launch.seeds",
     "check": "training.checking",
     "evaluate": "envs.evaluation",
+    "export": "formats.onnx.exporting",
     "landscape": "views.landscape",
     "load": "formats.loading",
     "plot": "views.plot",
     "record": "views.playback.recording",
     "resume": "launch.api",
+    "save": "formats.loading",
     "train": "launch.api",
     "train_seeds": "launch.seeds",
     "watch": "views.playback.watching",
