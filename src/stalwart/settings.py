@@ -41,7 +41,7 @@ _KNOWN_ELSEWHERE_AS = {
 }
 
 
-def _whole_number(value: Any) -> Any:
+def whole_number(value: Any) -> Any:
     """Read `1e6`, `500k`, `2M` and `1_000_000`."""
     if isinstance(value, bool):
         raise ValueError("should be a whole number")
@@ -70,9 +70,9 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-Count = Annotated[int, Field(ge=0, le=MAX_COUNT), BeforeValidator(_whole_number)]
-PositiveCount = Annotated[int, Field(ge=1, le=MAX_COUNT), BeforeValidator(_whole_number)]
-Seed = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole_number)]
+Count = Annotated[int, Field(ge=0, le=MAX_COUNT), BeforeValidator(whole_number)]
+PositiveCount = Annotated[int, Field(ge=1, le=MAX_COUNT), BeforeValidator(whole_number)]
+Seed = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(whole_number)]
 Real = Annotated[float, BeforeValidator(_real_number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_real_number)]
 NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_real_number)]

@@ -15,8 +15,8 @@ MEANT = {"lr": 3e-4, "hidden": [64, 32], "eval": {"every": 1000}, "env": {"Name"
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, reader=read_config):
-        path = tmp_path / "my.yaml"
+    def read(content, reader=read_config, name="my.yaml"):
+        path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return reader(path)
 
@@ -73,6 +73,48 @@ def test_an_empty_file_sets_nothing(read, content):
 def test_an_unclear_or_oversized_file_names_the_cause(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+TOML = 'lr = 3e-4\nhidden = [64, 32]\n[eval]\nevery = 1_000\n[env]\nName = "café"\n'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TOML,
+        "\ufeff" + TOML.replace("\n", "\r\n"),
+        TOML.replace(" ", "\t"),
+        TOML.replace(" ", "\xa0"),
+    ],
+)
+def test_toml_reads_like_yaml(read, content):
+    assert read(content, name="my.TOML") == MEANT
+
+
+def test_toml_takes_pythons_keywords_but_not_inside_text(read):
+    content = 'a = True\nb.c = None\nd = "x = True"\ne = FALSE'
+    assert read(content, name="my.toml") == {
+        "a": True,
+        "b": {"c": None},
+        "d": "x = True",
+        "e": False,
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("my.json", '{"lr":1,\n"lr":2}', "'lr' is repeated on line 2"),
+        ("my.toml", "lr = 1\nlr = 2\n", "repeated.*line 2"),
+        ("my.toml", "lr: 1", r"my\.toml.*line 1"),
+        ("my.toml", "a." * 100_000 + "a = 1", "nested more than 32"),
+        ("my.toml", "a = " + "[" * 100_000, "nested more than 32"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_unclear_json_or_toml_names_the_cause(read, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content, name=name)
 
 
 def test_reading_runs_no_code(read, tmp_path):

@@ -7,16 +7,23 @@ from typing import Any
 import numpy as np
 
 from stalwart.errors import InputError
-from stalwart.formats.yaml_text import MAX_DEPTH, parse_yaml, read_yaml
+from stalwart.formats.toml_text import parse_toml
+from stalwart.formats.yaml_text import MAX_DEPTH, parse_yaml, read_text
 
 Tree = dict[str, Any]
 
 
 def read_config(path: Path) -> Tree:
-    data = read_yaml(path)
+    return nest(read_data(path))
+
+
+def read_data(path: Path) -> Tree:
+    """A YAML, JSON or TOML file, as it stands. JSON is read as the YAML that it is."""
+    parse = parse_toml if path.suffix.lower() == ".toml" else parse_yaml
+    data = parse(read_text(path), str(path))
     if data is not None and not isinstance(data, dict):
         raise InputError(f"{path} should hold `key: value` lines, but it holds {data!r:.60}.")
-    return nest(data or {})
+    return data or {}
 
 
 def parse_overrides(arguments: Iterable[str]) -> Tree:

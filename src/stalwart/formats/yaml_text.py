@@ -99,7 +99,7 @@ def parse_yaml(text: str, source: str) -> Any:
         raise InputError(f"Could not read {source}: {str(error).splitlines()[0]}.") from None
 
 
-def read_yaml(path: Path) -> Any:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -109,10 +109,9 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 1000} kB.")
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+        return data.decode("utf-16" if is_wide else "utf-8-sig")
     except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")  # What Windows editors call ANSI.
-    return parse_yaml(text, str(path))
+        return data.decode("cp1252", errors="replace")  # What Windows editors call ANSI.
 
 
 def dump_yaml(data: Any) -> str:

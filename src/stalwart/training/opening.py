@@ -2,12 +2,17 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
+from stalwart.envs.factory import canonical_id
 from stalwart.errors import InputError
-from stalwart.formats.config import Tree, merge, nest
+from stalwart.formats.config import Tree, merge, nest, parse_overrides
+from stalwart.formats.foreign.layouts import translate
+from stalwart.formats.foreign.sa_dqn import is_override
+from stalwart.formats.foreign.translation import Target
 from stalwart.formats.run_config import (
     RunConfig,
     installed_versions,
@@ -17,23 +22,42 @@ from stalwart.formats.run_config import (
 from stalwart.storage.folder import RunFolder
 from stalwart.training.device import gpus
 from stalwart.training.experiment import Experiment
-from stalwart.training.sources import AgentSource, Sources
+from stalwart.training.sources import AgentSource, EnvSource, Sources
 from stalwart.views.progress import Display
 
 PathLike = str | os.PathLike[str]
 Config = Mapping[str, Any] | PathLike | None
 
 
-def settings_from(config: Config, agent: AgentSource, **flags: Any) -> Tree:
-    """The settings in `config`, under those `flags` that are not None."""
-    if config is None or isinstance(config, Mapping):
-        settings = nest(config or {})
+def settings_from(
+    config: Config,
+    agent: AgentSource,
+    env: EnvSource | None = None,
+    arguments: Sequence[str] = (),
+    **flags: Any,
+) -> Tree:
+    """The settings in `config`, under `KEY=VALUE` arguments, under any `flags` that are set."""
+    if isinstance(config, Mapping):
+        settings = nest(config)
     else:
-        stored, name = read_run_config(Path(config).expanduser()), Sources(agent, None).agent_name
-        if stored.agent is not None and Sources(stored.agent, None).agent_name != name:
-            raise InputError(f"{config} holds settings for {stored.agent}, not for {name}.")
-        settings = stored.settings
+        path = None if config is None else Path(config).expanduser()
+        settings = _read(path, Sources(agent, env), list(filter(is_override, arguments)))
+    settings = merge(settings, parse_overrides(filterfalse(is_override, arguments)))
     return merge(settings, {key: value for key, value in flags.items() if value is not None})
+
+
+def _read(path: Path | None, sources: Sources, overrides: list[str]) -> Tree:
+    if path is None and not overrides:
+        return {}
+    name = sources.agent_name
+    env = canonical_id(sources.env) if isinstance(sources.env, str) else None
+    if (translated := translate(path, Target(name, env), overrides)) is not None:
+        return translated
+    assert path is not None
+    stored = read_run_config(path)
+    if stored.agent is not None and Sources(stored.agent, None).agent_name != name:
+        raise InputError(f"{path} holds settings for {stored.agent}, not for {name}.")
+    return stored.settings
 
 
 def write_config(folder: RunFolder, experiment: Experiment) -> None:

@@ -1,12 +1,42 @@
 """The bookkeeping that every translation shares."""
 
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from stalwart.errors import InputError
+from stalwart.envs.atari.making import is_game
+from stalwart.envs.factory import find_spec
+from stalwart.errors import InputError, unknown
 from stalwart.formats.config import Tree
+from stalwart.formats.foreign.expressions import parse_expression
+from stalwart.settings import whole_number
+
+
+class Target(NamedTuple):
+    """What a config is being read for."""
+
+    agent: str
+    env: str | None  # None where it is not given by name.
+
+    @property
+    def is_atari(self) -> bool:
+        return self.env is not None and is_game(find_spec(self.env))
+
+    def is_named(self, name: Any) -> bool:
+        """Whether a config that names its environment so means this one."""
+        if not isinstance(name, str) or self.env is None:
+            return False
+        return _short(name) in (_short(self.env), _short(self.env).rpartition("-v")[0])
+
+    def require_agent(self, layout: str, agents: Collection[str]) -> None:
+        if self.agent not in agents:
+            raise InputError(f"{layout} has settings for {', '.join(agents)}, not {self.agent}.")
+
+
+def _short(env: str) -> str:
+    return re.split("[:/]", env)[-1].lower()
 
 
 class Translation:
@@ -38,12 +68,11 @@ class Translation:
             self._left[key.lower()] = key, value
 
     def open(self, group: str) -> None:
-        """Replace a group by its keys."""
-        spelled = self._left.get(group.lower(), (group,))[0]
-        members = self.take(group) or {}
+        """Replace a group by its keys. It may be written as a Python expression."""
+        members = parse_expression(group, self.take(group)) or {}
         if not isinstance(members, Mapping):
             raise InputError(f"{group} should be a group of keys, but it is {members!r:.60}.")
-        self.add(spelled, members)
+        self.add(group, members)
 
     def peek(self, key: str, default: Any = None) -> Any:
         return self._left.get(key.lower(), (key, default))[1]
@@ -59,6 +88,13 @@ class Translation:
         if value not in (True, False):
             raise InputError(f"{key} should be true or false, but it is {value!r:.60}.")
         return bool(value)
+
+    def choice(self, key: str, *options: str) -> str:
+        """The first option is the default."""
+        value = str(self.take(key, options[0])).lower()
+        if value not in options:
+            raise unknown(key, value, options)
+        return value
 
     def move(self, *rows: tuple[str, str, Any]) -> None:
         """Each row holds their key, our key, and the value that they assume in its absence."""
@@ -76,9 +112,11 @@ class Translation:
 
 
 def as_number(key: str, value: Any) -> float:
+    """Also reads what a count may be written as, such as `500k`."""
     if not isinstance(value, bool):
         with suppress(TypeError, ValueError, OverflowError):
-            if math.isfinite(number := float(value)):
+            is_count = isinstance(value, str) and value.lower().endswith(("k", "m"))
+            if math.isfinite(number := float(whole_number(value) if is_count else value)):
                 return number
     raise InputError(f"{key} should be a number, but it is {value!r:.60}.")
 

@@ -12,7 +12,7 @@ from gymnasium.spaces import Box
 from gymnasium.vector.utils import batch_space
 
 from stalwart.envs.evaluation import require_fit
-from stalwart.envs.factory import EnvFunction
+from stalwart.envs.factory import EnvFactory, EnvFunction
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
 from stalwart.formats.foreign.zoo_environments import frame_stack
@@ -44,7 +44,7 @@ def import_model(
         policy = _policy(model, model.observation_space, statistics, recipe)
     policy.trusted = trust
     try:
-        factory = factory_for(policy, env)
+        factory = _with_atari_stack(factory_for(policy, env), model.observation_space)
         made = factory()
     except InputError:
         if env is None:
@@ -103,6 +103,13 @@ def _policy(model: Model, space: Space, statistics: Statistics, recipe: Recipe) 
     )
     rehearse(policy)
     return policy
+
+
+def _with_atari_stack(factory: EnvFactory, theirs: Space) -> EnvFactory:
+    """A game stacks its own frames. Unless a Zoo folder says how many, the model's shape does."""
+    if factory.atari is None or factory.recipe.atari or len(theirs.shape or ()) != 3:
+        return factory
+    return EnvFactory(replace(factory.recipe, atari={"stack": min(theirs.shape or ())}))
 
 
 def _frames(ours: Space, theirs: Space) -> int:

@@ -5,14 +5,11 @@ import re
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from stalwart.errors import InputError
-from stalwart.formats.config import merge, nest
+from stalwart.formats.config import merge, nest, read_data
 from stalwart.formats.foreign.translation import Translation
 from stalwart.formats.foreign.zoo_environments import normalization, translate_environment
 from stalwart.formats.run_config import RunConfig
-from stalwart.formats.yaml_text import read_yaml
 from stalwart.policy.task import Recipe
 
 
@@ -32,7 +29,8 @@ def surroundings(model: Path) -> Surroundings:
     if folder is None:
         return Surroundings(normalizer=next(filter(Path.is_file, candidates), None))
 
-    entry, arguments = Translation(_read(folder / "config.yml")), _read(folder / "args.yml")
+    entry = Translation(read_data(folder / "config.yml"))
+    arguments = read_data(folder / "args.yml") if (folder / "args.yml").is_file() else {}
     frames, (observations, rewards) = translate_environment(entry), normalization(entry)
     for lost in entry.without_effect:
         if lost.startswith("the wrapper"):
@@ -56,10 +54,3 @@ def _settings_folder(model: Path) -> Path | None:
         if is_marked and (folder / "config.yml").is_file():
             return folder
     return None
-
-
-def _read(path: Path) -> dict[str, Any]:
-    content = read_yaml(path) if path.is_file() else {}
-    if not isinstance(content, dict):
-        raise InputError(f"{path} should hold the RL Zoo's settings.")
-    return content
