@@ -33,7 +33,7 @@ def command(
     ] = None,
     config: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="YAML settings, such as a run's config.yaml."),
+        typer.Option(metavar="FILE", help="YAML, JSON or TOML settings: ours, or another tool's."),
     ] = None,
     render: Render = False,
     as_json: Json = False,
@@ -41,10 +41,9 @@ def command(
     """Train an agent in a new run folder."""
 
     def work() -> "Run | Runs":
-        from stalwart.formats.config import merge, parse_overrides
         from stalwart.training.opening import settings_from
 
-        given = merge(settings_from(config, agent), parse_overrides(settings or []))
+        given = settings_from(config, agent, env, settings or [])
         options: dict[str, Any] = {"steps": steps, "episodes": episodes, "seed": seed, "out": out}
         if seeds is None:
             return stalwart.train(agent, env, config=given, render=render, **options)

@@ -43,7 +43,7 @@ def train(
         episodes: A limit in episodes, instead of `steps` or as well.
         seed: Everything random follows from it. By default 0.
         out: The run folder. By default a new one under `runs/`.
-        config: Settings, as a mapping or a YAML file. They override the environment's preset.
+        config: Settings, as a mapping or a file. They override the environment's preset.
         network: Makes your own Equinox module, from `(inputs, outputs, key)`.
         callback: Called with each row of `progress.csv`, as a dictionary. If it returns False,
             the run is saved and stops.
@@ -58,7 +58,7 @@ def train(
     began = time.perf_counter()
     if out is not None:
         RunFolder(Path(out).expanduser()).require_unused()
-    given = settings_from(config, agent, steps=steps, episodes=episodes, seed=seed)
+    given = settings_from(config, agent, env, steps=steps, episodes=episodes, seed=seed)
     experiment = Experiment.prepare(Sources(agent, env, network), given)
     require_viewable(experiment, render)
     folder = choose_folder(out, experiment)

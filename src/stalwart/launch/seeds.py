@@ -90,7 +90,7 @@ def train_seeds(
     count = _Request.parse({"seeds": seeds}).seeds
     if count > MOST_SEEDS:
         raise InputError(f"seeds should be at most {MOST_SEEDS:,}, but it is {count:,}.")
-    given = settings_from(config, agent, steps=steps, episodes=episodes, seed=seed)
+    given = settings_from(config, agent, env, steps=steps, episodes=episodes, seed=seed)
     experiment = Experiment.prepare(Sources(agent, env, network), given)
     require_viewable(experiment, render=False)
     if given.get("threads") in (None, "auto"):  # A core does more for a run of its own.
