@@ -12,6 +12,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stalwart.distributed.worker import work as work
     from stalwart.envs.evaluation import Evaluation as Evaluation
     from stalwart.envs.evaluation import evaluate as evaluate
     from stalwart.errors import InputError as InputError
@@ -54,6 +55,7 @@ _HOMES = {
     "train": "launch.api",
     "train_seeds": "launch.seeds",
     "watch": "views.playback.watching",
+    "work": "distributed.worker",
 }
 
 __all__ = list(_HOMES)

@@ -5,9 +5,12 @@ again.
 """
 
 import os
+import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+import threading
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,3 +34,18 @@ def start_module(
 def beside_training() -> dict[str, str]:
     """The environment of a child that must leave the GPU, and most cores, to its parent."""
     return {"OMP_NUM_THREADS": "1", **os.environ, "JAX_PLATFORMS": "cpu"}
+
+
+def when_orphaned(parent: int, action: Callable[[], None]) -> None:
+    """Call `action` from another thread once `parent` is gone, even if this one is stuck."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        action()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def describe_exit(status: int) -> str:
+    return f"signal {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"

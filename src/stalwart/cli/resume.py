@@ -5,7 +5,7 @@ import typer
 
 import stalwart
 from stalwart.cli.common import Json, OtherEnv
-from stalwart.cli.training import Render, run_and_report
+from stalwart.cli.training import Ray, Render, run_and_report
 
 if TYPE_CHECKING:
     from stalwart.launch.seeds import Runs
@@ -19,6 +19,7 @@ def command(
     ] = None,
     env: OtherEnv = None,
     render: Render = False,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Continue a run exactly where it stopped."""
@@ -29,7 +30,7 @@ def command(
 
         folder = RunFolder(run)
         if folder.seeds and not (folder.config.exists() or render):
-            return resume_seeds(run, steps, env)
-        return stalwart.resume(run, steps=steps, env=env, render=render)
+            return resume_seeds(run, steps, env, ray)
+        return stalwart.resume(run, steps=steps, env=env, render=render, ray=ray)
 
     run_and_report(work, as_json)

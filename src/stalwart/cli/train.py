@@ -5,7 +5,7 @@ import typer
 
 import stalwart
 from stalwart.cli.common import EnvName, Json
-from stalwart.cli.training import Render, run_and_report
+from stalwart.cli.training import Ray, Render, run_and_report
 from stalwart.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def command(
         typer.Option(metavar="FILE", help="YAML, JSON or TOML settings: ours, or another tool's."),
     ] = None,
     render: Render = False,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Train an agent in a new run folder."""
@@ -46,9 +47,9 @@ def command(
         given = settings_from(config, agent, env, settings or [])
         options: dict[str, Any] = {"steps": steps, "episodes": episodes, "seed": seed, "out": out}
         if seeds is None:
-            return stalwart.train(agent, env, config=given, render=render, **options)
+            return stalwart.train(agent, env, config=given, render=render, ray=ray, **options)
         if render:
             raise InputError("--render shows one run. With --seeds, use: stalwart watch DIR/seed-0")
-        return stalwart.train_seeds(agent, env, seeds, config=given, **options)
+        return stalwart.train_seeds(agent, env, seeds, config=given, ray=ray, **options)
 
     run_and_report(work, as_json)

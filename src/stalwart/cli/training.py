@@ -18,6 +18,12 @@ if TYPE_CHECKING:
     from stalwart.training.run import Run
 
 Render = Annotated[bool, typer.Option("--render", help="Show the agent in a window as it trains.")]
+Ray = Annotated[
+    str | None,
+    typer.Option(
+        "--ray", metavar="ADDRESS", help="A running Ray cluster, for a3c's workers or many seeds."
+    ),
+]
 
 CACHE_BYTES = 500_000_000
 

@@ -4,6 +4,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from stalwart.distributed.addresses import RayAddress, ray_address
+from stalwart.distributed.cluster import joined
+from stalwart.distributed.station import require_distributable
 from stalwart.errors import InputError
 from stalwart.launch.session import conduct
 from stalwart.networks.custom import NetworkFunction
@@ -32,6 +35,7 @@ def train(
     callback: Callback | None = None,
     progress: bool = True,
     render: bool = False,
+    ray: str | None = None,
 ) -> Run:
     """Train an agent, in a new run folder.
 
@@ -49,23 +53,24 @@ def train(
             the run is saved and stops.
         progress: Whether to show progress on standard error.
         render: Whether to show the newest policy in a window. It does not change the result.
+        ray: A running Ray cluster for a3c's workers: `auto`, `HOST:PORT` or `ray://HOST:PORT`.
 
     Raises:
         InputError: A name, a setting or a file is wrong. Nothing has been written.
         RunError: The environment failed, training diverged, or a file could not be written.
         Interrupted: Ctrl-C or SIGTERM arrived. The run has been saved.
     """
-    began = time.perf_counter()
+    began, address = time.perf_counter(), ray_address(ray)
     if out is not None:
         RunFolder(Path(out).expanduser()).require_unused()
     given = settings_from(config, agent, env, steps=steps, episodes=episodes, seed=seed)
     experiment = Experiment.prepare(Sources(agent, env, network), given)
-    require_viewable(experiment, render)
-    folder = choose_folder(out, experiment)
-    with folder.locked():
+    _require_possible(experiment, render, address)
+    with joined(address) as cluster, (folder := choose_folder(out, experiment)).locked():
         folder.require_unused()
         write_config(folder, experiment)
-        return conduct(experiment, folder, None, choose_display(progress), callback, began, render)
+        display = choose_display(progress)
+        return conduct(experiment, folder, None, display, callback, began, render, cluster)
 
 
 def resume(
@@ -78,6 +83,7 @@ def resume(
     callback: Callback | None = None,
     progress: bool = True,
     render: bool = False,
+    ray: str | None = None,
 ) -> Run:
     """Continue a run from its last checkpoint, to the result that it would have had unbroken.
 
@@ -90,9 +96,11 @@ def resume(
         callback: As for `train`.
         progress: As for `train`.
         render: As for `train`.
+        ray: As for `train`.
     """
     objects = {"agent": agent, "env": env, "network": network}
-    return continue_run(Path(run), choose_display(progress), steps, callback, render, **objects)
+    display = choose_display(progress)
+    return continue_run(Path(run), display, steps, callback, render, ray_address(ray), **objects)
 
 
 def continue_run(
@@ -101,20 +109,34 @@ def continue_run(
     steps: int | str | None = None,
     callback: Callback | None = None,
     render: bool = False,
+    address: RayAddress | None = None,
     **given_again: Any,
 ) -> Run:
     began, folder = time.perf_counter(), RunFolder(path.expanduser())
     folder.require_run()
     with folder.locked():
         experiment = reopen(folder, given_again)
-        require_viewable(experiment, render)
+        _require_possible(experiment, render, address)
         checkpoint = load_checkpoint(folder.checkpoints)
         if checkpoint is None and folder.policy.exists() and not folder.checkpoints.is_dir():
             raise InputError(f"{folder.checkpoints} is missing, so the run cannot be continued.")
-        if steps is not None:
-            experiment = extend(experiment, steps, Ledger.of(checkpoint).steps, display)
-            write_config(folder, experiment)
-        return conduct(experiment, folder, checkpoint, display, callback, began, render)
+        with joined(address) as cluster:
+            if steps is not None:
+                experiment = extend(experiment, steps, Ledger.of(checkpoint).steps, display)
+                write_config(folder, experiment)
+            return conduct(
+                experiment, folder, checkpoint, display, callback, began, render, cluster
+            )
+
+
+def _require_possible(experiment: Experiment, render: bool, ray: RayAddress | None) -> None:
+    if ray is not None and experiment.settings.runner != "distributed":
+        raise InputError(
+            f"One run of {experiment.agent.name} cannot be spread over a cluster. "
+            "--ray is for a3c, or for many seeds."
+        )
+    require_distributable(experiment)
+    require_viewable(experiment, render)
 
 
 def choose_folder(out: PathLike | None, experiment: Experiment) -> RunFolder:

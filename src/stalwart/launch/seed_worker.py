@@ -2,18 +2,16 @@
 
 import json
 import os
-import pickle
 import signal
 import sys
-import threading
-import time
 import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from stalwart.envs.registry import adopt_registry
+from stalwart.distributed import parcel
 from stalwart.errors import InputError, RunError
+from stalwart.processes import when_orphaned
 from stalwart.views.progress import Display, Status
 
 
@@ -35,32 +33,25 @@ class _ToParent(Display):
 def main(parent: int, lane: int, lanes: int, paths: list[str]) -> None:
     pipe = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What an environment prints must not reach the pipe.
-    registry, job = pickle.load(sys.stdin.buffer)
+    job = sys.stdin.buffer.read()
     if hasattr(os, "sched_setaffinity") and lanes > 1:
         # With cores of its own, a run also judges rightly how many workers it can feed.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[lane::lanes])
-    threading.Thread(target=_stop_with_parent, args=(parent,), daemon=True).start()
+    when_orphaned(parent, lambda: os.kill(os.getpid(), signal.SIGTERM))
 
     from stalwart.launch.api import continue_run  # After the affinity, which JAX's threads take.
 
-    adopt_registry(registry)
     for path in paths:
         report = _ToParent(pipe, path)
         warnings.showwarning = report.show_warning
         try:
-            run = continue_run(Path(path), report, **pickle.loads(job))
+            run = continue_run(Path(path), report, **parcel.unwrap(job))
         except KeyboardInterrupt:
             return
         except (InputError, RunError) as error:
             report.send("bad input" if isinstance(error, InputError) else "failure", str(error))
         else:
             report.send("done", run._totals())
-
-
-def _stop_with_parent(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":

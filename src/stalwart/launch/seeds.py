@@ -1,25 +1,18 @@
 """One experiment under many seeds: ordinary run folders, trained in parallel processes."""
 
-import json
-import os
-import pickle
-import queue
-import signal
-import subprocess
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
 
-import cloudpickle
-
-from stalwart.envs.registry import pickle_registry
+from stalwart.distributed import parcel
+from stalwart.distributed.addresses import ray_address
+from stalwart.distributed.cluster import Cluster, joined
+from stalwart.distributed.station import require_distributable
 from stalwart.errors import InputError, RunError
 from stalwart.launch.api import choose_folder
+from stalwart.launch.lanes import train_in_lanes
+from stalwart.launch.ray_seeds import train_on_cluster
 from stalwart.networks.custom import NetworkFunction
-from stalwart.processes import start_module
 from stalwart.settings import PositiveCount, Settings
 from stalwart.statistics import bootstrap_interval, interquartile_mean
 from stalwart.storage.folder import RunFolder
@@ -82,69 +75,84 @@ def train_seeds(
     config: Config = None,
     network: NetworkFunction | None = None,
     progress: bool = True,
+    ray: str | None = None,
 ) -> Runs:
     """Train with `seeds` seeds, counting up from `seed`, in the folders `out/seed-N`.
 
+    With `ray`, the runs of any agent are spread over that cluster, and their folders brought back.
     The other arguments are those of `train`. `resume` continues any one of the runs.
     """
     count = _Request.parse({"seeds": seeds}).seeds
     if count > MOST_SEEDS:
         raise InputError(f"seeds should be at most {MOST_SEEDS:,}, but it is {count:,}.")
+    address = ray_address(ray)
     given = settings_from(config, agent, env, steps=steps, episodes=episodes, seed=seed)
     experiment = Experiment.prepare(Sources(agent, env, network), given)
     require_viewable(experiment, render=False)
+    if getattr(experiment.agent.config, "listen", None):
+        raise InputError("listen is one run's address, so it cannot be used with many seeds.")
+    require_distributable(experiment)
     if given.get("threads") in (None, "auto"):  # A core does more for a run of its own.
         share = max(available_cores() // count, 1)
         experiment = experiment.with_settings(threads=min(experiment.settings.threads or 1, share))
     objects = {"agent": agent, "env": env, "network": network}
     objects = {name: value for name, value in objects.items() if not isinstance(value, str)}
-    job = _pickle(objects)
+    job = parcel.wrap(objects)
+    with joined(address) as cluster:
+        home = choose_folder(out, experiment)
+        folders = _lay_out(home, experiment, count)
+        return _train_all(home, folders, experiment, job, choose_display(progress), cluster)
 
-    home = choose_folder(out, experiment)
+
+def resume_seeds(path: Path, steps: str | None, env: str | None, ray: str | None) -> Runs:
+    """Continue every run that `train_seeds` made in `path`."""
+    home, address = RunFolder(path), ray_address(ray)
+    experiment = reopen(home.seeds[0], {"env": env})
+    job = parcel.wrap({"env": env, "steps": steps})
+    with joined(address) as cluster:
+        return _train_all(home, home.seeds, experiment, job, choose_display(True), cluster)
+
+
+def _lay_out(home: RunFolder, experiment: Experiment, count: int) -> list[RunFolder]:
+    """Every run is on disk before any starts, so that all can be resumed whenever they stop."""
     first = experiment.settings.seed
     folders = {n: RunFolder(home.path / f"seed-{n}") for n in range(first, first + count)}
     for folder in (home, *folders.values()):
         folder.require_unused()
-    # Every run is on disk before any starts, so that all can be resumed whenever they are stopped.
     for number, folder in folders.items():
         with folder.locked():
             folder.require_unused()
             write_config(folder, experiment.with_settings(seed=number))
-    return _train_all(home, list(folders.values()), experiment, job, choose_display(progress))
-
-
-def resume_seeds(path: Path, steps: str | None, env: str | None) -> Runs:
-    """Continue every run that `train_seeds` made in `path`."""
-    home = RunFolder(path)
-    experiment = reopen(home.seeds[0], {"env": env})
-    job = _pickle({"env": env, "steps": steps})
-    return _train_all(home, home.seeds, experiment, job, choose_display(True))
-
-
-def _pickle(arguments: Mapping[str, Any]) -> bytes:
-    """What a worker needs beyond the run folder: the user's objects and registrations."""
-    try:
-        return pickle.dumps((pickle_registry(), cloudpickle.dumps(arguments)))
-    except Exception as error:
-        raise InputError(f"The run cannot be sent to other processes: {error}") from error
+    return list(folders.values())
 
 
 def _train_all(
-    home: RunFolder, folders: list[RunFolder], experiment: Experiment, job: bytes, display: Display
+    home: RunFolder,
+    folders: list[RunFolder],
+    experiment: Experiment,
+    job: bytes,
+    display: Display,
+    cluster: Cluster | None,
 ) -> Runs:
-    settings = experiment.settings
-    lanes = available_cores() // (settings.threads or 1) if settings.device == "cpu" else 1
-    lanes = max(min(lanes, len(folders)), 1)
+    settings, signals = experiment.settings, StopSignals()
+    threads, is_on_cpu = settings.threads or 1, settings.device == "cpu"
+    paths = [str(folder.path) for folder in folders]
+    if cluster:
+        cpus = threads + getattr(experiment.agent.config, "workers", 0)
+        messages = train_on_cluster(cluster, folders, job, cpus, int(not is_on_cpu), signals)
+        where = "on the Ray cluster"
+    else:
+        lanes = max(min(available_cores() // threads if is_on_cpu else 1, len(folders)), 1)
+        messages, where = train_in_lanes(paths, lanes, job, signals), f"{lanes} at a time"
     display.say(
         f"Training {experiment.agent.name} on {experiment.factory.name} in {home.path}: "
-        f"{len(folders)} seeds, {lanes} at a time; {settings.runner} runner; {settings.device}."
+        f"{len(folders)} seeds, {where}; {settings.runner} runner; {settings.device}."
     )
-    paths = [str(folder.path) for folder in folders]
     runs: dict[str, Run] = {}
     statuses: dict[str, Status] = {}
     errors: list[Exception] = []
-    with StopSignals() as signals, display.live(0):
-        for kind, path, body in _messages(paths, lanes, job, signals):
+    with signals, display.live(0):
+        for kind, path, body in messages:
             if kind == "status":
                 statuses[path] = Status(*body)
                 display.update(_combined(list(statuses.values()), len(paths)))
@@ -161,51 +169,6 @@ def _train_all(
     if unfinished := [path for path in paths if path not in runs]:
         raise RunError(f"The process that was training {unfinished[0]} died.")
     return Runs(home.path, [runs[path] for path in paths])
-
-
-def _messages(paths: list[str], lanes: int, job: bytes, signals: StopSignals) -> Iterator[Any]:
-    """Start a process for each lane, and yield what they say until all have ended."""
-    inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-
-    def listen(pipe: IO[bytes]) -> None:
-        for line in pipe:
-            inbox.put(line)
-        inbox.put(None)
-
-    with ExitStack() as stack:
-        children = []
-        for lane in range(lanes):
-            child = stack.enter_context(_start(lane, lanes, paths[lane::lanes]))
-            stack.callback(child.send_signal, signal.SIGTERM)
-            assert child.stdin is not None
-            with suppress(BrokenPipeError), child.stdin:
-                child.stdin.write(job)
-            threading.Thread(target=listen, args=(child.stdout,), daemon=True).start()
-            children.append(child)
-        running = lanes
-        while running:
-            while signals.received is not None and children:
-                children.pop().send_signal(signal.SIGTERM)
-            with suppress(queue.Empty):
-                if (line := inbox.get(timeout=0.1)) is None:
-                    running -= 1
-                else:
-                    yield json.loads(line)
-        for child in children:
-            child.wait()
-
-
-def _start(lane: int, lanes: int, paths: list[str]) -> subprocess.Popen[bytes]:
-    return start_module(
-        "stalwart.launch.seed_worker",
-        os.getpid(),
-        lane,
-        lanes,
-        *paths,
-        environment=os.environ,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-    )
 
 
 def _combined(statuses: Sequence[Status], runs: int) -> Status:

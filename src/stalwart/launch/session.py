@@ -4,6 +4,9 @@ from contextlib import ExitStack, closing, suppress
 
 from threadpoolctl import threadpool_limits
 
+from stalwart.distributed.cluster import Cluster
+from stalwart.distributed.runner import DistributedRunner
+from stalwart.distributed.station import Station
 from stalwart.storage.checkpoints import Checkpoint
 from stalwart.storage.folder import RunFolder
 from stalwart.training.experiment import Experiment
@@ -15,6 +18,7 @@ from stalwart.training.observers import Observer
 from stalwart.training.records import Ledger, Records
 from stalwart.training.reporting import NotebookCurves, ReportPage, TensorBoardEvents
 from stalwart.training.run import Interrupted, Run
+from stalwart.training.runner import Runner
 from stalwart.training.signals import Stop, StopSignals
 from stalwart.views.progress import Display
 
@@ -34,6 +38,7 @@ def conduct(
     callback: Callback | None,
     began: float,
     render: bool = False,
+    cluster: Cluster | None = None,
 ) -> Run:
     """Train in `folder`, which the caller has locked, from `checkpoint` or from the start."""
     settings, ledger = experiment.settings, Ledger.of(checkpoint)
@@ -41,7 +46,13 @@ def conduct(
         # NumPy's threads would compete with JAX's, and its sums too depend on their number.
         stack.enter_context(threadpool_limits(1, user_api="blas"))
         with StopSignals() as signals, live_views(render) as views, suppress(Stop):
-            runner = stack.enter_context(closing(experiment.make_runner(signals)))
+            runner: Runner
+            if settings.runner == "distributed":
+                station = Station(experiment, folder.path, display, signals, cluster)
+                runner, evaluator = DistributedRunner(experiment, station), station.evaluator
+            else:
+                runner, evaluator = experiment.make_runner(signals), None
+            stack.callback(runner.close)
             display.say(
                 f"Training {experiment.agent.name} on {experiment.factory.name} in {folder.path}: "
                 f"{runner.description}; {runner.device}."
@@ -52,9 +63,8 @@ def conduct(
             if checkpoint is not None:
                 checkpoint.arrays.clear()  # They may be most of the process's memory.
             with display.live(ledger.steps):
-                Loop(experiment, runner, records, signals, display, callback).run(
-                    [*OBSERVERS, *views]
-                )
+                loop = Loop(experiment, runner, records, signals, display, callback, evaluator)
+                loop.run([*OBSERVERS, *views])
     run = _summarise(experiment, folder, ledger)
     if signals.received is not None:
         raise Interrupted(run, signals.received)

@@ -18,7 +18,7 @@ class Run:
 
     Attributes:
         path: The run folder.
-        runner: `compiled` or `host`.
+        runner: `compiled`, `host` or `distributed`.
         device: `cpu` or `gpu:N`.
         steps: Agent decisions, over all environments.
         episodes: Training episodes that ended.

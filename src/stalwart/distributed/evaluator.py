@@ -1,0 +1,103 @@
+"""Evaluating policies in a process of its own, so that the learner goes on answering workers."""
+
+import os
+import signal
+import warnings
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from stalwart.distributed import parcel
+from stalwart.envs.evaluation import Evaluation, evaluate_on
+from stalwart.envs.imports import load_object
+from stalwart.errors import InputError, RunError
+from stalwart.files import writing
+from stalwart.formats.loading import load
+from stalwart.policy.file import write_policy
+from stalwart.policy.policy import Policy
+from stalwart.processes import when_orphaned
+from stalwart.views.playback.child import Child, line_to_parent
+
+_MOST_WAITING = 10
+_ORDER, _POLICY = "evaluation.pickle", "policy.safetensors"
+
+
+class SideEvaluator:
+    """If it falls far behind, or its process dies, an evaluation is skipped."""
+
+    def __init__(self, folder: Path, **order: Any) -> None:
+        """`folder` is private. `order` holds a `factory`, a `network`, `episodes` and a `seed`."""
+        self._folder = folder
+        with writing(folder):
+            (folder / _ORDER).write_bytes(parcel.wrap(order))
+        self._child: Child | None = None
+        self._playing: Policy | None = None
+        self._waiting: deque[Policy] = deque(maxlen=_MOST_WAITING)
+
+    def submit(self, policy: Policy) -> None:
+        self._waiting.append(policy)
+        self._begin_next()
+
+    def take_finished(self) -> list[tuple[Policy, Evaluation]]:
+        if not (self._child and self._playing and self._child.line.poll()):
+            return []
+        policy, self._playing, finished = self._playing, None, []
+        try:
+            result = self._child.line.recv()
+        except (EOFError, OSError):
+            self.close()
+            message = f"The process that was evaluating step {policy.steps:,} died."
+            warnings.warn(message, stacklevel=1)
+        else:
+            if isinstance(result, Exception):
+                raise result
+            finished.append((policy, result))
+        self._begin_next()
+        return finished
+
+    def take_unfinished(self) -> list[Policy]:
+        self.close()
+        policies = [policy for policy in (self._playing, *self._waiting) if policy]
+        self._playing = None
+        self._waiting.clear()
+        return policies
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
+        self._child = None
+
+    def _begin_next(self) -> None:
+        if self._playing or not self._waiting:
+            return
+        self._playing = self._waiting.popleft()
+        write_policy(self._playing, self._folder / _POLICY)
+        self._child = self._child or Child("stalwart.distributed.evaluator")
+        with suppress(OSError):  # `take_finished` reports a death.
+            self._child.line.send((self._folder, os.getpid()))
+
+
+def main() -> None:
+    line, order = line_to_parent(), None
+    while True:
+        folder, parent = line.recv()
+        if order is None:
+            when_orphaned(parent, lambda: os.killpg(0, signal.SIGKILL))
+            order = parcel.unwrap((folder / _ORDER).read_bytes())
+        network = order["network"]
+        try:
+            network = load_object(network) if isinstance(network, str) else network
+            policy = load(folder / _POLICY, network=network)
+            line.send(evaluate_on(order["factory"], policy, order["episodes"], order["seed"]))
+        except (InputError, RunError) as error:
+            if isinstance(error.__cause__, SystemExit):  # It was told to leave, in a step.
+                return
+            line.send(error)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")  # The final evaluation gives the same warnings.
+    with suppress(EOFError, ConnectionError, SystemExit):
+        main()
+    os._exit(0)  # Threads that an environment left running must not keep the process alive.

@@ -1,0 +1,65 @@
+"""Starting workers on this machine, by way of the nursery."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+
+from stalwart.views.playback.child import Child
+
+_CACHE_OPTIONS = ("jax_compilation_cache_dir", "jax_compilation_cache_max_size")
+
+
+class Briefing(NamedTuple):
+    """What every local worker is told."""
+
+    address: str
+    parcel: Path  # In a private folder, which the nursery removes if the learner cannot.
+    jax_options: dict[str, object]
+
+
+class LocalLauncher:
+    place, is_prompt = "local", True
+
+    def __init__(self, address: str, parcel: Path) -> None:
+        options = {name: jax.config.values[name] for name in _CACHE_OPTIONS}
+        if not options["jax_compilation_cache_dir"]:
+            options["jax_compilation_cache_dir"] = str(parcel.parent / "programs")
+        options["jax_persistent_cache_min_compile_time_secs"] = 0
+        self._briefing = Briefing(address, parcel, options)
+        self._nursery: Child | None = None
+        self._alive: set[str] = set()
+
+    def start(self, name: str) -> None:
+        if self._nursery is None:
+            self._nursery = Child("stalwart.distributed.nursery")
+            self._send(self._briefing)
+        self._alive.add(name)
+        self._send(("start", name))
+
+    def kill(self, name: str) -> None:
+        self._alive.discard(name)
+        self._send(("kill", name))
+
+    def take_deaths(self) -> dict[str, str]:
+        deaths = {}
+        try:
+            while self._nursery and self._nursery.line.poll():
+                name, cause = self._nursery.line.recv()
+                deaths[name] = cause
+        except (EOFError, OSError):
+            self.close()
+            deaths = dict.fromkeys(self._alive, "died with the process that started it")
+        self._alive -= deaths.keys()
+        return deaths
+
+    def close(self) -> None:
+        if self._nursery:
+            self._nursery.close()
+        self._nursery = None
+
+    def _send(self, order: object) -> None:
+        with suppress(OSError):  # `take_deaths` reports it.
+            if self._nursery:
+                self._nursery.line.send(order)

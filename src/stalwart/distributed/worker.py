@@ -1,0 +1,148 @@
+"""A worker: it takes its job from a learner, and trades gradients for weights."""
+
+import os
+import re
+import socket
+import traceback
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field
+from threadpoolctl import threadpool_limits
+
+from stalwart.agents.a3c import A3C
+from stalwart.distributed import wire
+from stalwart.distributed.addresses import learner_address
+from stalwart.distributed.keys import WorkerKey
+from stalwart.distributed.link import PATIENCE, LearnerLostError, Link, RunFinished, StartAgain
+from stalwart.distributed.player import Player
+from stalwart.distributed.vectors import spaces_digest
+from stalwart.envs.trust import names_code
+from stalwart.errors import InputError, NonFiniteError, RunError
+from stalwart.policy.task import Recipe
+from stalwart.settings import Positive, Settings
+from stalwart.training.experiment import Experiment
+from stalwart.training.opening import PathLike
+from stalwart.training.run_settings import resolve
+from stalwart.training.sources import EnvSource, Sources
+from stalwart.views.progress import Display, Lines
+
+Kind = TypeVar("Kind", bound=wire.Message)
+
+
+class _Request(Settings):
+    patience: Annotated[Positive, Field(le=1e9)]
+
+
+def work(
+    address: str,
+    key: PathLike,
+    *,
+    env: EnvSource | None = None,
+    trust: bool = False,
+    patience: float = PATIENCE,
+    progress: bool = True,
+) -> int:
+    """Be a worker of an A3C run until it ends. Returns how many gradients were sent.
+
+    Args:
+        address: Where the learner listens, as `tcp://HOST:PORT`.
+        key: A copy of the run's `worker.key`.
+        env: The environment, if the learner's name for it does not hold on this machine.
+        trust: Let the learner name modules and files to import.
+        patience: Seconds to wait for a learner that does not answer.
+        progress: Whether to say so on standard error when the worker joins.
+
+    Raises:
+        InputError: The address, the key or the environment is wrong.
+        RunError: The learner stayed away or refused the worker, or the environment failed.
+    """
+    url, seconds = learner_address(address).url(), _Request.parse({"patience": patience}).patience
+    name = re.sub(r"[^\w.-]", "-", f"{socket.gethostname()[:64]}-{os.getpid()}")
+    with closing(Link(url, WorkerKey.read(Path(key).expanduser()), seconds)) as link:
+        objects = {} if env is None else {"env": env}
+        worker = Worker(link, name, objects, trust, Lines() if progress else Display())
+        try:
+            worker.run()
+        except BaseException as error:
+            if not isinstance(error, Exception):  # A signal.
+                link.part(wire.Goodbye())
+            raise
+    return worker.gradients
+
+
+@dataclass
+class Worker:
+    link: Link
+    name: str
+    objects: Mapping[str, Any]  # Any fields of `Sources`, in place of the learner's names.
+    is_trusting: bool
+    display: Display
+    gradients: int = 0
+
+    def run(self) -> None:
+        try:
+            with threadpool_limits(1, user_api="blas"), suppress(RunFinished):
+                while True:
+                    with suppress(StartAgain):
+                        self._take_part()
+        except LearnerLostError:
+            raise
+        except Exception as error:
+            is_expected = isinstance(error, InputError | RunError)
+            text = (str(error) if is_expected else traceback.format_exc())[-10_000:]
+            diverged = isinstance(error, NonFiniteError)
+            self.link.part(wire.Failure(name=self.name, error=text, is_divergence=diverged))
+            raise
+
+    def _take_part(self) -> None:
+        link = self.link
+        job = _expect(wire.Job, link.ask(wire.Hello(name=self.name)))
+        experiment = self._prepare(job)
+        with closing(Player(experiment, job.number)) as player:
+            player.start()
+            self.display.say(
+                f"Working on {wire.printable(experiment.factory.name)} as {self.name}."
+            )
+            letter = link.ask(wire.Ready())
+            while True:
+                version = _expect(wire.Weights, letter).version
+                try:
+                    vectors = letter.arrays(player.sizes)
+                except wire.BadMessageError as error:
+                    raise RunError(f"The learner sent {error}.") from None
+                arrays, episodes = player.play(vectors, link.beat)
+                self.gradients += 1
+                letter = link.ask(wire.Gradient(version=version, episodes=episodes), arrays)
+
+    def _prepare(self, job: wire.Job) -> Experiment:
+        if not self.is_trusting and needs_trust(job, "env" in self.objects):
+            raise InputError(
+                "The learner names an environment, a wrapper, a network or an agent that could "
+                "import code or open files. If you trust it, add --trust."
+            )
+        sources = Sources(job.agent, job.environment)._replace(**self.objects)
+        experiment = Experiment.prepare(sources, job.settings | {"device": "cpu", "threads": 1})
+        if spaces_digest(experiment.agent.task) != job.spaces:
+            raise InputError(
+                f"Here {experiment.factory.name} has other spaces than it has for the learner."
+            )
+        return experiment
+
+
+def needs_trust(job: wire.Job, has_own_env: bool = False) -> bool:
+    if job.agent != A3C.name:
+        return True
+    settings, _ = resolve(A3C, None, job.settings)
+    # Not `settings.recipe`, which imports what the id names.
+    recipe = Recipe(None if has_own_env else job.environment, settings.env, None, settings.wrappers)
+    return bool(settings.network) or names_code(recipe)
+
+
+def _expect(kind: type[Kind], letter: wire.Letter) -> Kind:
+    if not isinstance(letter.message, kind):
+        raise LearnerLostError("The learner sent a message out of turn.")
+    return letter.message
