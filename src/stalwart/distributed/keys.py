@@ -9,7 +9,7 @@ from zmq.utils import z85
 
 from stalwart.errors import InputError, RunError
 from stalwart.files import NewerFormatError, writing
-from stalwart.formats.yaml_text import dump_yaml, read_yaml
+from stalwart.formats.yaml_text import dump_yaml, parse_yaml, read_text
 
 FORMAT = 1
 LEARNER_FILE, WORKER_FILE = "learner.key", "worker.key"
@@ -57,7 +57,8 @@ def _read(path: Path, names: tuple[str, ...], what: str) -> list[bytes]:
     if not path.exists():
         raise InputError(f"There is no key file at {path}.")
     try:
-        content = {str(name).lower(): value for name, value in read_yaml(path).items()}
+        parsed = parse_yaml(read_text(path), str(path))
+        content = {str(name).lower(): value for name, value in parsed.items()}
         version = int(content["format"])
         keys = [] if version > FORMAT else [bytes.fromhex(content[name]) for name in names]
     except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
