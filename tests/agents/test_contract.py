@@ -60,7 +60,8 @@ def train(out, agent, probe, runner, config=None, **options):
 
 
 def test_every_agent_is_held_to_the_contract():
-    assert {agent for agent, _ in CASES} == set(AGENTS)
+    # a3c has a runner of its own, and does not repeat. tests/distributed holds it to the rest.
+    assert {agent for agent, _ in CASES} == set(AGENTS) - {"a3c"}
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
@@ -145,8 +146,8 @@ def test_memory_carries_a_cue_across_rollouts_under_a_mask(tmp_path, agent, runn
 @pytest.mark.parametrize(
     ("agent", "env", "config", "cause"),
     [
-        ("dqn", "Pendulum-v1", {}, "one Discrete action.*ppo, a2c, acktr, ddpg, td3, sac"),
-        ("sac", "CartPole-v1", {}, "continuous actions.*ppo, a2c, acktr, dqn, rainbow"),
+        ("dqn", "Pendulum-v1", {}, "one Discrete action.*ppo, a2c, a3c, acktr, ddpg, td3, sac"),
+        ("sac", "CartPole-v1", {}, "continuous actions.*ppo, a2c, a3c, acktr, dqn, rainbow"),
         *((a, "Pendulum-v1", {"wrappers": "ClipAction"}, "finite bounds") for a in ("sac", "ddpg")),
         ("td3", "Pendulum-v1", {"buffer": 10, "batch": 11}, "smaller than batch"),
         (
@@ -155,7 +156,7 @@ def test_memory_carries_a_cue_across_rollouts_under_a_mask(tmp_path, agent, runn
             {"buffer": 2e9, "wrappers": {"FrameStackObservation": {"stack_size": 500}}},
             "GB of memory",
         ),
-        ("dqn", "CartPole-v1", {"recurrent": True}, "setting of ppo, a2c, but not of dqn"),
+        ("dqn", "CartPole-v1", {"recurrent": True}, "setting of ppo, a2c, a3c, but not of dqn"),
         ("rainbow", "CartPole-v1", {"v_min": 5, "v_max": 5}, "v_min .* below v_max"),
         ("ppo", "CartPole-v1", {"batch": 1}, "above 1"),
     ],

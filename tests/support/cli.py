@@ -14,6 +14,7 @@ from typing import NamedTuple
 from unittest import mock
 
 REPOSITORY = Path(__file__).parents[2]
+SEARCH_PATH = os.pathsep.join(map(str, (REPOSITORY, REPOSITORY / "src")))
 
 
 class Result(NamedTuple):
@@ -54,7 +55,7 @@ class Cli:
         process = subprocess.Popen(
             [sys.executable, *map(str, args)],
             cwd=self.folder,
-            env={**os.environ, "PYTHONPATH": str(REPOSITORY), **(env or {})},
+            env={**os.environ, "PYTHONPATH": SEARCH_PATH, **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from stalwart.agents.a2c import A2C
+from stalwart.agents.a3c import A3C
 from stalwart.agents.acktr import ACKTR
 from stalwart.agents.base import Agent
 from stalwart.agents.dqn import DQN
@@ -17,7 +18,7 @@ from stalwart.errors import InputError, unknown
 from stalwart.policy.task import Task
 
 AGENTS: dict[str, type[Agent]] = {
-    agent.name: agent for agent in (PPO, A2C, ACKTR, DQN, Rainbow, DDPG, TD3, SAC)
+    agent.name: agent for agent in (PPO, A2C, A3C, ACKTR, DQN, Rainbow, DDPG, TD3, SAC)
 }
 
 

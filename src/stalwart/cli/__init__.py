@@ -22,6 +22,7 @@ from stalwart.cli import (
     resume,
     train,
     watch,
+    worker,
 )
 from stalwart.errors import InputError, RunError
 
@@ -41,6 +42,7 @@ app.command("plot")(plot.command)
 app.command("landscape")(landscape.command)
 app.command("import")(importing.command)
 app.command("export")(export.command)
+app.command("worker")(worker.command)
 app.command("check")(check.command)
 app.command("list")(listing.command)
 
