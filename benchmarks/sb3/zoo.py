@@ -1,6 +1,6 @@
 """Trains every Gymnasium and Atari entry of some RL Zoo files for a few updates. Prints a table.
 
-    python benchmarks/sb3/zoo.py FOLDER [AGENT ...]
+    python benchmarks/sb3/zoo.py FOLDER [AGENT[:ENTRY] ...]
 
 FOLDER is `hyperparams/` of DLR-RM/rl-baselines3-zoo. Only lengths are cut: those of the run, its
 episodes, its rollouts, its warm-up and its buffer. Each new shape costs a compilation.
@@ -19,7 +19,7 @@ import stalwart
 from stalwart.training.opening import settings_from
 
 AGENTS = ("ppo", "a2c", "dqn", "ddpg", "td3", "sac")
-FAMILIES = ("classic_control", "box2d", "mujoco")
+FAMILIES = tuple(f"gymnasium.envs.{name}." for name in ("classic_control", "box2d", "mujoco"))
 SHORT = {"max_episode_steps": 50, "eval.every": 0, "eval.episodes": 1, "processes": 0}
 
 
@@ -31,7 +31,7 @@ def environment(entry: str) -> str | None:
     ids = [
         spec.id
         for spec in gymnasium.registry.values()
-        if spec.name == name and any(family in str(spec.entry_point) for family in FAMILIES)
+        if spec.name == name and str(spec.entry_point).startswith(FAMILIES)
     ]
     return entry if entry in ids else max(ids, default=None)
 
@@ -55,12 +55,12 @@ def train(agent: str, env: str, file: Path) -> tuple[int, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("agents", nargs="*", default=AGENTS)
+    parser.add_argument("rows", nargs="*", default=AGENTS)
     options, failed = parser.parse_args(), []
     print("| agent | entry | updates | no effect |\n|---|---|---|---|")
-    for agent in options.agents:
+    for agent, _, only in (row.partition(":") for row in options.rows):
         file = options.folder / f"{agent}.yml"
-        for entry in yaml.safe_load(file.read_text()):
+        for entry in [only] if only else yaml.safe_load(file.read_text()):
             if env := environment(entry):
                 try:
                     updates, note = train(agent, env, file)

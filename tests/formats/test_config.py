@@ -1,4 +1,5 @@
 import json
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -91,6 +92,10 @@ def test_toml_reads_like_yaml(read, content):
     assert read(content, name="my.TOML") == MEANT
 
 
+def test_json_may_have_lines_of_comment(read):
+    assert read('// Mine: tuned.\n{"lr":1,\n\t// "gamma": 0,\n}', name="my.json") == {"lr": 1}
+
+
 def test_toml_takes_pythons_keywords_but_not_inside_text(read):
     content = 'a = True\nb.c = None\nd = "x = True"\ne = FALSE'
     assert read(content, name="my.toml") == {
@@ -115,6 +120,11 @@ def test_toml_takes_pythons_keywords_but_not_inside_text(read):
 def test_unclear_json_or_toml_names_the_cause(read, name, content, message):
     with pytest.raises(InputError, match=message):
         read(content, name=name)
+
+
+def test_what_pyyaml_writes_of_pythons_types_is_plain_data(read):
+    text = yaml.dump(OrderedDict(a=(1, 2), b={"c": json.loads}))
+    assert read(text) == {"a": [1, 2], "b": {"c": "json.loads"}}
 
 
 def test_reading_runs_no_code(read, tmp_path):

@@ -1,5 +1,6 @@
 """Settings from a file, from `KEY=VALUE` arguments, or from a dictionary, as one nested form."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,10 @@ def read_config(path: Path) -> Tree:
 
 def read_data(path: Path) -> Tree:
     """A YAML, JSON or TOML file, as it stands. JSON is read as the YAML that it is."""
-    parse = parse_toml if path.suffix.lower() == ".toml" else parse_yaml
-    data = parse(read_text(path), str(path))
+    text, suffix = read_text(path), path.suffix.lower()
+    if suffix == ".json":
+        text = re.sub(r"(?m)^[ \t]*//", "#", text)  # Lines of comment, as editors allow them.
+    data = (parse_toml if suffix == ".toml" else parse_yaml)(text, str(path))
     if data is not None and not isinstance(data, dict):
         raise InputError(f"{path} should hold `key: value` lines, but it holds {data!r:.60}.")
     return data or {}

@@ -64,6 +64,7 @@ class _Loader(yaml.SafeLoader):
         _TAG + "python/object/apply:collections.OrderedDict": _ordered_mapping,
         None: yaml.SafeLoader.construct_undefined,
     }
+    yaml_multi_constructors = {_TAG + "python/name:": lambda _, name, __: name}  # noqa: RUF012
     depth = 0
 
     def fetch_flow_collection_start(self, TokenClass: Any) -> None:

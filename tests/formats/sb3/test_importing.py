@@ -175,6 +175,22 @@ def test_a_stack_that_nothing_names_is_announced(path):
     assert stalwart.evaluate(policy, 1).return_mean > 0
 
 
+@pytest.mark.parametrize("frames", [1, 4])
+def test_an_atari_game_gives_as_many_frames_as_the_model_reads(path, frames):
+    pytest.importorskip("ale_py")
+    weights = linear("q_net.q_net.0", frames * 84 * 84, 6)
+    write_model(path, "dqn", Box(0, 255, (frames, 84, 84), np.uint8), Discrete(6), weights)
+    if frames > 1:
+        config = "frame_stack: 4\nenv_wrapper: stable_baselines3.common.atari_wrappers.AtariWrapper"
+        zoo_folder(path, config, env="PongNoFrameskip-v4")
+    policy = stalwart.load(path, env=None if frames > 1 else "PongNoFrameskip-v4")
+    game = factory_for(policy, None)()
+    game.reset(seed=0)
+    policy.act(seen := game.step(2)[0])
+    expected = forward(weights, "q_net.q_net.0", seen.ravel() / 255)
+    assert policy.outputs == pytest.approx(expected, abs=1e-4)
+
+
 def test_a_missing_normaliser_or_wrapper_is_a_warning(path):
     model = (path, "ppo", POLE, Discrete(2), linear_actor_critic(4, 2))
     write_model(*model, _last_original_obs=serialized(np.zeros(4)))
