@@ -22,6 +22,7 @@ def test_an_id_may_be_in_any_case_and_lack_its_version(name):
     [
         (Recipe("CartPol-v1"), "Did you mean 'CartPole-v1'"),
         (Recipe("Pendulum-v0"), "Did you mean 'Pendulum-v1'"),
+        (Recipe("Reacher-v2"), "Did you mean 'Reacher-v5'"),
         (Recipe("Pendulum-v1", {"gg": 1}), "Did you mean 'env.g'"),
         (Recipe("CartPole-v1", wrappers=[{"FlattenObs": {}}]), "mean 'FlattenObservation'"),
         (Recipe("CartPole-v1", wrappers=[{"FrameStackObservation": {}}]), "stack_size"),

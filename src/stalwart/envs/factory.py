@@ -102,6 +102,10 @@ class EnvFactory:
         for package, extra in _EXTRAS.items():
             if entry.startswith(package):
                 return missing_extra(self.name, extra)
+        if self.spec and "mujoco_py" in entry:  # The id is still registered, but only to say no.
+            return InputError(
+                f"{self.name} is retired. Did you mean {canonical_id(self.spec.name)!r}?"
+            )
         return InputError(f"{self.name} needs something that is not installed: {error}")
 
 
