@@ -112,6 +112,8 @@ def write_model(path, *args, **settings):
 
 def write_normalizer(path, mean, variance, reward_variance=None):
     def running(mean, variance):
+        if isinstance(mean, dict):
+            return {key: running(mean[key], variance[key]) for key in mean}
         name = "stable_baselines3.common.running_mean_std.RunningMeanStd"
         return instance(name, mean=np.float64(mean), var=np.float64(variance))
 

@@ -6,7 +6,7 @@ import shutil
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 import stalwart
 from stalwart.envs.trust import factory_for
@@ -110,6 +110,23 @@ def test_quantiles_become_values_in_raw_rewards(path):
         values = forward(weights, head, seen).reshape(5, 4).mean(axis=0)
         assert policy.act(x) == values.argmax()
         assert policy.outputs == pytest.approx(3 * values, abs=1e-5)
+
+
+def test_only_the_chosen_keys_are_normalised(path):
+    sees, weights = Dict([("b", VECTOR), ("a", VECTOR)]), linear_actor_critic(6, 2)
+    statistics = write_normalizer(path.with_name("n.pkl"), {"b": [1, 0, 0]}, {"b": [1, 4, 1]})
+    policy = stalwart.load(
+        write_model(path, "ppo", sees, Discrete(2), weights), normalizer=statistics
+    )
+    policy.act({"a": [3, 3, 3], "b": [-3, 1, 1]})
+    expected = forward(weights, "action_net", [-2, 0.5, 1, 3, 3, 3])
+    assert policy.outputs == pytest.approx(expected, abs=1e-5)
+
+
+def test_discrete_observations_are_never_taken_for_a_stack(path):
+    write_model(path, "ppo", MultiDiscrete([3, 3]), Discrete(2), linear_actor_critic(6, 2))
+    with pytest.raises(stalwart.InputError, match="does not fit"):
+        stalwart.load(path, env=env_of(Discrete(3), Discrete(2)))
 
 
 def test_a_dict_of_a_picture_bits_and_numbers(path):

@@ -116,6 +116,8 @@ def _frames(ours: Space, theirs: Space) -> int:
     """How many of our observations make one of theirs, or 0 if no number does."""
     if match_inputs(ours, theirs) is not None:
         return 1
+    if not all(isinstance(leaf, Box) for _, leaf in spaces.leaves(ours)):
+        return 0  # SB3 stacks nothing else.
     own, other = (
         sum(math.prod(leaf.shape or ()) for _, leaf in spaces.leaves(space))
         for space in (ours, theirs)
