@@ -52,12 +52,12 @@ def tables() -> str:
         f"| `{key}` | `{default}` | {meaning} |" for key, default, meaning in entries(RunSettings())
     ]
 
-    keys: dict[str, tuple[str, dict[str, str]]] = {}
+    keys: dict[tuple[str, str], dict[str, str]] = {}
     for name, agent in AGENTS.items():
         for key, default, meaning in entries(agent.Config()):
-            keys.setdefault(key, (meaning, {}))[1][name] = default
+            keys.setdefault((key, meaning), {})[name] = default
     sections: dict[tuple[str, ...], list[str]] = {}
-    for key, (meaning, defaults) in keys.items():
+    for (key, meaning), defaults in keys.items():
         owners: dict[str, list[str]] = {}
         for name, default in defaults.items():
             owners.setdefault(default, []).append(name)

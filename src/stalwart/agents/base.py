@@ -21,6 +21,8 @@ from stalwart.policy.observations import Features, Preprocessor
 from stalwart.policy.rules import Rule
 from stalwart.policy.task import Task
 from stalwart.replay.transition import Transition
+from stalwart.threats.box import Reach
+from stalwart.threats.model import Model
 
 Metrics = dict[str, Array]
 
@@ -45,6 +47,7 @@ class Rollout(NamedTuple):
     transitions: Transition
     preprocess: Preprocessor  # The one that the actor saw through.
     memory: Array  # Before the first step.
+    reach: Reach | None = None  # The threat in force, in robust training.
 
 
 class Sample(NamedTuple):
@@ -54,6 +57,7 @@ class Sample(NamedTuple):
     preprocess: Preprocessor
     discount: Array  # Of the value of `next_observation`: 0 after a termination.
     weight: Array  # For each transition's loss, to undo prioritised sampling.
+    reach: Reach | None = None  # The threat in force, in robust training.
 
 
 class Agent(eqx.Module):
@@ -109,6 +113,10 @@ class Agent(eqx.Module):
         """An exploring action and the next memory. It must run under NumPy as well as JAX."""
         outputs, memory = actor.network.step(features, memory)
         return actor.rule.sample(outputs, mask, noise), memory
+
+    def _model(self, actor: Actor, preprocess: Preprocessor) -> Model:
+        """`actor` as attacks and bounds see it."""
+        return Model(preprocess, *actor, self.task.actions)
 
 
 class OnPolicyAgent(Agent):

@@ -88,6 +88,8 @@ class AgentConfig(Hyperparameters):
     """The share of the learning rate that is gone, linearly, by the end of the run."""
     gamma: Share = 0.99
     """The discount."""
+    gamma_final: Share | None = None
+    """A discount to move to by the end of the run, so that the horizon grows as skill does."""
     max_grad_norm: Positive | None = None
     """Gradients longer than this are shortened to it."""
     hidden: Widths = (64, 64)

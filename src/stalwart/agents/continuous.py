@@ -1,6 +1,6 @@
 """What DDPG, TD3 and SAC share: critics of an action, slow targets, and a random warm-up."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ from pydantic import Field
 
 from stalwart.agents.base import Actor, Critic, OffPolicyAgent, Sample
 from stalwart.agents.config import OffPolicyConfig, Widths
+from stalwart.agents.robust import RobustActor
 from stalwart.agents.schedules import Clock
 from stalwart.networks.build import Builder
 from stalwart.networks.variants import plain, with_noise
@@ -20,11 +21,18 @@ from stalwart.settings import Positive
 Critics = tuple[Network, ...]
 
 
+class RobustDeterministic(RobustActor):
+    """The weights count against values in raw rewards, rather than standardised advantages."""
+
+    WEIGHTS: ClassVar = {"convex": 3.0, "pgd": 10.0}
+
+
 class ContinuousConfig(OffPolicyConfig):
     lr: Positive = 1e-3
     hidden: Widths = (256, 256)
     tau: Annotated[Positive, Field(le=1)] = 0.005
     """How far each update of a target network moves it toward the online one."""
+    robust: RobustDeterministic = RobustDeterministic()
 
 
 class ContinuousAgent(OffPolicyAgent):
@@ -58,6 +66,13 @@ class ContinuousAgent(OffPolicyAgent):
     ) -> tuple[Array, Array]:
         action = actor.rule.sample(actor.network(features), None, noise[..., 0, :])
         return or_random(action, noise), memory
+
+    def robust_loss(self, actor: Actor, sample: Sample, key: Array) -> Array:
+        if sample.reach is None:
+            return 0.0
+        robust, observation = self.config.robust, sample.transitions.observation
+        model = self._model(actor._replace(network=plain(actor.network)), sample.preprocess)
+        return robust.strength * robust.penalty(model, observation, None, sample.reach, key)
 
 
 def or_random(action: Array, noise: Array) -> Array:

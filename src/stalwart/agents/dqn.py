@@ -17,6 +17,7 @@ from stalwart.agents.base import Actor, Metrics, OffPolicyAgent, Sample
 from stalwart.agents.config import Normalize, OffPolicyConfig, Widths
 from stalwart.agents.optimizers import adam
 from stalwart.agents.returns import Histogram, Mean, Quantiles, Returns
+from stalwart.agents.robust_values import RobustValues
 from stalwart.agents.schedules import Clock, Exploration
 from stalwart.errors import InputError
 from stalwart.networks.build import Builder
@@ -24,10 +25,12 @@ from stalwart.networks.distributions import pick
 from stalwart.networks.variants import Dueling, Noisy, plain, with_noise
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Dense, Layers, Network
-from stalwart.policy.observations import Features
+from stalwart.policy.observations import Features, Observation, Preprocessor
 from stalwart.policy.rules import Greedy, forbid
 from stalwart.policy.task import Task
 from stalwart.settings import Positive, PositiveCount, Real, Share
+from stalwart.threats.box import Reach
+from stalwart.threats.model import Model
 
 OPTIMIZER = adam()
 
@@ -71,6 +74,7 @@ class DQNConfig(OffPolicyConfig):
     """The lowest return that `c51` can represent. Setting either end turns reward scaling off."""
     v_max: Real = 10.0
     """The highest."""
+    robust: RobustValues = RobustValues()
 
     @property
     def has_bounded_values(self) -> bool:
@@ -142,6 +146,26 @@ class DQN(OffPolicyAgent):
         epsilon = self.config.explore.epsilon(clock, self.config.warmup)
         return self._greedy(with_noise(state.online, key, dropout=False), epsilon)
 
+    def memory_size(self, actor: Actor) -> int:
+        return int(self.config.robust.acts_under_attack)
+
+    def act_under_attack(
+        self,
+        actor: Actor,
+        preprocess: Preprocessor,
+        reach: Reach,
+        observation: Observation,
+        memory: Array,
+        noise: Array,
+    ) -> tuple[Array, Array]:
+        """In place of `act`. An episode's first step draws whether it is attacked: +1 or -1."""
+        robust, model = self.config.robust, self._model(actor, preprocess)
+        drawn = jnp.where(noise[:, -1:] < robust.attacked, 1.0, -1.0)
+        memory = jnp.where(memory == 0, drawn, memory)
+        attacked = robust.scores_under_attack(model, observation, reach)
+        scores = jnp.where(memory > 0, attacked, model.outputs(observation))
+        return actor.rule.sample(scores, observation.get("mask"), noise), memory
+
     def update(
         self, state: State, sample: Sample, key: Array, clock: Clock
     ) -> tuple[State, Metrics, Array]:
@@ -157,11 +181,19 @@ class DQN(OffPolicyAgent):
             sample,
         )
 
+        seen, robust, reach = steps.observation, config.robust, sample.reach
+        if reach and robust.method == "adversarial":
+            seen = robust.partly_attacked(self._as_model(state.online, sample), seen, reach)
+
         def objective(network: Network) -> tuple[Array, tuple[Array, Array]]:
-            features = sample.preprocess(steps.observation)
+            features = sample.preprocess(seen)
             outputs = _of(self._outputs(with_noise(network, online_key), features), steps.action)
             losses, errors = self.returns.loss(outputs, next_outputs, steps.reward, sample.discount)
-            return (sample.weight * losses).mean(), (errors, self.returns.mean(outputs).mean())
+            loss = (sample.weight * losses).mean()
+            if reach and robust.method != "adversarial":
+                model = self._as_model(network, sample)
+                loss += robust.strength * robust.penalty(model, seen, sample.weight, reach)
+            return loss, (errors, self.returns.mean(outputs).mean())
 
         (loss, (errors, value)), slope = jax.value_and_grad(objective, has_aux=True)(state.online)
         online, optimizer = OPTIMIZER.step(state.online, slope, state.optimizer, config, clock)
@@ -176,6 +208,9 @@ class DQN(OffPolicyAgent):
         outputs = self._outputs(target, features)
         judged = self._outputs(online, features) if self.config.double else outputs
         values = forbid(self.returns.mean(judged), observation.get("mask"))
+        if sample.reach and self.config.robust.method == "worst_case":
+            model = self._as_model(online, sample)
+            values = self.config.robust.worst_values(model, observation, sample.reach)
         return _of(outputs, values.argmax(axis=-1, keepdims=True))
 
     def _outputs(self, network: Network, features: Features) -> Array:
@@ -185,6 +220,9 @@ class DQN(OffPolicyAgent):
     def _greedy(self, network: Network, epsilon: Array) -> Actor:
         layers = self.returns.to_means(plain(network).layers, self.actions)
         return Actor(replace(network, layers=layers), Greedy(self.actions, epsilon))
+
+    def _as_model(self, network: Network, sample: Sample) -> Model:
+        return self._model(self._greedy(network, 0.0), sample.preprocess)
 
     def _head(self, builder: Builder, inputs: int) -> Layers:
         config, atoms = self.config, self.returns.atoms

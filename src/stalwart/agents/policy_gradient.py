@@ -76,7 +76,7 @@ def advantages(
 
 def assess(model: ActorCritic, rollout: Rollout, config: OnPolicyConfig) -> Experience:
     """Score a rollout with the model that played it, in one pass rather than at every step."""
-    steps, preprocess, first_memory = rollout
+    steps, preprocess, first_memory, _ = rollout
     outputs, value, memories = model.unroll(
         preprocess(steps.observation), first_memory, steps.ended
     )

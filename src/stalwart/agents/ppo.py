@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import model_validator
 
-from stalwart.agents.base import Metrics, Rollout
+from stalwart.agents.base import Actor, Metrics, Rollout
 from stalwart.agents.config import RecurrentConfig
 from stalwart.agents.optimizers import adam
 from stalwart.agents.policy_gradient import Experience, PolicyGradientAgent, State, assess, terms
+from stalwart.agents.robust import RobustActor
 from stalwart.agents.schedules import Clock
 from stalwart.networks.actor_critic import ActorCritic
 from stalwart.networks.variants import with_noise
@@ -34,6 +35,7 @@ class PPOConfig(RecurrentConfig):
     """The share of `clip` that is gone, linearly, by the end of the run."""
     sequence: PositiveCount = 32
     """The most steps that a gradient flows back through the LSTM."""
+    robust: RobustActor = RobustActor()
 
     @property
     def batch_steps(self) -> int:
@@ -82,7 +84,8 @@ class PPO(PolicyGradientAgent):
             batch = jax.tree.map(lambda x: jnp.swapaxes(x[chosen], 0, 1), pieces)
 
             def objective(model: ActorCritic) -> tuple[Array, Metrics]:
-                return self.loss(with_noise(model, key), batch, rollout.preprocess, clip)
+                loss, metrics = self.loss(with_noise(model, key), batch, rollout.preprocess, clip)
+                return loss + self._robust_loss(model, batch, rollout, key), metrics
 
             slope, metrics = jax.grad(objective, has_aux=True)(state.model)
             stepped = OPTIMIZER.step(state.model, slope, state.optimizer, config, clock)
@@ -112,6 +115,17 @@ class PPO(PolicyGradientAgent):
             "kl": (ratio - 1 - log_ratio).mean(),
             "clip_fraction": (ratio != clipped).mean(),
         }
+
+    def _robust_loss(
+        self, model: ActorCritic, batch: Experience, rollout: Rollout, key: Array
+    ) -> Array:
+        if rollout.reach is None:
+            return 0.0
+        robust, steps = self.config.robust, batch.ended.size
+        actor = self._model(Actor(model.actor_network(), model.rule), rollout.preprocess)
+        seen = batch.observation, batch.memory
+        observation, memory = jax.tree.map(lambda x: x.reshape(steps, *x.shape[2:]), seen)
+        return robust.strength * robust.penalty(actor, observation, memory, rollout.reach, key)
 
     def _minibatches(self, key: Array) -> Array:
         """For each gradient step, the pieces that it learns from."""

@@ -88,7 +88,8 @@ class SAC(ContinuousAgent):
             features = sample.preprocess(steps.observation)
             action, log_prob = squashed_sample(rule, with_noise(actor, actor_key)(features), noise)
             value = values(critics, features, action).min(axis=0)
-            return (temperature * log_prob - value).mean(), -log_prob.mean()
+            robust = self.robust_loss(Actor(actor, rule), sample, actor_key)
+            return (temperature * log_prob - value).mean() + robust, -log_prob.mean()
 
         (loss, entropy), actor_slope = jax.value_and_grad(objective, has_aux=True)(state.actor)
         # The slope of log temperature × (entropy - target): too little entropy turns the heat up.

@@ -21,6 +21,10 @@ class Clock(NamedTuple):
         """`value`, falling linearly so that the share `decay` of it is gone by the end."""
         return value * (1 - decay * self.progress)
 
+    def discount(self, first: Array, last: Array) -> Array:
+        """From `first` to `last`, such that the horizon 1 / (1 - discount) grows geometrically."""
+        return 1 - (1 - first) ** (1 - self.progress) * jnp.maximum(1 - last, 1e-6) ** self.progress
+
     def ramp(self, start: int) -> Array:
         """0 until step `start`, then rising linearly to 1 at the end."""
         begun = self.share_at(start)

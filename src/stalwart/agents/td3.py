@@ -126,7 +126,8 @@ class TD3(ContinuousAgent):
         def objective(actor: Network) -> Array:
             features = sample.preprocess(steps.observation)
             action = jnp.tanh(with_noise(actor, actor_key)(features))
-            return -values(critics[:1], features, action).mean()
+            robust = self.robust_loss(self.policy(state)._replace(network=actor), sample, actor_key)
+            return robust - values(critics[:1], features, action).mean()
 
         def improve(_: Array, old: Delayed) -> Delayed:
             loss, slope = jax.value_and_grad(objective)(old.actor)

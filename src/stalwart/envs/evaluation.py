@@ -106,7 +106,7 @@ def evaluate_on(
 
 def play(env: Env, policy: Policy, seed: int, stochastic: bool = False) -> Iterator[Step]:
     """The steps of one episode. The environment is in the step's outcome as each is yielded."""
-    cap, length = math.inf if _has_time_limit(env) else STEP_CAP, 0
+    cap, length = step_cap(env), 0
     policy.reset(seed if stochastic else None)
     try:
         observation, info = env.reset(seed=seed)
@@ -149,6 +149,11 @@ def _outline(space: spaces.Space) -> list[Any]:
         (route, leaf.shape if isinstance(leaf, gymnasium.spaces.Box) else spaces.describe(leaf))
         for route, leaf in spaces.leaves(space)
     ]
+
+
+def step_cap(env: Env) -> float:
+    """Where to cut an episode: nowhere, if `env` has a time limit of its own."""
+    return math.inf if _has_time_limit(env) else STEP_CAP
 
 
 def _has_time_limit(env: Env) -> bool:

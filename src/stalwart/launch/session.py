@@ -57,6 +57,7 @@ def conduct(
                 f"Training {experiment.agent.name} on {experiment.factory.name} in {folder.path}: "
                 f"{runner.description}; {runner.device}."
             )
+            runner.beginning = experiment.beginning
             runner.start(settings.seed, checkpoint and checkpoint.arrays)
             records = stack.enter_context(closing(Records(folder, experiment, checkpoint, began)))
             ledger = records.ledger

@@ -56,6 +56,7 @@ class ActionLayout:
         continuous: The number of continuous entries.
         bounded: Whether every continuous entry has both bounds.
         parts: Each leaf of the space, with the span of the vector that it takes.
+        half_ranges: What a change of 1 in each continuous entry is, in the environment's units.
     """
 
     def __init__(self, space: Space) -> None:
@@ -69,6 +70,7 @@ class ActionLayout:
         self.choices = tuple(int(count) for part in discrete for count in part.counts)
         self.continuous = sum(part.size for part in continuous)
         self.bounded = all(part.bounded for part in continuous)
+        self.half_ranges = np.concatenate([[], *(part.radius for part in continuous)])
         self.width = len(self.choices) + self.continuous
         if self.width == 0:
             raise InputError(f"The action space {space} is empty.")

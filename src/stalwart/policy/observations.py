@@ -109,6 +109,16 @@ class ObservationLayout:
                     raise InputError(f"{_name(route)} holds NaN, or a value outside {space}.")
                 into[key][row] = value
 
+    def read(self, batch: Observation, row: int) -> Any:
+        """One row of a batch as a raw observation: the reverse of `write`."""
+        values = (
+            (batch[key][row][span] + (self._starts[span] if key == "categories" else 0))
+            .astype(space.dtype)
+            .reshape(space.shape or ())[()]
+            for _, space, key, span in self._parts
+        )
+        return spaces.assemble(self.space, values)
+
     def writer(self, into: Observation, row: int) -> Callable[[Any], None]:
         """`write` for one fixed row, with a short cut for an array that fits a plain Box."""
         if not isinstance(self.space, Box):

@@ -28,8 +28,10 @@ from stalwart.replay.transition import TransitionPacking
 from stalwart.settings import MAX_COUNT
 from stalwart.training.compiled import CompiledRunner
 from stalwart.training.device import Device, available_cores, choose_device
+from stalwart.training.hardening import require_trainable, with_deviations
 from stalwart.training.host import HostRunner
-from stalwart.training.learner import Learner
+from stalwart.training.learner import Learner, LearnerState
+from stalwart.training.origin import Origin
 from stalwart.training.run_settings import RunSettings, resolve
 from stalwart.training.runner import Runner
 from stalwart.training.signals import StopSignals
@@ -53,18 +55,27 @@ class Experiment:
     is_vector: bool  # Whether the environment is the user's own vector of them.
 
     @classmethod
-    def prepare(cls, sources: Sources, given: Tree) -> "Experiment":
+    def prepare(cls, sources: Sources, given: Tree, is_new: bool = True) -> "Experiment":
+        """A run that is not new has begun, and no longer needs the policy that `init` names."""
         agent_class, (env_id, function) = sources.agent_class(), sources.environment()
         settings, config = resolve(agent_class, env_id, given)
         factory = EnvFactory(settings.recipe(env_id), function)
         task, source = survey(factory, settings.masks)
         if is_vector := isinstance(source, VectorEnv):
             _require_plain_vector(source.num_envs, given)
-            settings, config = resolve(agent_class, env_id, given | {"envs": source.num_envs})
+            given = given | {"envs": source.num_envs}
         if isinstance(source, JaxEnv):
             require_steady_state(source, task.actions)
         require_fit(agent_class, task)
-        agent = agent_class(config, task, sources.network_function(settings.network))
+        network = sources.network_function(settings.network)
+
+        def build(given: Tree) -> Agent:
+            return agent_class(resolve(agent_class, env_id, given)[1], task, network)
+
+        origin = Origin(settings.init, factory, network) if settings.init and is_new else None
+        given = origin.settings(build, given) if origin else given
+        agent = build(with_deviations(given, config, factory, origin.policy if origin else None))
+        require_trainable(agent)
         _require_memory(agent)
         settings = _with_runner_for(agent, settings)
         twin = _choose_twin(factory, source, settings)
@@ -96,6 +107,12 @@ class Experiment:
             ),
             **self.agent.config.model_dump(mode="json"),
         }
+
+    def beginning(self, state: LearnerState) -> LearnerState:
+        """A new `state`, changed as `init` asks."""
+        if self.settings.init is None:
+            return state
+        return Origin(self.settings.init, self.factory, self.agent.network).seed(self.agent, state)
 
     def make_runner(self, signals: StopSignals) -> Runner:
         agent, settings = self.agent, self.settings

@@ -165,6 +165,7 @@ class HostRunner(Runner):
         if (
             is_small
             and agent.network is None
+            and behaviour.reach is None
             and type(in_numpy(shown, self._memory, 0)[0]) is np.ndarray
         ):
             return in_numpy

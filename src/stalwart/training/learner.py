@@ -18,7 +18,9 @@ from stalwart.agents.base import (
     Sample,
 )
 from stalwart.agents.config import OffPolicyConfig
+from stalwart.agents.dqn import DQN
 from stalwart.agents.normalizers import Normalizers
+from stalwart.agents.robust import robust_of
 from stalwart.agents.schedules import Clock
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Custom, Dense, Expectation, Layers, Network
@@ -28,6 +30,7 @@ from stalwart.policy.rules import Greedy
 from stalwart.policy.task import Recipe
 from stalwart.replay.ring import Ring, RingState
 from stalwart.replay.transition import Transition
+from stalwart.threats.box import Reach
 from stalwart.training.trees import to_numpy
 
 PRNG = "threefry2x32"
@@ -48,10 +51,15 @@ class Behaviour(NamedTuple):
     preprocess: Preprocessor
     actor: Actor
     noise: Array
+    reach: Reach | None = None  # Only if the agent acts under attack.
 
     def act(
         self, agent: Agent, observation: Observation, memory: Array, noise: Array
     ) -> tuple[Array, Array]:
+        if self.reach is not None:
+            assert isinstance(agent, DQN)
+            threatened = self.actor, self.preprocess, self.reach
+            return agent.act_under_attack(*threatened, observation, memory, noise)
         features, mask = self.preprocess(observation), observation.get("mask")
         # Through the class: binding an Equinox method takes longer than a small network does.
         return type(agent).act(agent, self.actor, features, memory, noise, mask)
@@ -103,21 +111,22 @@ class Learner(eqx.Module):
         keys, clock = self.keys(state), self.clock(state)
         actor = self.agent.actor(state.agent, keys["actor"], clock)
         preprocess = state.normalizers.preprocessor(self.agent.task.observations)
-        return Behaviour(preprocess, actor, self.agent.noise(actor, keys["noise"], clock))
+        robust = robust_of(self.agent.config)
+        reach = self._reach(preprocess, clock) if robust and robust.acts_under_attack else None
+        return Behaviour(preprocess, actor, self.agent.noise(actor, keys["noise"], clock), reach)
 
     def learn(self, state: LearnerState, rollout: Transition, memory: Array) -> LearnerState:
         """Take in a rollout of shape (steps, envs), which began with `memory`."""
-        agent, key = self.agent, self.keys(state)["learning"]
-        steps = state.steps + rollout.reward.size
+        steps, key = state.steps + rollout.reward.size, self.keys(state)["learning"]
         clock = self.clock(state)._replace(step=steps)
+        agent = self._agent_at(clock)
         normalizers = state.normalizers.include(rollout, agent.config.gamma)
         if isinstance(agent, OnPolicyAgent):
             # The statistics that the actor saw through, so that every ratio starts at 1.
             preprocess = state.normalizers.preprocessor(agent.task.observations)
             scaled = rollout._replace(reward=rollout.reward / normalizers.reward_unit())
-            learned, metrics = agent.update(
-                state.agent, Rollout(scaled, preprocess, memory), key, clock
-            )
+            batch = Rollout(scaled, preprocess, memory, self._reach(preprocess, clock))
+            learned, metrics = agent.update(state.agent, batch, key, clock)
             state = state._replace(agent=learned, metrics=self._in_order(metrics))
         else:
             state = self._replay(state._replace(normalizers=normalizers), rollout, key, clock)
@@ -163,17 +172,34 @@ class Learner(eqx.Module):
             trusted=True,
         )
 
+    def _reach(self, preprocess: Preprocessor, clock: Clock) -> Reach | None:
+        """The threat that is in force, in robust training."""
+        robust, normalizer = robust_of(self.agent.config), preprocess.normalizer
+        if robust is None:
+            return None
+        reach = Reach.of(preprocess.layout, robust.eps, robust.scale, normalizer and normalizer.std)
+        return reach._replace(share=robust.share(clock))
+
+    def _agent_at(self, clock: Clock) -> Agent:
+        """The agent, with the discount that is in force."""
+        config = self.agent.config
+        if config.gamma_final is None:
+            return self.agent
+        gamma = clock.discount(config.gamma, config.gamma_final)
+        return eqx.tree_at(lambda agent: agent.config.gamma, self.agent, gamma)
+
     def _replay(
         self, state: LearnerState, rollout: Transition, key: Array, clock: Clock
     ) -> LearnerState:
         """Store the rollout, and take the gradient steps that it has earned."""
-        agent, ring = self.agent, self.ring
+        agent, ring = self._agent_at(clock), self.ring
         assert isinstance(agent, OffPolicyAgent)
         assert ring is not None
         assert state.replay is not None
         config, unit = agent.config, state.normalizers.reward_unit()
         preprocess = state.normalizers.preprocessor(agent.task.observations)
         beta = config.priority.beta + (1 - config.priority.beta) * clock.ramp(config.warmup)
+        reach = self._reach(preprocess, clock)
         stored = ring.add(state.replay, rollout)
 
         def update(index: Array, carry: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
@@ -183,7 +209,7 @@ class Learner(eqx.Module):
             slots, weight = ring.choose(replay, sampling, config.batch, beta)
             steps, discount = ring.read(replay, slots, config.n_step, config.gamma)
             sample = Sample(
-                steps._replace(reward=steps.reward / unit), preprocess, discount, weight
+                steps._replace(reward=steps.reward / unit), preprocess, discount, weight, reach
             )
             learned, metrics, errors = agent.update(learned, sample, learning, clock)
             replay = ring.prioritize(replay, slots, errors, config.priority.alpha)

@@ -7,12 +7,14 @@ from contextlib import ExitStack, closing
 from typing import Any, Protocol
 
 from stalwart.agents.optimizers import learning_rate
+from stalwart.agents.robust import robust_of
 from stalwart.agents.schedules import Clock
 from stalwart.envs.evaluation import Evaluation, evaluate_on
 from stalwart.errors import EnvError
 from stalwart.policy.policy import Policy
 from stalwart.settings import MAX_COUNT
 from stalwart.training.experiment import Experiment
+from stalwart.training.hardening import attacked_return
 from stalwart.training.observers import Duty, Observer, Scene
 from stalwart.training.records import Records
 from stalwart.training.runner import Runner
@@ -161,7 +163,16 @@ class Loop:
             return
         earlier = self._evaluator.take_unfinished() if self._evaluator else []
         for policy in [*earlier, self._policy()]:
-            self._records.add_evaluation(policy, self._evaluate(policy))
+            self._records.add_evaluation(policy, self._evaluate(policy), self._attack(policy))
+
+    def _attack(self, policy: Policy) -> float | None:
+        """The attacked return, once a robust run's threat has its full size."""
+        experiment, robust = self._experiment, robust_of(self._experiment.agent.config)
+        if robust is None or self._share_done() < robust.end:
+            return None
+        seeds = range(EVALUATION_SEED, EVALUATION_SEED + experiment.settings.eval.episodes)
+        with self._signals.interruptible:
+            return attacked_return(policy, experiment.factory, robust, seeds, self._is_finished())
 
     def _evaluate(self, policy: Policy) -> Evaluation:
         factory, episodes = self._experiment.factory, self._experiment.settings.eval.episodes

@@ -85,7 +85,7 @@ def reopen(folder: RunFolder, given_again: Mapping[str, Any]) -> Experiment:
         warnings.warn(message, stacklevel=3)
     objects = {name: value for name, value in given_again.items() if value is not None}
     return Experiment.prepare(
-        Sources(stored.agent, stored.environment)._replace(**objects), settings
+        Sources(stored.agent, stored.environment)._replace(**objects), settings, is_new=False
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stalwart.agents.robust import robust_of
 from stalwart.envs.evaluation import Evaluation
 from stalwart.errors import InputError
 from stalwart.files import writing
@@ -73,6 +74,7 @@ class Records:
     ) -> None:
         self.folder, self.ledger = folder, Ledger.of(checkpoint)
         self._origin = began - self.ledger.seconds
+        self._is_robust = robust_of(experiment.agent.config) is not None
         self._info = experiment.settings.log.info
         self._means = ["return_mean", "length_mean", *(f"info.{name}" for name in self._info)]
         comment = monitor_comment(experiment.factory.name, self.ledger.started)
@@ -82,7 +84,7 @@ class Records:
             for name, path, columns, first_line in (
                 ("monitor", folder.monitor, ["r", "l", "t", *self._info], comment),
                 ("progress", folder.progress, progress, ""),
-                ("evals", folder.evals, _EVALS, ""),
+                ("evals", folder.evals, _EVALS + ("attacked_return",) * self._is_robust, ""),
             ):
                 self._logs[name] = CsvLog(path, columns, self.ledger.rows.get(name, 0), first_line)
                 opened.callback(self._logs[name].close)
@@ -126,13 +128,21 @@ class Records:
         log.append([list(row.values())])
         return row
 
-    def add_evaluation(self, policy: Policy, result: Evaluation) -> None:
+    def add_evaluation(
+        self, policy: Policy, result: Evaluation, attacked: float | None = None
+    ) -> None:
+        """A robust run's best policy is the best of those that have an `attacked` return."""
         ledger, returns = self.ledger, result.returns
         ledger.evaluation = [result.return_mean, result.return_std]
         scores = *ledger.evaluation, min(returns), max(returns), statistics.fmean(result.lengths)
-        self._logs["evals"].append([[policy.steps, round(self.seconds, 3), *scores]])
-        if ledger.best_return is None or result.return_mean >= ledger.best_return:
-            ledger.best_return = result.return_mean
+        row: list[float | None] = [policy.steps, round(self.seconds, 3), *scores]
+        merit: float | None = result.return_mean
+        if self._is_robust:
+            merit = None if attacked is None else min(attacked, result.return_mean)
+            row.append(merit)
+        self._logs["evals"].append([row])
+        if merit is not None and (ledger.best_return is None or merit >= ledger.best_return):
+            ledger.best_return = merit
             ledger.best_policy, self._best = encode_policy(policy)
             self._write_best()
 

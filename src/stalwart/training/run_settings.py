@@ -3,6 +3,7 @@
 import json
 import re
 from importlib.resources import files
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
@@ -55,6 +56,10 @@ def _reference(value: str) -> str:
     if ":" not in value and value != PYTHON_OBJECT:
         raise ValueError("should be file.py:function or module:function")
     return absolute(value)
+
+
+def _path(value: str) -> str:
+    return str(Path(value).expanduser().resolve())
 
 
 def _auto(value: Any) -> Any:
@@ -112,6 +117,8 @@ class RunSettings(Settings):
     """Gymnasium wrappers to apply, innermost first."""
     network: Annotated[str, AfterValidator(_reference)] | None = None
     """`file.py:function` or `module:function`: your own network, in place of the hidden layers."""
+    init: Annotated[str, AfterValidator(_path)] | None = None
+    """A policy to start from. Unless they are set, its shape and normaliser are the run's too."""
     masks: bool = True
     """Obey the environment's action masks, if it gives any."""
     runner: Literal["auto", "compiled", "host", "distributed"] = "auto"

@@ -1,7 +1,7 @@
 """What the outer loop asks of a runner."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -39,6 +39,7 @@ class Runner(abc.ABC):
         description: How it runs the environments, in a few words.
         steps: Steps so far, over all environments.
         episodes: Episodes finished so far.
+        beginning: Applied to the first state of a run that is not resumed.
     """
 
     description: str
@@ -46,6 +47,7 @@ class Runner(abc.ABC):
     def __init__(self, learner: Learner, device: Device) -> None:
         self.learner, self.device = learner, device
         self.steps = self.episodes = 0
+        self.beginning: Callable[[LearnerState], LearnerState] = lambda state: state
         self._finished = Episodes.none()
 
     @abc.abstractmethod
@@ -106,10 +108,11 @@ class Runner(abc.ABC):
 
     def _first_state(self, seed: int, saved: Mapping[str, np.ndarray] | None) -> LearnerState:
         state = self.learner.init(seed)
-        if saved is not None:
-            # Parts of a new state may share an array, as a network and its target do.
-            state = state._replace(agent=jax.tree.map(np.copy, state.agent))
-            if state.replay:  # This comes first, because it says how much of the ring was saved.
-                fill({"learner.replay.added": state.replay.added}, saved)
-            fill(self._named(state), saved)
+        if saved is None:
+            return self.beginning(state)
+        # Parts of a new state may share an array, as a network and its target do.
+        state = state._replace(agent=jax.tree.map(np.copy, state.agent))
+        if state.replay:  # This comes first, because it says how much of the ring was saved.
+            fill({"learner.replay.added": state.replay.added}, saved)
+        fill(self._named(state), saved)
         return state

@@ -43,18 +43,26 @@ BipedalWalker-v3:
   lr: 4.0e-4
   gamma: 0.995
   log_std: -0.7
-Hopper-v5: &locomotion
-  steps: 999424
+HalfCheetah-v5: &locomotion
+  steps: 2000000
   rollout: 256
   epochs: 10
   lr: 6.0e-4
+  gamma: 0.98
   gae_lambda: 0.97
   log_std: -0.3
-Walker2d-v5: {<<: *locomotion, steps: 2000000}
-HalfCheetah-v5: {<<: *locomotion, steps: 2000000, gamma: 0.98}
-Ant-v5: {<<: *locomotion, steps: 3000000, gamma: 0.98, log_std: -1.2}
-Humanoid-v5: {<<: *locomotion, steps: 10000000, gamma: 0.98, hidden: [256, 256], lr: 1.0e-4}
-HumanoidStandup-v5: {<<: *locomotion, steps: 10000000, gamma: 0.98, hidden: [256, 256], lr: 1.0e-4}
+# With a long horizon from the start it learns to stand still, and with a short one to lunge and fall.
+Hopper-v5: &upright
+  <<: *locomotion
+  steps: 999424
+  rollout: 128
+  lr_decay: 0.95
+  gamma: 0.985
+  gamma_final: 0.998
+Walker2d-v5: {<<: *upright, steps: 2000000}
+Ant-v5: {<<: *locomotion, steps: 3000000, log_std: -1.2}
+Humanoid-v5: {<<: *locomotion, steps: 10000000, hidden: [256, 256], lr: 1.0e-4}
+HumanoidStandup-v5: {<<: *locomotion, steps: 10000000, hidden: [256, 256], lr: 1.0e-4}
 Swimmer-v5: {<<: *locomotion, steps: 1000000, gamma: 0.9999, gae_lambda: 0.98}
 Reacher-v5: {<<: *locomotion, steps: 1000000, gamma: 0.9}
 Pusher-v5: {<<: *locomotion, steps: 2000000, gamma: 0.95}

@@ -1,0 +1,88 @@
+"""Robust training for DQN.
+
+- `convex` and `pgd` are SA-DQN's hinge on the greedy action's margin, from bounds or from an attack
+  (Zhang et al. 2020).
+- `gap` weighs each action that might overtake the greedy one by how much worse it is (after
+  Oikarinen et al. 2021), so that it costs nothing to confuse two actions of equal value.
+- `worst_case` adds to that: some episodes, and all targets, take the lowest-valued action that the
+  bounds leave possible (after Liang et al. 2022). The values are then those under attack.
+- `adversarial` has no regulariser. It acts on, and learns from, attacked observations.
+"""
+
+from typing import ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+
+from stalwart.agents.robust import SOLVER_STEPS, Robust
+from stalwart.policy.arrays import Array
+from stalwart.policy.observations import Observation
+from stalwart.policy.rules import FORBIDDEN
+from stalwart.settings import NonNegative, Share
+from stalwart.threats.attacks import Position, climb, either
+from stalwart.threats.box import Reach
+from stalwart.threats.model import Model
+
+
+class RobustValues(Robust):
+    WEIGHTS: ClassVar = {
+        "worst_case": 0.01,
+        "gap": 0.01,
+        "convex": 0.004,
+        "pgd": 0.004,
+        "adversarial": 0.0,
+    }
+
+    method: Literal["worst_case", "gap", "convex", "pgd", "adversarial"] | None = None
+    """By default `worst_case`. docs/robustness.md compares them."""
+    hinge: NonNegative = 0.004
+    """For `convex` and `pgd`: the margin, in scaled rewards, past which more earns nothing."""
+    attacked: Share = 0.5
+    """For `worst_case` and `adversarial`: the share of episodes that are played under attack."""
+
+    def penalty(self, model: Model, observation: Observation, weight: Array, reach: Reach) -> Array:
+        """The robust term, on average over a batch whose transitions have these weights."""
+        observation, weight = self.thinned((observation, weight))
+        position = Position.of(model, observation, None, reach)
+        values = jax.lax.stop_gradient(position.scores(position.outputs))
+        is_rival = ~position.leaders & (values > FORBIDDEN)
+        if self.method == "pgd":
+            outputs = position.look(attacked(position))
+            margins = (outputs * position.leaders).sum(axis=-1, keepdims=True) - outputs
+        else:
+            margins = self._margins(position, reach)
+        if self.method in ("convex", "pgd"):
+            losses = jnp.where(is_rival, self.hinge - margins, 0).max(axis=-1, initial=0)
+        else:
+            gaps = jnp.where(is_rival, values.max(axis=-1, keepdims=True) - values, 0)
+            losses = (gaps / (gaps.mean() + 1e-12) * jnp.maximum(-margins, 0)).sum(axis=-1)
+        return (weight * losses).mean()
+
+    def worst_values(self, model: Model, observation: Observation, reach: Reach) -> Array:
+        """Scores that put first the lowest-valued action that the bounds leave possible."""
+        position = Position.of(model, observation, None, reach)
+        values = position.scores(position.outputs)
+        is_possible = position.leaders | (self._margins(position, reach) < 0) & (values > FORBIDDEN)
+        return jnp.where(is_possible, -values, FORBIDDEN)
+
+    def scores_under_attack(self, model: Model, observation: Observation, reach: Reach) -> Array:
+        if self.method == "worst_case":
+            return self.worst_values(model, observation, reach)
+        position = Position.of(model, observation, None, reach)
+        return position.look(attacked(position))
+
+    def partly_attacked(self, model: Model, observation: Observation, reach: Reach) -> Observation:
+        """A batch for `adversarial` to learn from."""
+        position = Position.of(model, observation, None, reach)
+        is_chosen = jnp.arange(len(position.outputs)) < self.attacked * len(position.outputs)
+        return either(is_chosen, attacked(position), position.clean)
+
+    def _margins(self, position: Position, reach: Reach) -> Array:
+        model, box, leaders = position.model, position.box, position.leaders
+        solvers = self.solvers(model, reach).items()
+        return sum(part * model.margins(box, leaders, kind, rounding=0.0) for kind, part in solvers)
+
+
+def attacked(position: Position) -> Observation:
+    frozen = jax.lax.stop_gradient(position)
+    return climb(frozen.change, frozen.box, frozen.clean, SOLVER_STEPS)[0]

@@ -1,0 +1,1 @@
+"""What may be done to an observation: the box, attacks inside it, and bounds over it."""

@@ -1,0 +1,323 @@
+"""The attacks that need nothing but the policy and the present observation.
+
+Each maps a `Position` and a random key to a point of the box, for a whole batch at once.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from stalwart.policy.arrays import Array, join
+from stalwart.policy.observations import Observation
+from stalwart.policy.rules import FORBIDDEN, Greedy, Stochastic
+from stalwart.threats.box import Box, Reach
+from stalwart.threats.model import Model
+
+STEPS = 10
+RESTARTS = 3
+MOST_TARGETS = 5
+CW_STEPS = 30
+
+Harm: TypeAlias = Callable[[Observation], Array]
+"""What an attack raises: a number for each observation of a batch."""
+
+
+class Position(NamedTuple):
+    """A batch of true observations, the box around each, and what the policy makes of them."""
+
+    model: Model
+    clean: Observation
+    memory: Array | None
+    box: Box
+    outputs: Array
+
+    @classmethod
+    def of(
+        cls, model: Model, observation: Observation, memory: Array | None, reach: Reach
+    ) -> "Position":
+        clean = {key: jnp.asarray(array, jnp.float32) for key, array in observation.items()}
+        return cls(model, clean, memory, reach.around(clean), model.outputs(clean, memory))
+
+    @property
+    def leaders(self) -> Array:
+        return self.model.leaders(self.scores(self.outputs))
+
+    def look(self, point: Observation) -> Array:
+        return self.model.outputs(point, self.memory)
+
+    def scores(self, outputs: Array) -> Array:
+        return self.model.scores(outputs, self.clean.get("mask"))
+
+    def action(self, outputs: Array) -> Array:
+        """Its continuous entries, with a slight slope left where they saturate."""
+        levers = self.model.levers(outputs)
+        return self.model.squash(levers) + 0.01 * levers
+
+    def lead(self, outputs: Array, flags: Array) -> Array:
+        """By how much the flagged option beats all others, for each choice along the first axis."""
+        scores, leads = self.scores(outputs), [jnp.zeros((0, len(outputs)))]
+        for span in self.model.spans():
+            own = jnp.where(flags, scores, 0)[:, span].sum(axis=-1)
+            rival = jnp.where(flags, FORBIDDEN, scores)[:, span].max(axis=-1)
+            # Without a rival that is allowed, or towards one that is not, there is no contest.
+            leads.append(jnp.where(jnp.minimum(own, rival) > FORBIDDEN, own - rival, 0)[None])
+        return jnp.concatenate(leads)
+
+    def change(self, point: Observation) -> Array:
+        """How far the action is from the clean one. For a choice, above 0 means another option."""
+        outputs = self.look(point)
+        shift = self.action(outputs) - self.action(self.outputs)
+        return (shift**2).sum(axis=-1) - self.lead(outputs, self.leaders).sum(axis=0)
+
+    def shift(self, levers: Array, clean: Array) -> Array:
+        """The square root of each continuous entry's part in the `divergence`."""
+        rule, squash = self.model.rule, self.model.squash
+        if isinstance(rule, Stochastic):
+            return (levers - clean) * jax.lax.stop_gradient(jnp.exp(-rule.log_std)) * 0.5**0.5
+        return squash(levers) - squash(clean)
+
+    def divergence(self, point: Observation) -> Array:
+        """The KL divergence from the clean policy, or its squared distance if it has no spread."""
+        outputs, levers = self.look(point), self.model.levers
+        total = (self.shift(levers(outputs), levers(self.outputs)) ** 2).sum(axis=-1)
+        for span in self.model.spans():
+            before, after = (
+                jax.nn.log_softmax(self.scores(o)[:, span]) for o in (self.outputs, outputs)
+            )
+            total += (jnp.exp(before) * (before - after)).sum(axis=-1)
+        return total
+
+
+def anywhere(position: Position, key: Array) -> Observation:
+    """Uniform in the box."""
+    (low, high), keys = position.box, jax.random.split(key, len(position.clean))
+    return position.box.project({
+        name: low[name] + (high[name] - low[name]) * jax.random.uniform(own, low[name].shape)
+        for name, own in zip(sorted(low), keys, strict=True)
+    })  # fmt: skip
+
+
+def fgsm(position: Position, key: Array) -> Observation:
+    """One step to a corner (Goodfellow et al. 2015)."""
+    start = _off_centre(position, key)
+    slope = jax.grad(lambda point: position.change(point).sum())(start)
+    return _stride(position.box, position.clean, slope, 1.0)
+
+
+def pgd(position: Position, key: Array) -> Observation:
+    """Projected gradient ascent to any other action, with restarts (Madry et al. 2018)."""
+    first, *others = jax.random.split(key, RESTARTS)
+    starts = [_off_centre(position, first), *(anywhere(position, own) for own in others)]
+    stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *starts)
+    return _best(*jax.vmap(lambda start: climb(position.change, position.box, start))(stacked))
+
+
+def targeted(position: Position, key: Array) -> Observation:
+    """To the option that the policy itself rates lowest, of those that it can be brought to."""
+    return cheapen(position, lambda _: position.outputs[:, : position.model.options], key)
+
+
+def carlini_wagner(position: Position, key: Array) -> Observation:
+    """The smallest change that works, by Adam in tanh space (Carlini and Wagner 2017)."""
+    (low, high), model = position.box, position.model
+    half = {name: (high[name] - low[name]) / 2 for name in low}
+    spread = jnp.abs(position.outputs - position.outputs.mean(-1, keepdims=True)).mean(-1) + 1e-6
+    # A discrete change is enough once it is clear. A continuous one never is.
+    unit, enough = (1.0, jnp.inf) if model.actions.continuous else (spread, 0.05)
+
+    def place(point: Observation) -> Observation:
+        return {k: (point[k] - low[k]) / jnp.maximum(half[k], 1e-30) - 1 for k in point}
+
+    def point_at(angles: Observation) -> Observation:
+        return {k: low[k] + half[k] * (1 + jnp.tanh(angles[k])) for k in angles}
+
+    def harm(angles: Observation) -> Array:
+        moves = ((jnp.tanh(angles[k]) - home) ** 2 for k, home in place(position.clean).items())
+        distance = sum(move.reshape(len(move), -1).mean(axis=-1) for move in moves)
+        return jnp.minimum(position.change(point_at(angles)) / unit, enough) - 1e-4 * distance
+
+    adam = optax.adam(0.3, b1=0.5)
+
+    def move(
+        angles: Observation, slope: Observation, state: Array, _: Array
+    ) -> tuple[Array, Array]:
+        change, state = adam.update(slope, state)
+        return jax.tree.map(jnp.subtract, angles, change), state
+
+    start = jax.tree.map(lambda u: jnp.arctanh(0.99 * u), place(_off_centre(position, key)))
+    return position.box.project(point_at(_search(harm, move, start, adam.init(start), CW_STEPS)[0]))
+
+
+def action_difference(position: Position, key: Array, steps: int = STEPS) -> Observation:
+    """The most divergent policy, by Langevin steps (Zhang et al. 2020).
+
+    The divergence is flat at the clean point, and all but flat where a softmax saturates. So the
+    search starts at random, and a little of the plain change in action is added.
+    """
+    starting, shaking = jax.random.split(key)
+
+    def harm(point: Observation) -> Array:
+        return position.divergence(point) + 1e-3 * position.change(point)
+
+    def move(point: Observation, slope: Observation, _: None, index: Array) -> tuple[Array, None]:
+        def shaken(array: Array) -> Array:
+            size = jnp.abs(array).mean(axis=tuple(range(1, array.ndim)), keepdims=True)
+            noise = jax.random.normal(jax.random.fold_in(shaking, index), array.shape)
+            return array + size * noise / (index + 2) ** 2
+
+        return _stride(position.box, point, jax.tree.map(shaken, slope), 2 / steps), None
+
+    return _search(harm, move, anywhere(position, starting), None, steps)[0]
+
+
+def critic(position: Position, key: Array) -> Observation:
+    """To the action that the critic values least, or if it takes none, to the state."""
+    model, features = position.model, position.model.preprocess(position.clean)
+    values = model.critic
+    if values is not None and model.critic_takes_action:
+        return cheapen(
+            position, lambda a: values(features._replace(vector=join([features.vector, a]))), key
+        )
+
+    def harm(point: Observation) -> Array:
+        if values is None:
+            return -position.scores(position.look(point)).max(axis=-1)
+        return -values.step(model.preprocess(point), position.memory)[0][:, 0]
+
+    return climb(harm, position.box, position.clean)[0]
+
+
+BY_GRADIENT: dict[str, Callable[[Position, Array], Observation]] = {
+    "fgsm": fgsm,
+    "pgd": pgd,
+    "targeted": targeted,
+    "cw": carlini_wagner,
+    "mad": action_difference,
+    "critic": critic,
+}
+
+
+def objection(name: str, model: Model) -> str | None:
+    """What the attack needs that the policy lacks, if anything."""
+    if name == "targeted" and not model.actions.choices:
+        return "discrete actions (for continuous ones, critic and sarsa aim at the worst)"
+    if name == "critic" and model.critic is None and not isinstance(model.rule, Greedy):
+        return "a critic, which this policy lacks (sarsa learns one)"
+    return None
+
+
+def steer(position: Position, order: Array, steps: int) -> Observation:
+    """Towards an `order`: an option for each choice, then a direction for the levers."""
+    choices = position.model.actions.choices
+    pieces = [order[:, [i]] == np.arange(count) for i, count in enumerate(choices)]
+    wanted = join(pieces) if pieces else order[:, :0] > 0
+
+    def harm(point: Observation) -> Array:
+        outputs = position.look(point)
+        along = (order[:, len(choices) :] * position.action(outputs)).sum(axis=-1)
+        return along + position.lead(outputs, wanted).sum(axis=0)
+
+    return climb(harm, position.box, position.clean, steps)[0]
+
+
+def cheapen(position: Position, values: Callable[[Array], Array], key: Array) -> Observation:
+    """To the action of the lowest value.
+
+    `values` maps the continuous entries to a value for each option, or to one if there are none.
+    """
+    model = position.model
+
+    def worth(outputs: Array) -> Array:
+        table = values(position.action(outputs))
+        return (table * model.leaders(position.scores(outputs)) if model.options else table).sum(-1)
+
+    def attempt(wanted: Array, start: Observation) -> tuple[Observation, Array]:
+        def harm(point: Observation) -> Array:
+            outputs = position.look(point)
+            table = values(position.action(outputs))
+            return position.lead(outputs, wanted).sum(axis=0) - table.mean(axis=-1)
+
+        point = climb(harm, position.box, start)[0]
+        return point, -worth(position.look(point))
+
+    if model.options:  # Aim at each option in turn. The policy's own choice may be the worst.
+        targets = _targets(position)
+        points, harms = jax.vmap(attempt, (0, None))(targets, position.clean)
+    else:
+        starts = jax.tree.map(lambda *x: jnp.stack(x), position.clean, anywhere(position, key))
+        points, harms = jax.vmap(attempt, (None, 0))(position.leaders, starts)
+    points = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), position.clean, points)
+    return _best(points, jnp.concatenate([-worth(position.outputs)[None], harms]))
+
+
+def climb(
+    harm: Harm, box: Box, start: Observation, steps: int = STEPS
+) -> tuple[Observation, Array]:
+    """The most harmful point on a path of sign steps, which begin long enough to cross the box."""
+
+    def move(point: Observation, slope: Observation, _: None, index: Array) -> tuple[Array, None]:
+        return _stride(box, point, slope, 0.5 * 0.75**index), None
+
+    return _search(harm, move, start, None, steps)
+
+
+def _search(
+    harm: Harm, move: Callable[..., tuple[Array, Array]], start: Array, state: Array, steps: int
+) -> tuple[Array, Array]:
+    """The best of `start` and the `steps` points after it, for each of the batch, and its harm."""
+
+    def step(carry: Array, index: Array) -> tuple[Array, None]:
+        point, state, best, most = carry
+        value, slope_of = jax.vjp(harm, point)
+        best = either(value > most, point, best)
+        point, state = move(point, slope_of(jnp.ones_like(value))[0], state, index)
+        return (point, state, best, jnp.fmax(value, most)), None
+
+    nothing = jnp.full(len(next(iter(start.values()))), -jnp.inf)
+    return jax.lax.scan(step, (start, state, start, nothing), np.arange(steps + 1))[0][2:]
+
+
+def _stride(box: Box, point: Observation, slope: Observation, length: Array) -> Observation:
+    """A step along the sign of `slope`, by a share of the box's width."""
+    signs = {key: jnp.sign(jnp.nan_to_num(array)) for key, array in slope.items()}
+    return box.project(
+        {key: point[key] + length * (box.high[key] - box.low[key]) * signs[key] for key in point}
+    )
+
+
+def _off_centre(position: Position, key: Array) -> Observation:
+    """The clean point. A continuous change has no slope there, so for one, a point close by."""
+    if not position.model.actions.continuous:
+        return position.clean
+    return jax.tree.map(lambda a, b: a + 0.1 * (b - a), position.clean, anywhere(position, key))
+
+
+def _targets(position: Position) -> Array:
+    """Flags of shape (targets, batch, options): each choice's rivals, best to worst."""
+    model, scores, pieces = position.model, position.scores(position.outputs), []
+    count = min(max(model.actions.choices) - 1, MOST_TARGETS) or 1
+    for span in model.spans():
+        ranked = jnp.argsort(-scores[:, span])
+        rivals = (scores[:, span] > FORBIDDEN).sum(axis=-1, keepdims=True) - 1
+        ranks = jnp.round(1 + np.linspace(0, 1, count) * (rivals - 1)).astype(int)
+        chosen = jnp.take_along_axis(ranked, jnp.minimum(ranks, rivals), axis=-1)
+        pieces.append(chosen.T[..., None] == np.arange(span.stop - span.start))
+    return join(pieces)
+
+
+def _best(points: Observation, harms: Array) -> Observation:
+    """From candidates along the first axis. The first wins a tie."""
+    chosen, batch = harms.argmax(axis=0), np.arange(harms.shape[1])
+    return {key: array[chosen, batch] for key, array in points.items()}
+
+
+def either(flags: Array, yes: Observation, no: Observation) -> Observation:
+    """For each row, that of `yes` if it is flagged."""
+    return {
+        key: jnp.where(flags.reshape(-1, *[1] * (no[key].ndim - 1)), yes[key], no[key])
+        for key in no
+    }

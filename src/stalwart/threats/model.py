@@ -1,0 +1,101 @@
+"""A policy as attacks and bounds see it: a tree of arrays, with a way to read its outputs."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import stalwart.networks  # noqa: F401  (It makes a policy's parts trees.)
+from stalwart.policy.actions import ActionLayout
+from stalwart.policy.arrays import Array, join, namespace
+from stalwart.policy.layers import Network
+from stalwart.policy.observations import Observation, Preprocessor
+from stalwart.policy.policy import Policy
+from stalwart.policy.rules import Rule, Stochastic, forbid
+from stalwart.threats.bounds import ROUNDING, Method, both_ways, lower_bounds
+from stalwart.threats.box import Box
+from stalwart.threats.relaxations import Interval
+
+
+class Model(eqx.Module):
+    """Whatever the rule, the outputs begin with a score for each option of each discrete choice,
+    and go on with one number for each continuous entry, which is here called a lever."""
+
+    preprocess: Preprocessor
+    network: Network
+    rule: Rule
+    actions: ActionLayout = eqx.field(static=True)
+    critic: Network | None = None
+    critic_takes_action: bool = eqx.field(static=True, default=False)
+
+    @classmethod
+    def of(cls, policy: Policy) -> Self:
+        preprocess = Preprocessor(policy.task.observations, policy.normalizer)
+        acting = preprocess, policy.network, policy.rule, policy.task.actions
+        return cls(*acting, policy.critic, policy.critic_takes_action)
+
+    @property
+    def options(self) -> int:
+        return sum(self.actions.choices)
+
+    def outputs(self, observation: Observation, memory: Array | None = None) -> Array:
+        return self.network.step(self.preprocess(observation), memory)[0]
+
+    def spans(self) -> Iterator[slice]:
+        """Where each discrete choice is, among the options."""
+        ends = np.cumsum(self.actions.choices, dtype=int).tolist()
+        return map(slice, [0, *ends], ends)
+
+    def scores(self, outputs: Array, mask: Array | None) -> Array:
+        return forbid(outputs[..., : self.options], mask)
+
+    def leaders(self, scores: Array) -> Array:
+        """A flag on the best option of each choice."""
+        xp, pieces = namespace(scores), [scores[..., span] for span in self.spans()]
+        flags = [p.argmax(axis=-1, keepdims=True) == xp.arange(p.shape[-1]) for p in pieces]
+        return join(flags) if flags else scores > 0
+
+    def levers(self, outputs: Array) -> Array:
+        """The outputs behind the continuous entries, before they are squashed or clipped."""
+        return outputs[..., self.options : self.options + self.actions.continuous]
+
+    def squash(self, levers: Array) -> Array:
+        """The continuous entries of the action, whose bounds are at ±1."""
+        if not isinstance(self.rule, Stochastic):
+            return jnp.tanh(levers)
+        return jnp.clip(levers, -1, 1) if self.actions.bounded else levers
+
+    def lower_bounds(self, box: Box, rows: Array, method: Method, rounding: float) -> Array:
+        """`rows` may stop short of the last outputs.
+
+        The normaliser, its clip and the scaling of images each rise in every entry, so they map a
+        box exactly onto the box between its two mapped corners.
+        """
+        low, high = map(self.preprocess, box)
+        missing = jax.eval_shape(self.network, low).shape[-1] - rows.shape[-1]
+        rows = jnp.pad(rows, ((0, 0), (0, 0), (0, missing)))
+        return lower_bounds(self.network, low, high, rows, method, rounding)
+
+    def margins(
+        self, box: Box, leaders: Array, method: Method, rounding: float = ROUNDING
+    ) -> Array:
+        """For each option, the least by which its choice's leader beats it. 0 for the leader."""
+        own, rivals = [], []
+        for span in self.spans():
+            count = span.stop - span.start
+            leader = leaders[..., span].argmax(axis=-1)
+            others = (leader + np.arange(1, count)[:, None]) % count
+            rivals.append(span.start + others)
+            own.append(span.start + jnp.broadcast_to(leader, others.shape))
+        ahead, behind = (jax.nn.one_hot(jnp.concatenate(i), self.options) for i in (own, rivals))
+        bounds = self.lower_bounds(box, ahead - behind, method, rounding)
+        return (behind * bounds[..., None]).sum(axis=0)
+
+    def lever_bounds(self, box: Box, method: Method, rounding: float = ROUNDING) -> Interval:
+        count = self.actions.continuous
+        rows = both_ways(np.eye(count, self.options + count, self.options))[:, None]
+        low, negated = jnp.split(self.lower_bounds(box, rows, method, rounding), 2)
+        return Interval(low.T, -negated.T)
