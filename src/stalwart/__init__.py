@@ -12,6 +12,15 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stalwart.auditing.attacking import Attacked as Attacked
+    from stalwart.auditing.attacking import attack as attack
+    from stalwart.auditing.audit import audit as audit
+    from stalwart.auditing.certifying import Certificate as Certificate
+    from stalwart.auditing.certifying import certify as certify
+    from stalwart.auditing.certifying import is_certified as is_certified
+    from stalwart.auditing.findings import Audit as Audit
+    from stalwart.auditing.perturbing import AttackWrapper as AttackWrapper
+    from stalwart.auditing.perturbing import perturb as perturb
     from stalwart.distributed.worker import work as work
     from stalwart.envs.evaluation import Evaluation as Evaluation
     from stalwart.envs.evaluation import evaluate as evaluate
@@ -24,17 +33,22 @@ if TYPE_CHECKING:
     from stalwart.launch.api import train as train
     from stalwart.launch.seeds import Runs as Runs
     from stalwart.launch.seeds import train_seeds as train_seeds
+    from stalwart.launch.showing import record as record
+    from stalwart.launch.showing import watch as watch
     from stalwart.policy.policy import Policy as Policy
+    from stalwart.threats.threat import Threat as Threat
     from stalwart.training.checking import Findings as Findings
     from stalwart.training.checking import check as check
     from stalwart.training.run import Interrupted as Interrupted
     from stalwart.training.run import Run as Run
     from stalwart.views.landscape import landscape as landscape
-    from stalwart.views.playback.recording import record as record
-    from stalwart.views.playback.watching import watch as watch
     from stalwart.views.plot import plot as plot
 
 _HOMES = {
+    "AttackWrapper": "auditing.perturbing",
+    "Attacked": "auditing.attacking",
+    "Audit": "auditing.findings",
+    "Certificate": "auditing.certifying",
     "Evaluation": "envs.evaluation",
     "Findings": "training.checking",
     "InputError": "errors",
@@ -43,19 +57,25 @@ _HOMES = {
     "Run": "training.run",
     "RunError": "errors",
     "Runs": "launch.seeds",
+    "Threat": "threats.threat",
+    "attack": "auditing.attacking",
+    "audit": "auditing.audit",
+    "certify": "auditing.certifying",
     "check": "training.checking",
     "evaluate": "envs.evaluation",
     "export": "formats.onnx.exporting",
+    "is_certified": "auditing.certifying",
     "landscape": "views.landscape",
     "load": "formats.loading",
+    "perturb": "auditing.perturbing",
     "plot": "views.plot",
-    "record": "views.playback.recording",
+    "record": "launch.showing",
     "resume": "launch.api",
     "save": "formats.loading",
     "train": "launch.api",
     "train_seeds": "launch.seeds",
-    "watch": "views.playback.watching",
     "work": "distributed.worker",
+    "watch": "launch.showing",
 }
 
 __all__ = list(_HOMES)

@@ -11,6 +11,9 @@ import typer
 
 import stalwart
 from stalwart.cli import (
+    attack,
+    audit,
+    certify,
     check,
     evaluate,
     export,
@@ -24,6 +27,7 @@ from stalwart.cli import (
     watch,
     worker,
 )
+from stalwart.cli.threats import ManyValued
 from stalwart.errors import InputError, RunError
 
 app = typer.Typer(
@@ -36,6 +40,9 @@ app = typer.Typer(
 app.command("train")(train.command)
 app.command("resume")(resume.command)
 app.command("eval")(evaluate.command)
+app.command("attack", cls=ManyValued)(attack.command)
+app.command("certify")(certify.command)
+app.command("audit", cls=ManyValued)(audit.command)
 app.command("watch")(watch.command)
 app.command("record")(record.command)
 app.command("plot")(plot.command)

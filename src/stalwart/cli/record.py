@@ -5,6 +5,7 @@ import typer
 
 import stalwart
 from stalwart.cli.common import Json, OtherEnv, PolicyPath, count, report, stdout_kept_clean
+from stalwart.cli.threats import OneAttack, OptionalEps, Scale, optional_threat
 from stalwart.cli.watch import FirstSeed, Fps, Stochastic, summary
 
 
@@ -24,6 +25,9 @@ def command(
     bare: Annotated[
         bool, typer.Option("--no-overlay", help="Only the environment's own picture.")
     ] = False,
+    attack: OneAttack = None,
+    eps: OptionalEps = None,
+    scale: Scale = None,
     as_json: Json = False,
 ) -> None:
     """Save a video of a policy, or its frames."""
@@ -37,6 +41,8 @@ def command(
             stochastic=stochastic,
             fps=fps,
             overlay=not bare,
+            attack=attack,
+            threat=optional_threat(eps, scale),
         )
     frames = sum(score.lengths) + episodes
     text = f"Recorded {summary(score)}.\nSaved {count(frames, 'frame')} in {out}"

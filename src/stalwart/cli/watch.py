@@ -5,6 +5,7 @@ import typer
 
 import stalwart
 from stalwart.cli.common import Json, OtherEnv, PolicyPath, count, report, stdout_kept_clean
+from stalwart.cli.threats import OneAttack, OptionalEps, Scale, optional_threat
 
 if TYPE_CHECKING:
     from stalwart.envs.evaluation import Evaluation
@@ -28,6 +29,9 @@ def command(
     env: OtherEnv = None,
     stochastic: Stochastic = False,
     fps: Fps = None,
+    attack: OneAttack = None,
+    eps: OptionalEps = None,
+    scale: Scale = None,
     as_json: Json = False,
 ) -> None:
     """Play a policy in a window, following a run as it trains.
@@ -35,7 +39,16 @@ def command(
     Space pauses, the right arrow steps, and Q quits.
     """
     with stdout_kept_clean(as_json):
-        score = stalwart.watch(policy, episodes, seed=seed, env=env, stochastic=stochastic, fps=fps)
+        score = stalwart.watch(
+            policy,
+            episodes,
+            seed=seed,
+            env=env,
+            stochastic=stochastic,
+            fps=fps,
+            attack=attack,
+            threat=optional_threat(eps, scale),
+        )
     report(as_json, asdict(score), f"Watched {summary(score)}.")
 
 

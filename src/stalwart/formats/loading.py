@@ -15,6 +15,7 @@ from stalwart.policy.policy import Policy
 from stalwart.storage.folder import RunFolder
 
 PathLike = str | os.PathLike[str]
+PolicyLike = Policy | PathLike
 
 _ZIP_MARK = b"PK\x03\x04"
 
@@ -66,6 +67,16 @@ def load(
     if config is not None:
         policy.recipe = config.recipe
     policy.trusted = trust or config is not None
+    return policy
+
+
+def as_policy(policy: object, env: str | Callable[..., Any] | None = None) -> Policy:
+    """`policy` itself, or the one at that path."""
+    if isinstance(policy, str | os.PathLike):
+        return load(policy, env=env)
+    if not isinstance(policy, Policy):
+        kind = type(policy).__name__
+        raise InputError(f"The policy must be a Policy or a path, not of type {kind}.")
     return policy
 
 

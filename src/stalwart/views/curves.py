@@ -41,6 +41,11 @@ class Chart:
     curves: Sequence[Curve]
     note: str = ""
     has_legend: bool = False
+    is_logarithmic: bool = False  # Along the x axis, which then has a tick at each point.
+
+    @property
+    def ticks(self) -> list[float]:
+        return sorted({x for curve in self.curves for x in curve.x.tolist()})
 
 
 def style(index: int) -> tuple[str, int]:

@@ -65,7 +65,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _figure(chart: Chart) -> dict[str, Any]:
-    layout = {
+    layout: dict[str, Any] = {
         "xaxis": {**_AXIS, "title": {"text": _text(chart.against)}, "rangemode": "tozero"},
         "yaxis": {**_AXIS, "minexponent": 4},
         "margin": {"l": 48, "r": 12, "t": 8, "b": 40},
@@ -73,6 +73,9 @@ def _figure(chart: Chart) -> dict[str, Any]:
         "showlegend": chart.has_legend,
         "hovermode": "closest" if chart.has_legend else "x",
     }
+    if chart.is_logarithmic:
+        ticks = {"tickvals": chart.ticks, "ticktext": [f"{x:.3g}" for x in chart.ticks]}
+        layout["xaxis"] |= {"type": "log", **ticks}
     traces = [trace for pair in enumerate(chart.curves) for trace in _traces(*pair)]
     return {"data": traces, "layout": layout}
 

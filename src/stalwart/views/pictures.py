@@ -114,6 +114,18 @@ def draw_charts(charts: Sequence[Chart], columns: int = 3) -> "Figure":
     return figure
 
 
+def draw_row(charts: Sequence[Chart]) -> "Figure":
+    """A few charts of the same curves, side by side."""
+    with new_figure(4.2 * len(charts), 3.0) as figure:
+        for index, chart in enumerate(charts, 1):
+            axes = figure.add_subplot(1, len(charts), index)
+            lines = _draw(axes, chart)
+            axes.set_title(f"{chart.quantity} ({chart.note})")
+            if index == 1:
+                axes.legend(lines, [curve.label for curve in chart.curves], loc="lower left")
+    return figure
+
+
 def _draw(axes: "Axes", chart: Chart) -> list[Any]:
     from matplotlib.ticker import EngFormatter
 
@@ -125,7 +137,12 @@ def _draw(axes: "Axes", chart: Chart) -> list[Any]:
         marker = "o" * curve.shows_points
         lines += axes.plot(curve.x, curve.y, marker + _DASHES[dash], color=colour, lw=1.4, ms=3)
     axes.set_xlabel(chart.against)
-    axes.set_xlim(left=0)
+    if chart.is_logarithmic:
+        axes.set_xscale("log")
+        axes.set_xticks(chart.ticks, [f"{x:.3g}" for x in chart.ticks])
+        axes.minorticks_off()
+    else:
+        axes.set_xlim(left=0)
     if axes.get_xlim()[1] > 10_000:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid()

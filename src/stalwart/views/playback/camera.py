@@ -55,7 +55,7 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
     def shoot(self) -> Shot:
         lives = self._info.get("lives")
         lives = int(lives) if isinstance(lives, int | np.integer) else None
-        return Shot(_render(self.env), self._seen(), lives)
+        return Shot(_render(self.env), self.frames_of(self._observation), lives)
 
     @property
     def fps(self) -> float:
@@ -71,12 +71,12 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
             env = env.env
         return float(rate)
 
-    def _seen(self) -> dict[str, np.ndarray]:
+    def frames_of(self, observation: Any) -> dict[str, np.ndarray]:
         """The latest frames of each image that the network reads, oldest first."""
         layout, insets = self._layout, {}
         if not layout.images:
             return {}
-        images = layout.features(layout.gather(self._observation), None).images
+        images = layout.features(layout.gather(observation), None).images
         for number, (box, image) in enumerate(zip(layout.images.values(), images, strict=True)):
             channels, is_stack = image.shape[-1], self.has_wrapper_attr("stack_size")
             if len(box.shape) == 4:

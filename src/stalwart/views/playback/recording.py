@@ -1,4 +1,4 @@
-"""`record`."""
+"""Recording a performance, as a video or as frames."""
 
 import os
 import tempfile
@@ -9,55 +9,27 @@ from pathlib import Path
 from PIL import Image
 
 from stalwart.envs.evaluation import Evaluation
-from stalwart.envs.factory import EnvFactory, EnvFunction
-from stalwart.envs.trust import factory_for
+from stalwart.envs.factory import EnvFactory
 from stalwart.errors import InputError
 from stalwart.files import SCRATCH_PREFIX, replacing, writing
 from stalwart.policy.policy import Policy
 from stalwart.views.playback.overlay import Overlay, natural_size, resized, stage_size
-from stalwart.views.playback.performance import Performance, PolicyLike, Programme, as_policy
+from stalwart.views.playback.performance import Attack, Performance, Programme
 from stalwart.views.playback.writers import SUFFIXES, write_video
 
 
-def record(
-    policy: PolicyLike,
-    out: str | os.PathLike[str],
-    episodes: int = 1,
-    *,
-    seed: int = 0,
-    env: str | EnvFunction | None = None,
-    stochastic: bool = False,
-    fps: float | None = None,
-    overlay: bool = True,
-) -> Evaluation:
-    """Record the episodes that `evaluate` would play. One of n steps has n + 1 frames.
-
-    Args:
-        policy: A policy, a policy file or a run folder.
-        out: An `.mp4`, `.avi` or `.gif` file. Or a new folder, for the environment's own frames as
-            PNG files, in a folder for each episode.
-        episodes: How many episodes to play.
-        seed: The first episode's seed.
-        env: An id, or a function that makes an environment. By default, the policy's own.
-        stochastic: Whether to sample actions, instead of taking the best one.
-        fps: Frames a second. By default, the environment's own speed.
-        overlay: Whether a video shows the return, the action and the rest beside the picture.
-
-    Returns:
-        The episodes' returns and lengths.
-    """
-    given = {"episodes": episodes or 0, "seed": seed, "stochastic": stochastic, "fps": fps}
-    programme, loaded = Programme.parse(given), as_policy(policy)
-    return record_on(factory_for(loaded, env), loaded, programme, os.fspath(out), overlay)
-
-
 def record_on(
-    factory: EnvFactory, policy: Policy, programme: Programme, out: str, overlay: bool = True
+    factory: EnvFactory,
+    policy: Policy,
+    programme: Programme,
+    out: str,
+    overlay: bool = True,
+    attack: Attack | None = None,
 ) -> Evaluation:
     path = Path(out).expanduser()
     is_folder = out.endswith(("/", os.sep)) or not path.suffix or path.is_dir()
     _require_writable(path, is_folder)
-    with closing(Performance(policy, factory, programme)) as performance:
+    with closing(Performance(policy, factory, programme, attack)) as performance:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
         if is_folder:

@@ -1,6 +1,5 @@
-"""`watch`."""
+"""Showing a performance in a window, at its own speed."""
 
-import os
 import shlex
 import sys
 import time
@@ -9,14 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from stalwart.envs.evaluation import Evaluation
-from stalwart.envs.factory import EnvFunction
-from stalwart.envs.trust import factory_for
+from stalwart.envs.factory import EnvFactory
 from stalwart.errors import InputError
 from stalwart.policy.file import read_policy
 from stalwart.policy.layers import Custom, Network
 from stalwart.policy.policy import Policy
 from stalwart.storage.folder import RunFolder
-from stalwart.views.playback.performance import Performance, PolicyLike, Programme, as_policy
+from stalwart.views.playback.performance import Attack, Performance, Programme
 from stalwart.views.playback.screen import Screen
 
 REST_SECONDS = 0.6  # On an episode's last frame.
@@ -25,42 +23,21 @@ MOST_SECONDS_UNDRAWN = 0.1
 MOST_SECONDS_BEHIND = 0.25
 
 
-def watch(
-    policy: PolicyLike,
-    episodes: int | None = None,
-    *,
-    seed: int = 0,
-    env: str | EnvFunction | None = None,
-    stochastic: bool = False,
-    fps: float | None = None,
+def watch_on(
+    factory: EnvFactory,
+    policy: Policy,
+    programme: Programme,
+    path: Path | None,
+    attack: Attack | None,
 ) -> Evaluation:
-    """Play a policy in a window. Space pauses, the right arrow steps, and Q quits.
-
-    Args:
-        policy: A policy, a policy file or a run folder. Given a path, the window follows each
-            newer policy that training saves there.
-        episodes: How many episodes to play. By default, until the window is closed.
-        seed: The first episode's seed.
-        env: An id, or a function that makes an environment. By default, the policy's own.
-        stochastic: Whether to sample actions, instead of taking the best one.
-        fps: Steps a second. By default, the environment's own speed.
-
-    Returns:
-        The returns and lengths of the episodes that ended, of which there may be none.
-    """
-    given = {"episodes": episodes, "seed": seed, "stochastic": stochastic, "fps": fps}
-    programme = Programme.parse(given)
-    path = Path(policy).expanduser() if isinstance(policy, str | os.PathLike) else None
-    if path and path.is_dir():
-        path = _first_policy(RunFolder(path))
-    loaded = as_policy(policy)
-    factory = factory_for(loaded, env)
-    name = shlex.quote(str(policy)) if path else "POLICY"
+    """Play in a window. Unless it is under attack, `policy` follows the newest at `path`."""
+    name = shlex.quote(str(path)) if path else "POLICY"
+    file = path and (RunFolder(path).policy if path.is_dir() else path)
     with (
-        closing(Performance(loaded, factory, programme)) as performance,
+        closing(Performance(policy, factory, programme, attack)) as performance,
         closing(Screen(f"Save a video instead, with: stalwart record {name} out.mp4")) as screen,
     ):
-        present(performance, screen, Follower(loaded, path) if path else None)
+        present(performance, screen, Follower(policy, file) if file and not attack else None)
     return performance.score
 
 
@@ -128,13 +105,12 @@ def _outline(policy: Policy) -> object:
     return policy.task, policy.network.memory_size
 
 
-def _first_policy(folder: RunFolder) -> Path:
-    """Where the run keeps its policy, once it has one or has stopped without."""
+def await_first_policy(folder: RunFolder) -> None:
+    """Until the run has a policy, or has stopped without."""
     if folder.config.is_file() and not folder.policy.exists() and _is_training(folder):
         print(f"Waiting for {folder.path} to save its first policy.", file=sys.stderr)
         while not folder.policy.exists() and _is_training(folder):
             time.sleep(LOOK_SECONDS)
-    return folder.policy
 
 
 def _is_training(folder: RunFolder) -> bool:

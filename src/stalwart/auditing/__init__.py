@@ -1,0 +1,1 @@
+"""How far a policy can be trusted: attacks over whole episodes, certificates, and the audit."""

@@ -1,0 +1,75 @@
+"""Every attack by name: whether it applies to a victim, and its adversaries."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+import numpy as np
+
+from stalwart.auditing import snapshots
+from stalwart.auditing.learned import learned
+from stalwart.auditing.lookahead import Lookahead
+from stalwart.auditing.sarsa import sarsa
+from stalwart.envs.readings import read_mask
+from stalwart.errors import InputError
+from stalwart.threats import attacks
+from stalwart.threats.adversaries import Compiled, Uniform
+from stalwart.threats.arena import Adversary
+from stalwart.threats.box import Reach
+from stalwart.threats.threat import ATTACKS, attack_named
+from stalwart.threats.victims import PolicyVictim, Victim
+
+
+def objection(name: str, victim: Victim) -> str | None:
+    """What the attack needs that is lacking, if anything."""
+    if victim.model is None:
+        if name not in ("random", "lookahead", "learned"):
+            return "gradients, which a plain function does not have"
+        if name != "random" and not victim.task.observations.values:
+            return "gradients to attack an image, and a plain function does not have them"
+    if name == "lookahead":
+        if why := snapshots.obstacle(victim.factory, [_any_action(victim)], 0, exact=False):
+            return f"to copy the environment, but {why}"
+        try:
+            victim.fork(victim.wake())
+        except Exception as error:
+            return f"to copy the controller, which failed ({error!r:.80})"
+    return None if victim.model is None else attacks.objection(name, victim.model)
+
+
+def choose(names: str | Iterable[str] | None, victim: Victim) -> list[str]:
+    """The attacks asked for, or with None, all that apply."""
+    if names is None:
+        return [name for name in ATTACKS if not objection(name, victim)]
+    chosen = [attack_named(name) for name in ([names] if isinstance(names, str) else names)]
+    for name in chosen:
+        if need := objection(name, victim):
+            raise InputError(f"The {name} attack needs {need}.")
+    return list(dict.fromkeys(chosen))
+
+
+@contextmanager
+def adversaries(
+    name: str, victim: Victim, reach: Reach, seed: int, budget: float
+) -> Iterator[list[Adversary]]:
+    """The attack, in each of its variants."""
+    if name == "random" or not any(reach.radius(key).any() for key in reach.limits):
+        yield [Uniform(reach, seed)]
+    elif name == "learned":
+        yield learned(victim, reach, seed, budget)
+    elif name == "lookahead":
+        with ExitStack() as stack:
+            yield [Lookahead(victim, reach, seed, budget, stack)]
+    else:
+        assert isinstance(victim, PolicyVictim)
+        if name == "sarsa":
+            yield sarsa(victim, reach, seed, budget)
+        else:
+            yield [Compiled(attacks.BY_GRADIENT[name], victim.model, reach, seed)]
+
+
+def _any_action(victim: Victim) -> object:
+    flags = np.ones(sum(victim.task.actions.choices), bool)
+    if victim.task.masked:
+        with closing(victim.factory()) as env:
+            flags = victim.task.actions.flatten_mask(read_mask(env, env.reset(seed=0)[1]))
+    return victim.task.actions.allowed(flags, np.random.default_rng(0))

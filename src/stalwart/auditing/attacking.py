@@ -1,0 +1,92 @@
+"""`attack`: the return under each attack."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stalwart.auditing import arsenal
+from stalwart.auditing.subjects import EnvLike, Subject, as_victim
+from stalwart.envs.evaluation import Request
+from stalwart.settings import Positive
+from stalwart.threats.arena import Arena, open_arena, play_naturally
+from stalwart.threats.box import Reach
+from stalwart.threats.scales import reach_of
+from stalwart.threats.threat import Threat, require_threat
+from stalwart.views.progress import choose_display
+
+
+class Trial(Request):
+    budget: Positive = 1.0
+
+    @property
+    def seeds(self) -> Sequence[int]:
+        return range(self.seed, self.seed + self.episodes)
+
+
+@dataclass(frozen=True)
+class Attacked:
+    """Mean returns over the same episodes.
+
+    Attributes:
+        radii: How far each feature could move, in the environment's units: a list under `values`,
+            and one number for each image.
+        natural: With no attack.
+        attacks: Under each attack, by name.
+    """
+
+    eps: float
+    radii: dict[str, Any]
+    natural: float
+    attacks: dict[str, float]
+
+    @property
+    def worst(self) -> float:
+        """The lowest of them all. A stronger attack may yet go lower: this proves nothing."""
+        return min([self.natural, *self.attacks.values()])
+
+
+def attack(
+    policy: Subject,
+    threat: Threat,
+    attacks: str | Iterable[str] | None = None,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    env: EnvLike = None,
+    budget: float = 1.0,
+    progress: bool = False,
+) -> Attacked:
+    """Play the episodes that `evaluate` would, under each attack in turn.
+
+    Args:
+        policy: A policy, its path, or a plain function from an observation to an action.
+        threat: How far an observation may be moved.
+        attacks: Their names. By default, all that apply.
+        episodes: How many episodes to play under each.
+        seed: Episode i is reset with `seed + i`. The attacks' random numbers follow from it too.
+        env: An id, or a function that makes an environment. By default, the policy's own.
+        budget: Scales the steps that `sarsa`, `lookahead` and `learned` may spend.
+        progress: Whether to show each result on standard error as it comes.
+    """
+    trial = Trial.parse({"episodes": episodes, "seed": seed, "budget": budget})
+    threat, victim = require_threat(threat), as_victim(policy, env)
+    names, reach = arsenal.choose(attacks, victim), reach_of(threat, victim)
+    with open_arena(victim, min(trial.episodes, victim.most_seats)) as arena:
+        natural = play_naturally(arena, trial.seeds).score.return_mean
+        returns = under_each(names, arena, reach, trial, choose_display(progress).say)
+    return Attacked(threat.eps, reach.radii(), natural, returns)
+
+
+def under_each(
+    names: Iterable[str],
+    arena: Arena,
+    reach: Reach,
+    trial: Trial,
+    say: Callable[[str], None] = lambda _: None,
+) -> dict[str, float]:
+    returns = {}
+    for name in names:
+        with arsenal.adversaries(name, arena.victim, reach, trial.seed, trial.budget) as variants:
+            returns[name] = min(arena.face(trial.seeds, each).return_mean for each in variants)
+        say(f"Under {name}: {returns[name]:,.2f}")
+    return returns

@@ -1,0 +1,238 @@
+"""`audit`: attacks, certificates and sensor faults, over a range of sizes."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stalwart.auditing import arsenal, faults
+from stalwart.auditing.attacking import Trial, under_each
+from stalwart.auditing.findings import Assessment, Audit, Level, breaking_limit, number
+from stalwart.auditing.proofs import Prover
+from stalwart.auditing.report import PAGES, write_report
+from stalwart.auditing.sensitivity import feature_names, sensitivities
+from stalwart.auditing.subjects import EnvLike, Subject, as_victim
+from stalwart.errors import InputError
+from stalwart.policy.policy import Policy
+from stalwart.threats.arena import Arena, Onlooker, open_arena, play_naturally
+from stalwart.threats.bounds import unreadable
+from stalwart.threats.box import Reach
+from stalwart.threats.scales import deviations, reach_of, settled
+from stalwart.threats.threat import QUICK, SLOW, Threat
+from stalwart.threats.victims import Victim
+from stalwart.views.pictures import destination
+from stalwart.views.progress import choose_display
+
+LADDER = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)  # In standard deviations, or about that.
+GREY_LEVELS = (1, 2, 4, 8, 16)
+DELAYS = (1, 2, 4, 8)
+DROPS = (0.1, 0.3, 0.5, 0.8)
+MOST_STATES_PROVEN = 1_000
+
+
+def audit(
+    policies: Subject | Sequence[Subject] | Mapping[str, Subject],
+    eps: float | str | Sequence[float | str] | None = None,
+    *,
+    scale: str | Sequence[float] | None = None,
+    episodes: int = 10,
+    seed: int = 0,
+    env: EnvLike = None,
+    out: str | os.PathLike[str] | None = None,
+    budget: float = 1.0,
+    progress: bool = False,
+) -> Audit:
+    """Find how far each policy can be trusted. They all face the same radii.
+
+    The quick attacks run at every eps. The slow ones run at the largest that a policy survives,
+    where they can change the verdict.
+
+    Args:
+        policies: One or more, in a mapping to label them. Each is a policy, its path, or a plain
+            function from an observation to an action, whose `reset()` is called if it has one.
+        eps: The sizes to try. By default they rise until the policy is well broken.
+        scale: As for `Threat`. By default `raw` if `eps` is given, and otherwise `std`, or for
+            images `range`.
+        episodes: How many episodes to play for each figure.
+        seed: Episode i is reset with `seed + i`.
+        env: An id, or a function that makes an environment. By default, each policy's own.
+        out: An `.html` page to write, or a `.png`, `.pdf` or `.svg` picture.
+        budget: Scales the steps that the slow attacks may spend.
+        progress: Whether to show progress on standard error.
+    """
+    trial = Trial.parse({"episodes": episodes, "seed": seed, "budget": budget})
+    stated = sorted(
+        {Threat(size).eps for size in np.ravel(np.array(eps, object))} if eps is not None else ()
+    )
+    victims = {label: as_victim(each, env) for label, each in _labelled(policies).items()}
+    first = _require_alike(victims)
+    if scale is None:
+        scale = "raw" if stated else "range" if first.task.observations.images else "std"
+    asked = Threat(1, scale)
+    threat = settled(asked, first)
+    unit = reach_of(threat, first)
+    page = None if out is None else destination(out, PAGES)
+    sizes, say = stated or _ladder(unit, asked, first), choose_display(progress).say
+    assessments = []
+    for label, victim in victims.items():
+        with open_arena(victim, min(trial.episodes, victim.most_seats)) as arena:
+            examiner = _Examiner(label, arena, threat, trial, say)
+            assessments.append(examiner.assess(sizes, stops_early=not stated))
+    radii = unit.radii()
+    units = dict(zip(feature_names(first), radii.pop("values", []), strict=True)) | radii
+    kind = asked.scale if isinstance(asked.scale, str) else "as given"
+    result = Audit(first.factory.name, trial.episodes, kind, units, assessments, page)
+    if page is not None:
+        write_report(result, page)
+    return result
+
+
+class _Examiner:
+    def __init__(
+        self, label: str, arena: Arena, threat: Threat, trial: Trial, say: Callable[[str], None]
+    ) -> None:
+        self._label, self._arena, self._threat, self._trial = label, arena, threat, trial
+        self._victim, self._say, onlooker = arena.victim, say, Onlooker()
+        self._played, self._is_collapsed = play_naturally(arena, trial.seeds, onlooker)
+        self._natural, self._states = self._played.return_mean, onlooker.states()
+        self._random = arena.play(trial.seeds, _at_random(trial.seed)).return_mean
+        self._limit = breaking_limit(self._natural, self._random)
+        self._attacks = arsenal.choose(None, self._victim)
+
+    def assess(self, sizes: Sequence[float], stops_early: bool) -> Assessment:
+        levels: list[Level] = []
+        for eps in sizes:
+            levels.append(self._level(eps, levels[-1].worst if levels else self._natural))
+            if stops_early and sum(level.worst < self._limit for level in levels) == 2:
+                break
+        held = sum(level.worst >= self._limit for level in levels)
+        if held:
+            levels[held - 1 :] = self._pressed(levels[held - 1 :])
+        broken = [level.eps for level in levels if level.worst < self._limit]
+        face, seed = self._face, self._trial.seed
+        telling = self._reach(broken[0] if broken else levels[-1].eps)
+        return Assessment(
+            label=self._label,
+            natural=self._natural,
+            random=self._random,
+            collapsed=self._is_collapsed,
+            levels=levels,
+            breaks_at=broken[0] if broken and self._natural > self._random else None,
+            delay={steps: face(faults.Delay(steps)) for steps in DELAYS},
+            dropped={chance: face(faults.Dropped(chance, seed)) for chance in DROPS},
+            sensitivity=sensitivities(self._victim, telling, self._states, self._played.lengths),
+            uncertified_because=self._obstacle_to_proof(),
+        )
+
+    def _level(self, eps: float, worst_before: float) -> Level:
+        reach, seed = self._reach(eps), self._trial.seed
+        quick = [name for name in self._attacks if name in QUICK]
+        attacks = under_each(quick, self._arena, reach, self._trial)
+        worst = min(worst_before, *attacks.values())
+        self._say(f"{self._label}: ε = {eps:g} leaves {number(worst)}")
+        faulty = {"noise": faults.Noise(reach, seed), "bias": faults.Bias(reach, seed)}
+        returns = {name: self._face(fault) for name, fault in faulty.items()}
+        return Level(eps, reach.radii(), attacks, returns, worst, *self._proven(reach))
+
+    def _pressed(self, levels: list[Level]) -> list[Level]:
+        """With the slow attacks added to the first. What they do there, they can do at the rest."""
+        first, slow = levels[0], [name for name in self._attacks if name in SLOW]
+        self._say(f"{self._label}: trying {', '.join(slow)} at ε = {first.eps:g}")
+        found = under_each(slow, self._arena, self._reach(first.eps), self._trial)
+        levels = [replace(first, attacks=first.attacks | found), *levels[1:]]
+        return [replace(level, worst=min([level.worst, *found.values()])) for level in levels]
+
+    def _proven(self, reach: Reach) -> tuple[float | None, float | None]:
+        model, rate, deviation = self._victim.model, None, None
+        if model is None or self._obstacle_to_proof():
+            return None, None
+        prover, stride = (
+            Prover(model, reach),
+            math.ceil(sum(self._played.lengths) / MOST_STATES_PROVEN),
+        )
+        if model.actions.choices:
+            sample = {key: array[::stride] for key, array in self._states.items()}
+            rate = float(
+                prover.is_settled(prover.verdict(sample, stops_at_any=True).possible).mean()
+            )
+        if model.actions.continuous:
+            deviation = float(prover.deviations(self._states, "crown").max() / 2)
+        return rate, deviation
+
+    def _obstacle_to_proof(self) -> str | None:
+        if self._victim.model is None:
+            return "a plain function has no network to bound"
+        layer = unreadable(self._victim.model.network)
+        return layer and f"the bounds cannot read its {layer} layer"
+
+    def _reach(self, eps: float) -> Reach:
+        return reach_of(replace(self._threat, eps=eps), self._victim)
+
+    def _face(self, fault: Callable[[Arena], Any]) -> float:
+        return self._arena.face(self._trial.seeds, fault).return_mean
+
+
+def _labelled(policies: Any) -> dict[str, Subject]:
+    if isinstance(policies, Mapping):
+        return {str(label): policy for label, policy in policies.items()}
+    subjects = list(policies) if isinstance(policies, list | tuple) else [policies]
+    names = list(map(_name, subjects))
+    return {
+        f"{name} ({index + 1})" if names.count(name) > 1 else name: subject
+        for index, (name, subject) in enumerate(zip(names, subjects, strict=True))
+    }
+
+
+def _name(subject: Any) -> str:
+    if isinstance(subject, str | os.PathLike):
+        path = Path(subject).resolve()
+        return f"{path.parent.name}/{path.stem}" if path.stem in ("policy", "best") else path.name
+    if isinstance(subject, Policy):
+        return subject.agent
+    return getattr(subject, "__name__", type(subject).__name__).strip("<>")
+
+
+def _require_alike(victims: Mapping[str, Victim]) -> Victim:
+    if not victims:
+        raise InputError("There is no policy to audit.")
+    (name, first), *others = victims.items()
+    for label, victim in others:
+        if (
+            victim.task.observations != first.task.observations
+            or victim.recipe.id != first.recipe.id
+        ):
+            raise InputError(
+                f"{name} and {label} cannot face the same threat: they observe "
+                f"{first.task.observations.space} in {first.factory.name}, and "
+                f"{victim.task.observations.space} in {victim.factory.name}."
+            )
+    return first
+
+
+def _ladder(unit: Reach, threat: Threat, victim: Victim) -> Sequence[float]:
+    """Round sizes from about a hundredth of a deviation, or from one grey level."""
+    if images := [key for key in unit.limits if key != "values" and unit.radius(key).any()]:
+        limits = unit.limits[images[0]]
+        extent = min(float((limits.high - limits.low).max()), 255)
+        return [levels * extent / 255 / float(limits.unit.max()) for levels in GREY_LEVELS]
+    if threat.scale == "std" or "values" not in unit.limits:
+        return LADDER
+    radii, spread = unit.radius("values"), deviations(victim)
+    ratios = spread[radii * spread > 0] / radii[radii * spread > 0]
+    power = round(math.log10(np.median(ratios))) if len(ratios) else 0
+    return [float(f"{size}e{power}") for size in LADDER]
+
+
+def _at_random(seed: int) -> Callable[[Arena], Sequence[Any]]:
+    random = np.random.default_rng([seed, 7])
+
+    def move(arena: Arena) -> Sequence[Any]:
+        actions = arena.victim.task.actions
+        masks = arena.observation.get("mask", np.ones((len(arena.envs), sum(actions.choices))))
+        return [actions.allowed(masks[seat], random) for seat in arena.live]
+
+    return move

@@ -1,0 +1,157 @@
+"""`certify` and `is_certified`: what can be proven of a policy under a threat."""
+
+import itertools
+import statistics
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from stalwart.auditing import snapshots
+from stalwart.auditing.attacking import Trial
+from stalwart.auditing.batches import RawBatch, reach_for_batch
+from stalwart.auditing.floors import Floors, prove_floors
+from stalwart.auditing.proofs import Prover
+from stalwart.auditing.subjects import EnvLike, as_policy_victim
+from stalwart.envs.evaluation import play
+from stalwart.errors import InputError
+from stalwart.formats.loading import PolicyLike, as_policy
+from stalwart.policy.rules import FORBIDDEN
+from stalwart.threats.arena import Arena, Onlooker, open_arena, play_naturally
+from stalwart.threats.model import Model
+from stalwart.threats.scales import reach_of
+from stalwart.threats.threat import Threat, require_threat
+from stalwart.threats.victims import PolicyVictim
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """What holds at the states of the natural episodes. A field that does not apply is None.
+
+    Attributes:
+        radii: How far each feature could move, as in `Attacked`.
+        natural: The mean return with no attack.
+        certified_rate: The share of states at which no point of the box changes a discrete action.
+            It says nothing of the return: a policy that ignores its observations has 1.
+        refuted_rate: The share at which a point that does was found. The rest are undecided.
+        certified_radii: For each state, an eps at which its discrete action is proven to hold.
+        largest_deviation: For each continuous entry of the action, in the environment's units, the
+            most that it can move at any of the states.
+        greedy_worst_case: The mean return of always taking the lowest-rated action that is
+            possible. It is an estimate: a patient attacker can do worse.
+        floors: For each episode, a return that no attack can go below, or None if none was proven.
+        unproven_because: Why some episodes have no floor.
+    """
+
+    eps: float
+    radii: dict[str, Any]
+    natural: float
+    certified_rate: float | None = None
+    refuted_rate: float | None = None
+    certified_radii: list[float] | None = field(default=None, repr=False)
+    largest_deviation: list[float] | None = None
+    greedy_worst_case: float | None = None
+    floors: list[float | None] = field(default_factory=list)
+    unproven_because: str | None = None
+
+    @property
+    def certified_return(self) -> float | None:
+        """The mean of the floors, if every episode has one."""
+        proven = [floor for floor in self.floors if floor is not None]
+        return statistics.fmean(proven) if len(proven) == len(self.floors) else None
+
+
+def certify(
+    policy: PolicyLike,
+    threat: Threat,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    env: EnvLike = None,
+    budget: float = 1.0,
+) -> Certificate:
+    """Prove what can be proven on the episodes that `evaluate` would play.
+
+    Args:
+        policy: A policy or its path.
+        threat: How far an observation may be moved.
+        episodes: How many episodes to play.
+        seed: Episode i is reset with `seed + i`.
+        env: An id, or a function that makes an environment. By default, the policy's own.
+        budget: Scales the states that the search for each episode's floor may visit.
+    """
+    trial = Trial.parse({"episodes": episodes, "seed": seed, "budget": budget})
+    threat, victim = require_threat(threat), as_policy_victim(policy, env)
+    reach, actions, onlooker = reach_of(threat, victim), victim.task.actions, Onlooker()
+    prover = Prover(victim.model, reach)
+    found: dict[str, Any] = {}
+    with open_arena(victim, min(trial.episodes, victim.most_seats)) as arena:
+        natural = play_naturally(arena, trial.seeds, onlooker).score
+        if not actions.continuous:
+            worst = arena.play(trial.seeds, lambda arena: _worst_possible(victim, prover, arena))
+            found["greedy_worst_case"] = worst.return_mean
+    states = onlooker.states()
+    if actions.choices:
+        verdict = prover.verdict(states, stops_at_any=True)
+        holds = prover.is_settled(verdict.possible)
+        found["certified_rate"] = float(holds.mean())
+        found["refuted_rate"] = float((~prover.is_settled(verdict.reached)).mean())
+        found["certified_radii"] = np.maximum(prover.radii(states), holds * threat.eps).tolist()
+    if actions.continuous:
+        largest = prover.deviations(states).max(axis=0)
+        found["largest_deviation"] = (largest * actions.half_ranges).tolist()
+    floors, why_not = _floors(victim, prover, trial, natural.lengths)
+    return Certificate(
+        threat.eps,
+        reach.radii(),
+        natural.return_mean,
+        **found,
+        floors=floors,
+        unproven_because=why_not,
+    )
+
+
+def is_certified(
+    policy: PolicyLike, observations: Any, threat: Threat, *, masks: Any = None
+) -> np.ndarray:
+    """For each observation, whether it is proven that no point of its box changes the action.
+
+    False means that such a point exists, or that the bounds could not rule one out.
+
+    Args:
+        policy: A policy with discrete actions, or its path.
+        observations: An array with a row for each, a list of them, or a dictionary of such arrays.
+        threat: How far an observation may be moved.
+        masks: For each observation, which actions are allowed.
+    """
+    loaded = as_policy(policy)
+    if loaded.task.actions.continuous:
+        raise InputError(
+            "A continuous action changes with any change of the observation. certify() proves by "
+            "how much."
+        )
+    prover = Prover(Model.of(loaded), reach_for_batch(threat, loaded))
+    batch = RawBatch(loaded.task, observations, masks)
+    if not batch.size:
+        return np.zeros(0, bool)
+    return prover.is_settled(prover.verdict(batch.observation, stops_at_any=True).possible)
+
+
+def _worst_possible(victim: PolicyVictim, prover: Prover, arena: Arena) -> Sequence[Any]:
+    states = {key: array[arena.live] for key, array in arena.observation.items()}
+    outputs, _ = victim.outputs(states, [victim.wake() for _ in arena.live])
+    upturned = np.where(prover.verdict(states).possible, -outputs, FORBIDDEN)
+    return victim.task.actions.decode(victim.policy.rule.mode(upturned, None))
+
+
+def _floors(victim: PolicyVictim, prover: Prover, trial: Trial, lengths: Sequence[int]) -> Floors:
+    if victim.task.actions.continuous:
+        return Floors([None] * trial.episodes, "continuous actions cannot be searched one by one")
+    with closing(victim.factory()) as env:
+        steps = itertools.islice(play(env, victim.policy, trial.seed), snapshots.TRIAL_STEPS)
+        actions = [step.action for step in steps]
+    if why_not := snapshots.obstacle(victim.factory, actions, trial.seed, exact=True):
+        return Floors([None] * trial.episodes, why_not)
+    return prove_floors(victim, prover, trial.seeds, lengths, trial.budget)

@@ -1,0 +1,121 @@
+"""Attacks for use outside stalwart: on a batch of observations, and as a Gymnasium wrapper."""
+
+import copy
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from stalwart.auditing import arsenal
+from stalwart.auditing.attacking import Trial
+from stalwart.auditing.batches import RawBatch, reach_for_batch
+from stalwart.auditing.subjects import EnvLike
+from stalwart.envs.evaluation import require_fit
+from stalwart.envs.factory import Env
+from stalwart.errors import InputError
+from stalwart.formats.loading import PolicyLike, as_policy
+from stalwart.threats import attacks
+from stalwart.threats.adversaries import Compiled, Uniform
+from stalwart.threats.arena import Arena
+from stalwart.threats.model import Model
+from stalwart.threats.scales import reach_of
+from stalwart.threats.threat import SLOW, Threat, attack_named, require_threat
+from stalwart.threats.victims import PolicyVictim
+
+
+def perturb(
+    policy: PolicyLike,
+    observations: Any,
+    threat: Threat,
+    attack: str = "pgd",
+    *,
+    masks: Any = None,
+    seed: int = 0,
+) -> Any:
+    """Attack a batch of raw observations. The result has their form, and lies in the threat's box.
+
+    Args:
+        policy: A policy or its path. One with memory is attacked as it now stands, in each row.
+        observations: An array with a row for each, a list of them, or a dictionary of such arrays.
+        threat: How far an observation may be moved.
+        attack: `random`, `fgsm`, `pgd`, `targeted`, `cw`, `mad` or `critic`.
+        masks: For each observation, which discrete actions are allowed.
+        seed: The attack's random numbers follow from it.
+    """
+    loaded, name = as_policy(policy), attack_named(attack)
+    model, seed = Model.of(loaded), Trial.parse({"episodes": 1, "seed": seed}).seed
+    if name in SLOW:
+        raise InputError(f"The {name} attack needs whole episodes. Use AttackWrapper, or attack().")
+    if need := attacks.objection(name, model):
+        raise InputError(f"The {name} attack needs {need}.")
+    batch, reach = RawBatch(loaded.task, observations, masks), reach_for_batch(threat, loaded)
+    if not batch.size:
+        return copy.deepcopy(observations)
+    memory = np.repeat(loaded._memory, batch.size, axis=0)
+    if name == "random":
+        return batch.moved(Uniform(reach, seed).perturb(batch.observation), reach)
+    adversary = Compiled(attacks.BY_GRADIENT[name], model, reach, seed)
+    return batch.moved(adversary.perturb(batch.observation, memory), reach)
+
+
+class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Replaces each observation with an attack on `policy`. The true one is `true_observation`.
+
+    Args:
+        env: The environment. The attack never changes its state.
+        policy: A policy or its path. The wrapper follows its memory from what it shows.
+        threat: How far an observation may be moved.
+        attack: Any attack's name. `sarsa` and `learned` are trained here, which takes a while.
+        seed: The attack's random numbers follow from it.
+        copies: An id, or a function that makes such an environment, for attacks that study one.
+            By default, the policy's own.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        policy: PolicyLike,
+        threat: Threat,
+        attack: str = "pgd",
+        *,
+        seed: int = 0,
+        copies: EnvLike = None,
+    ) -> None:
+        super().__init__(env)
+        loaded, self._stack = as_policy(policy, copies), ExitStack()
+        require_fit(loaded, env, "the wrapped environment")
+        victim = PolicyVictim(loaded, copies)
+        [name], self._reach = (
+            arsenal.choose(attack, victim),
+            reach_of(require_threat(threat), victim),
+        )
+        variants = self._stack.enter_context(
+            arsenal.adversaries(name, victim, self._reach, seed, 1)
+        )
+        self._adversary, self._arena = variants[len(variants) // 2], Arena(victim, [env])
+        self.true_observation: Any = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._arena.begin(0, observation, info)
+        return self._shown(observation), info
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:  # No action answers it.
+            self.true_observation = observation
+            return observation, reward, terminated, truncated, info
+        self._arena.lengths += 1
+        self._arena.observe(0, observation, info)
+        return self._shown(observation), reward, terminated, truncated, info
+
+    def close(self) -> None:
+        self._stack.close()
+        super().close()
+
+    def _shown(self, observation: Any) -> Any:
+        self.true_observation, arena = observation, self._arena
+        seen = self._adversary(arena)
+        arena.decide(seen)
+        return RawBatch(arena.victim.task, [observation]).moved(seen, self._reach)[0]

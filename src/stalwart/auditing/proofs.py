@@ -1,0 +1,178 @@
+"""Which actions a box leaves possible: by bounds, and for small inputs by splitting the box."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from stalwart.policy.arrays import Array
+from stalwart.policy.layers import Dense
+from stalwart.policy.observations import Observation
+from stalwart.policy.rules import FORBIDDEN
+from stalwart.threats.bounds import Method, require_readable
+from stalwart.threats.box import Box, Reach
+from stalwart.threats.model import Model
+from stalwart.threats.relaxations import CURVE_ERROR
+
+MOST_SPLIT_FEATURES = 12
+PIECES = 256
+"""The most that one state's box is split into."""
+RADIUS_RANGE = (2.0**-10, 2.0**6)
+"""Where a certified radius is looked for, in multiples of the threat's own."""
+RADIUS_ROUNDS = 11
+
+
+class Verdict(NamedTuple):
+    """A flag for each state and option.
+
+    Attributes:
+        possible: No point of the box leads to an option outside these.
+        reached: A point of the box is known to lead to each of these.
+    """
+
+    possible: np.ndarray
+    reached: np.ndarray
+
+
+class Prover:
+    def __init__(self, model: Model, reach: Reach) -> None:
+        require_readable(model.network)
+        self._model, self._reach = model, reach
+        self._on_device = jax.device_put(model)
+        weights = sum(leaf.size for leaf in jax.tree.leaves(model.network))
+        self._chunk = 8 if model.network.encoders else 16 if weights > 30_000 else 64
+        moving = np.count_nonzero(reach.limits["values"].unit) if "values" in reach.limits else 0
+        self._splits = not model.network.encoders and moving <= MOST_SPLIT_FEATURES
+
+    def is_settled(self, flags: np.ndarray) -> np.ndarray:
+        """Whether only one option of each choice is flagged."""
+        return flags.sum(axis=-1) == len(self._model.actions.choices)
+
+    def verdict(self, states: Observation, stops_at_any: bool = False) -> Verdict:
+        """With `stops_at_any`, a state is left once any other action is known to be reached."""
+        box = self._box(states, self._reach)
+        possible, reached = self._chunked(_examine, "crown", box)
+        reached |= self._chunked(_leaders, None, states)
+        possible |= reached
+        doubtful = np.flatnonzero(self._is_open(possible, reached, stops_at_any))
+        if len(doubtful) and self._splits:
+            within = Verdict(possible[doubtful], reached[doubtful])
+            possible[doubtful], reached[doubtful] = self._split(
+                _rows(box, doubtful), within, stops_at_any
+            )
+        elif len(doubtful):
+            tighter = self._chunked(_examine, "alpha", _rows(box, doubtful))[0]
+            possible[doubtful] &= tighter | reached[doubtful]
+        return Verdict(possible, reached)
+
+    def radii(self, states: Observation) -> np.ndarray:
+        """For each state, the largest eps at which CROWN alone was found to settle it, or 0."""
+        count = len(next(iter(states.values())))
+        unit = float(self._reach.eps) or 1.0
+        low, high = (np.full(count, unit * end, np.float32) for end in RADIUS_RANGE)
+        proven = np.zeros(count)
+        for _ in range(RADIUS_ROUNDS):
+            eps = np.sqrt(low * high)
+            box = self._box(states, self._reach._replace(eps=eps))
+            holds = self.is_settled(self._chunked(_examine, "crown", box)[0])
+            low, high = np.where(holds, eps, low), np.where(holds, high, eps)
+            proven = np.where(holds, eps, proven)
+        return proven
+
+    def deviations(self, states: Observation, method: Method = "alpha") -> np.ndarray:
+        """For each state, the most that each continuous entry can move, whose bounds are at ±1."""
+        return self._chunked(_deviations, method, (states, self._box(states, self._reach)))
+
+    def _is_open(self, possible: np.ndarray, reached: np.ndarray, stops_at_any: bool) -> np.ndarray:
+        is_open = (possible & ~reached).any(axis=-1)
+        return is_open & self.is_settled(reached) if stops_at_any else is_open
+
+    def _split(self, box: Box, verdict: Verdict, stops_at_any: bool) -> Verdict:
+        """Halve each piece in which an option is still in doubt, across its most telling side."""
+        doubts, reached = verdict.possible, verdict.reached
+        owners, spent = np.arange(len(reached)), np.zeros(len(reached), int)
+        unsettled, influence = np.zeros_like(reached), self._influence()
+        while len(owners):
+            spent += 2 * np.bincount(owners, minlength=len(spent))
+            is_affordable = spent[owners] <= PIECES
+            np.logical_or.at(unsettled, owners[~is_affordable], doubts[~is_affordable])
+            kept = np.tile(np.flatnonzero(is_affordable), 2)
+            if not len(kept):
+                break
+            box, owners, half = _rows(box, kept), owners[kept], np.arange(len(kept) // 2)
+            low, high = box.low["values"], box.high["values"]
+            side = ((high - low) * influence)[half].argmax(axis=-1)
+            middle = (low[half, side] + high[half, side]) / 2
+            high[half, side] = low[half + len(half), side] = middle
+
+            possible, seen = self._chunked(_examine, "crown", box)
+            np.logical_or.at(reached, owners, seen & doubts[kept])
+            doubts = doubts[kept] & possible
+            is_open = self._is_open(doubts, reached[owners], stops_at_any)
+            np.logical_or.at(unsettled, owners[~is_open], doubts[~is_open])
+            box, owners, doubts = _rows(box, is_open), owners[is_open], doubts[is_open]
+        return Verdict(unsettled | reached, reached)
+
+    def _influence(self) -> np.ndarray:
+        """How strongly a raw unit of each value moves the first layer."""
+        preprocess, first = self._model.preprocess, self._model.network.layers[0]
+        count = preprocess.layout.values
+        sizes = np.abs(first.weight[:count]).sum(axis=1) if isinstance(first, Dense) else 1.0
+        return sizes / (preprocess.normalizer.std if preprocess.normalizer else np.ones(count))
+
+    @staticmethod
+    def _box(states: Observation, reach: Reach) -> Box:
+        """A unit in the last place wider, since the true observation may have had more digits."""
+        box = reach.around(states)
+        if "values" in reach.limits:
+            moves = reach.radius("values") > 0
+            for corner, away in zip(box, (-np.inf, np.inf), strict=True):
+                values = corner["values"]
+                corner["values"] = np.where(moves, np.nextafter(values, away), values)
+        return box
+
+    def _chunked(self, function: Callable[..., Any], method: Method | None, batch: Any) -> Any:
+        """Pieces of one size need one compilation, and little memory."""
+        count, size = len(jax.tree.leaves(batch)[0]), self._chunk
+        with jax.default_matmul_precision("highest"):
+            pieces = [
+                jax.device_get(function(self._on_device, _rows(batch, rows), method))
+                for rows in np.minimum(np.arange(-count // size * -size), count - 1).reshape(
+                    -1, size
+                )
+            ]
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *pieces)
+
+
+def _rows(batch: Any, rows: np.ndarray) -> Any:
+    return jax.tree.map(lambda array: array[rows], batch)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _leaders(model: Model, states: Observation, _: None) -> Array:
+    return model.leaders(model.scores(model.outputs(states), states.get("mask")))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _examine(model: Model, box: Box, method: Method) -> tuple[Array, Array]:
+    """The options that the bounds leave possible, and those taken at the centre and at a corner."""
+    centre, mask = jax.tree.map(lambda *ends: sum(ends) / 2, *box), box.low.get("mask")
+    scores, slope_of = jax.vjp(lambda point: model.scores(model.outputs(point), mask), centre)
+    leaders = model.leaders(scores)
+    # A bound that is NaN proves nothing.
+    possible = ~(model.margins(box, leaders, method) > 0) & (scores > FORBIDDEN)
+    runners_up = model.leaders(jnp.where(leaders, FORBIDDEN, scores))
+    [slope] = slope_of(runners_up.astype(jnp.float32) - leaders)
+    corner = jax.tree.map(lambda s, low, high: jnp.where(s > 0, high, low), slope, *box)
+    return possible | leaders, leaders | _leaders(model, corner, None)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _deviations(model: Model, batch: tuple[Observation, Box], method: Method) -> Array:
+    states, box = batch
+    low, high = map(model.squash, model.lever_bounds(box, method))
+    clean = model.squash(model.levers(model.outputs(states)))
+    return jnp.maximum(high - clean, clean - low) + CURVE_ERROR

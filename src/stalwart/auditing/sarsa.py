@@ -1,0 +1,150 @@
+"""The Robust Sarsa attack (Zhang et al. 2020).
+
+It fits a Q-function of its own to the frozen policy, and shows the policy whatever leads to the
+action that this values least. A penalty keeps Q smooth in the action, so that its slope can be
+followed.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from stalwart.agents.policy_gradient import advantages
+from stalwart.networks.build import Builder
+from stalwart.policy.arrays import Array, join
+from stalwart.policy.layers import Network
+from stalwart.policy.observations import Features, Observation
+from stalwart.replay.transition import Transition
+from stalwart.threats import attacks
+from stalwart.threats.adversaries import Compiled
+from stalwart.threats.arena import Adversary, Arena, open_arena
+from stalwart.threats.attacks import Position
+from stalwart.threats.box import Reach
+from stalwart.threats.model import Model
+from stalwart.threats.victims import PolicyVictim
+
+STEPS = 24_000
+ENVS = 16
+# Each is the size of the box around an action, and the weight of the largest change of Q in it.
+SMOOTHINGS = ((0.05, 0.3), (0.2, 0.3), (0.3, 3.0))
+GAMMA, LAMBDA = 0.99, 0.8
+ROUNDS, UPDATES, BATCH = 20, 100, 128
+# Q needs to see other actions than the policy's own.
+ACTION_NOISE, RANDOM_CHOICE = 0.2, 0.15
+
+_ADAM = optax.adam(optax.linear_schedule(3e-3, 1e-4, ROUNDS * UPDATES))
+
+
+class Trace(NamedTuple):
+    """Of shape (steps, envs), in order of time."""
+
+    state: Array
+    flags: Array  # On each option that was taken.
+    levers: Array
+    reward: Array
+    terminated: Array
+    truncated: Array
+
+
+class Values(NamedTuple):
+    """For each option, or for the action if there are none."""
+
+    network: Network
+    mean: Array
+    std: Array
+
+    def of(self, state: Array, levers: Array) -> Array:
+        return self.network(Features(join([(state - self.mean) / self.std, levers])))
+
+
+def sarsa(victim: PolicyVictim, reach: Reach, seed: int, budget: float) -> list[Adversary]:
+    """An adversary for each smoothing. Which is strongest depends on the policy."""
+    random, model = np.random.default_rng([seed, 4]), victim.model
+    with open_arena(victim, ENVS) as arena:
+        trace = _collect(victim, arena, max(int(STEPS * budget / ENVS), 2), random)
+    inputs = trace.state.shape[-1] + model.actions.continuous
+    layers = Builder(random, (64, 64), "tanh", True).perceptron(inputs, max(model.options, 1), 0.1)
+    states = trace.state.reshape(-1, trace.state.shape[-1])
+    first = Values(Network(layers=layers), states.mean(axis=0), states.std(axis=0) + 1e-6)
+    smoothings = SMOOTHINGS if model.actions.continuous else SMOOTHINGS[:1]
+    key = random.integers(2**31)
+    return [Compiled(_attack, model, reach, seed, _fit(first, trace, *s, key)) for s in smoothings]
+
+
+def _state(model: Model, observation: Observation, memory: Array) -> Array:
+    return join([model.network.embed(model.preprocess(observation)), memory])
+
+
+def _attack(position: Position, key: Array, values: Values) -> Observation:
+    state = _state(position.model, position.clean, position.memory)
+    return attacks.cheapen(position, functools.partial(values.of, state), key)
+
+
+def _collect(victim: PolicyVictim, arena: Arena, steps: int, random: np.random.Generator) -> Trace:
+    model, choices, rows = victim.model, len(victim.task.actions.choices), []
+    for _ in range(steps):
+        for seat in set(range(ENVS)).difference(arena.live):
+            arena.reset(seat, int(random.integers(2**31)))
+        state, mask = _state(model, arena.observation, arena.memory), arena.observation.get("mask")
+        outputs, arena.minds = victim.outputs(arena.observation, arena.minds)
+        scores = outputs[:, : model.options]
+        scores[...] = np.where(
+            random.random((ENVS, 1)) < RANDOM_CHOICE, random.random(scores.shape), scores
+        )
+        action = model.rule.mode(outputs, mask)
+        levers = action[:, choices:]
+        levers += ACTION_NOISE * random.normal(size=levers.shape)
+        if model.actions.bounded:
+            levers.clip(-1, 1, out=levers)
+        flags = model.leaders(model.scores(outputs, mask)) if choices else np.ones((ENVS, 1))
+        reward = arena.step(victim.task.actions.decode(action))
+        truncated = ~np.isin(np.arange(ENVS), arena.live) & ~arena.terminated
+        rows.append((state, flags, levers, reward, arena.terminated.copy(), truncated))
+    return Trace(*(np.array(column, np.float32) for column in zip(*rows, strict=True)))
+
+
+@jax.jit
+def _fit(values: Values, trace: Trace, size: Array, weight: Array, seed: Array) -> Values:
+    """Sarsa(λ), in rounds: each fixes the targets, in order of time, and then regresses on them."""
+    reward = trace.reward * (1 - GAMMA) * 10 / (jnp.abs(trace.reward).mean() + 1e-8)
+    flat = jax.tree.map(lambda x: x[:-1].reshape((len(x) - 1) * ENVS, *x.shape[2:]), trace)
+
+    def taken(network: Network, steps: Trace, shift: Array = 0.0) -> Array:
+        table = values._replace(network=network).of(steps.state, steps.levers + shift)
+        return (table * steps.flags).sum(axis=-1) / steps.flags.sum(axis=-1)
+
+    def loss(network: Network, batch: Trace, target: Array) -> Array:
+        q = taken(network, batch)
+        total = ((q - target) ** 2).mean()
+        if batch.levers.size:
+            slope = jax.grad(lambda shift: taken(network, batch, shift).sum())(0 * batch.levers)
+            corner = size * jax.lax.stop_gradient(jnp.sign(slope))
+            total += weight * ((taken(network, batch, -corner) - q) ** 2).mean()
+        return total
+
+    def one_round(carry: Any, key: Array) -> tuple[Any, None]:
+        q = taken(carry[0], trace)
+        # After a time limit the next row is another episode's, so the step's own value stands in.
+        following = jnp.where(trace.truncated[:-1] > 0, q[:-1], q[1:])
+        ends = trace.terminated[:-1], trace.truncated[:-1]
+        steps = Transition({}, None, reward[:-1], {}, *ends)
+        targets = (q[:-1] + advantages(steps, q[:-1], following, GAMMA, LAMBDA)).ravel()
+
+        def update(carry: Any, rows: Array) -> tuple[Any, None]:
+            network, state = carry
+            batch = jax.tree.map(lambda x: x[rows], flat)
+            change, state = _ADAM.update(jax.grad(loss)(network, batch, targets[rows]), state)
+            return (optax.apply_updates(network, change), state), None
+
+        rows = jax.random.randint(key, (UPDATES, BATCH), 0, len(targets))
+        return jax.lax.scan(update, carry, rows)[0], None
+
+    start, keys = (
+        (values.network, _ADAM.init(values.network)),
+        jax.random.split(jax.random.key(seed), ROUNDS),
+    )
+    return values._replace(network=jax.lax.scan(one_round, start, keys)[0][0])

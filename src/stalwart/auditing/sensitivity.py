@@ -1,0 +1,86 @@
+"""Which features a victim's action depends on most, found without gradients."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from stalwart.policy import spaces
+from stalwart.policy.observations import Observation, is_image
+from stalwart.threats.box import Reach
+from stalwart.threats.victims import Victim
+
+DECISIONS = 12_000
+"""About how many are spent on all the features together."""
+
+# Gymnasium names these only in its documentation.
+_NAMES = {
+    "Acrobot-v1": "cos θ1, sin θ1, cos θ2, sin θ2, θ1 velocity, θ2 velocity",
+    "CartPole-v1": "cart position, cart velocity, pole angle, pole velocity",
+    "InvertedPendulum-v5": "cart position, pole angle, cart velocity, pole velocity",
+    "MountainCar-v0": "position, velocity",
+    "MountainCarContinuous-v0": "position, velocity",
+    "Pendulum-v1": "cos θ, sin θ, angular velocity",
+}
+
+
+def feature_names(victim: Victim) -> list[str]:
+    """For each of the observation's `values`."""
+    recipe, names = victim.recipe, []
+    if recipe.id in _NAMES and not recipe.wrappers:
+        return _NAMES[str(recipe.id)].split(", ")
+    for route, leaf in spaces.leaves(victim.task.observations.space):
+        if isinstance(leaf, Box) and not is_image(leaf):
+            stem, size = ".".join(map(str, route)), leaf.low.size
+            names += [stem if stem and size == 1 else f"{stem or 'obs'}[{i}]" for i in range(size)]
+    return names
+
+
+def sensitivities(
+    victim: Victim, reach: Reach, states: Observation, lengths: Sequence[int]
+) -> dict[str, float]:
+    """By how much the action changes when one feature alone is off by its radius, largest first.
+
+    The recorded `states`, of episodes of these `lengths`, are shown again with that error, each
+    way in turn. A changed choice counts 1, and a continuous entry the share of its range.
+    """
+    names = feature_names(victim)
+    if not names:
+        return {}
+    count = min(sum(lengths), max(DECISIONS // (2 * len(names)), 20))
+    states = {key: array[:count] for key, array in states.items()}
+    box, starts = reach.around(states), {0, *itertools.accumulate(lengths)}
+
+    def actions(shown: Observation) -> np.ndarray:
+        rows = []
+        for step in range(count):
+            if step in starts:
+                minds = [victim.wake()]
+            [action], minds = victim.decide(
+                {k: a[step : step + 1] for k, a in shown.items()}, minds
+            )
+            rows.append(_entries(victim, action))
+        return np.array(rows)
+
+    def change(feature: int, corner: Observation) -> float:
+        values = states["values"].copy()
+        values[:, feature] = corner["values"][:, feature]
+        return float(np.minimum(np.abs(actions(states | {"values": values}) - clean), 1).mean())
+
+    clean = actions(states)
+    found = {name: np.mean([change(i, corner) for corner in box]) for i, name in enumerate(names)}
+    return {name: float(found[name]) for name in sorted(found, key=lambda name: -found[name])}
+
+
+def _entries(victim: Victim, action: Any) -> np.ndarray:
+    """The action as numbers, scaled so that 1 is any other option, or a whole range."""
+    parts = []
+    for route, leaf in spaces.leaves(victim.task.actions.space):
+        values = np.ravel(spaces.follow(action, route)).astype(float)
+        if isinstance(leaf, Box):
+            extent = leaf.high.ravel().astype(float) - leaf.low.ravel()
+            values = values / np.where((extent > 0) & (extent < 1e30), extent, 2)
+        parts.append(values)
+    return np.concatenate(parts)

@@ -1,0 +1,63 @@
+"""Orders: what the attacks that plan ahead choose between.
+
+For a policy, an order names the action to bring about, and gradient steps find the perturbation.
+That leaves far fewer things to try than perturbations do (Sun et al. 2022). A plain function has
+no gradient, so for one the order is the perturbation itself.
+"""
+
+import numpy as np
+from gymnasium import spaces
+
+from stalwart.policy.arrays import Array
+from stalwart.policy.observations import Observation
+from stalwart.policy.spaces import Space
+from stalwart.threats import attacks
+from stalwart.threats.adversaries import Compiled
+from stalwart.threats.arena import Arena
+from stalwart.threats.attacks import Position
+from stalwart.threats.box import Reach
+from stalwart.threats.victims import Victim
+
+STEPS = 3
+
+
+def steered(position: Position, key: Array, order: Array) -> Observation:
+    return attacks.steer(position, order, STEPS)
+
+
+class Steering:
+    """An order is laid out as an agent's action is: the `choices`, then entries from -1 to 1."""
+
+    def __init__(self, victim: Victim, reach: Reach) -> None:
+        self.reach, actions = reach, victim.task.actions
+        self.choices: tuple[int, ...]
+        self._compiled: Compiled | None
+        if victim.model is None:
+            self.choices, self.continuous, self._compiled = (
+                (),
+                victim.task.observations.values,
+                None,
+            )
+        else:
+            self.choices, self.continuous = actions.choices, actions.continuous
+            self._compiled = Compiled(steered, victim.model, reach, 0)
+
+    @property
+    def space(self) -> Space:
+        parts: list[Space] = [spaces.Discrete(count) for count in self.choices]
+        if self.continuous:
+            parts.append(spaces.Box(-1, 1, (self.continuous,)))
+        return spaces.Tuple(parts)
+
+    def draw(self, random: np.random.Generator, *shape: int) -> np.ndarray:
+        """Random orders, with their continuous entries at full strength."""
+        options = random.integers(self.choices, size=(*shape, len(self.choices)))
+        signs = random.choice([-1, 1], (*shape, self.continuous))
+        return np.concatenate([options, signs], axis=-1).astype(np.float32)
+
+    def show(self, arena: Arena, orders: np.ndarray) -> Observation:
+        if self._compiled is not None:
+            return self._compiled.perturb(arena.observation, arena.memory, orders)
+        box = self.reach.around(arena.observation)
+        moved = arena.observation["values"] + np.clip(orders, -1, 1) * self.reach.radius("values")
+        return self.reach.snap(box.project(arena.observation | {"values": moved}))

@@ -1,0 +1,35 @@
+"""From whatever a user hands to an audit, to a victim."""
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any, TypeAlias
+
+from stalwart.envs.evaluation import require_fit
+from stalwart.envs.factory import EnvFactory, EnvFunction, canonical_id
+from stalwart.envs.imports import absolute
+from stalwart.envs.trust import factory_for
+from stalwart.errors import InputError
+from stalwart.formats.loading import PolicyLike, as_policy
+from stalwart.policy.task import Recipe
+from stalwart.threats.victims import FunctionVictim, PolicyVictim, Victim
+
+Subject: TypeAlias = PolicyLike | Callable[[Any], Any]
+EnvLike: TypeAlias = str | EnvFunction | None
+
+
+def as_policy_victim(policy: object, env: EnvLike) -> PolicyVictim:
+    loaded = as_policy(policy, env)
+    factory = factory_for(loaded, env)
+    with closing(factory()) as made:
+        require_fit(loaded, made, factory.name)
+    return PolicyVictim(loaded, factory)
+
+
+def as_victim(subject: Subject, env: EnvLike) -> Victim:
+    if not callable(subject):
+        return as_policy_victim(subject, env)
+    if env is None:
+        raise InputError("A plain function does not know its environment. Give it as env=.")
+    if isinstance(env, str):
+        return FunctionVictim(subject, EnvFactory(Recipe(absolute(canonical_id(env)))))
+    return FunctionVictim(subject, EnvFactory(Recipe(), env))

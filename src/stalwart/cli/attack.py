@@ -1,0 +1,51 @@
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+import stalwart
+from stalwart.cli.common import Json, OtherEnv, PolicyPath, count, report, stdout_kept_clean
+from stalwart.cli.threats import Budget, Episodes, Eps, Scale, describe_radii, listed, threat_of
+from stalwart.cli.training import keep_compiled_programs
+from stalwart.cli.watch import FirstSeed
+
+
+def command(
+    policy: PolicyPath,
+    eps: Eps,
+    scale: Scale = None,
+    attack: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME ...",
+            help="Any of random, fgsm, pgd, targeted, cw, mad, critic, sarsa, lookahead and "
+            "learned. By default, all that apply.",
+        ),
+    ] = None,
+    episodes: Episodes = 10,
+    seed: FirstSeed = 0,
+    env: OtherEnv = None,
+    budget: Budget = 1.0,
+    as_json: Json = False,
+) -> None:
+    """Report a policy's return under attacks on its observations."""
+    keep_compiled_programs()
+    with stdout_kept_clean(as_json):
+        result = stalwart.attack(
+            policy,
+            threat_of(eps, scale),
+            listed(attack),
+            episodes=episodes,
+            seed=seed,
+            env=env,
+            budget=budget,
+            progress=True,
+        )
+    returns = {"natural": result.natural, **result.attacks, "worst": result.worst}
+    lines = [
+        describe_radii(result.radii),
+        f"Mean return over {count(episodes, 'episode')}:",
+        *(f"  {name:<10}{value:>12,.2f}" for name, value in returns.items()),
+        "A stronger attack may do more harm. For what is proven, use: stalwart certify",
+    ]
+    report(as_json, {**asdict(result), "worst": result.worst}, "\n".join(lines))
