@@ -15,6 +15,7 @@ from contextlib import closing, suppress
 from multiprocessing.process import BaseProcess
 
 import jax
+import numpy as np
 
 from stalwart.distributed import parcel
 from stalwart.distributed.link import Link
@@ -77,6 +78,7 @@ def _kill(worker: BaseProcess) -> None:
 def _work(line: Line, briefing: Briefing, name: str, parent: int) -> None:
     os.setsid()
     line.close()
+    np.random.seed()  # noqa: NPY002 (or environments that use it would draw alike in every fork)
     signal.signal(signal.SIGTERM, _stop)
     when_orphaned(parent, lambda: os.killpg(0, signal.SIGKILL))
     try:

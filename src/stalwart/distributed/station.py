@@ -118,6 +118,8 @@ class Station:
             self._invite(address)
         if cluster is None:
             return None
+        if (cpus := int(cluster.ray.cluster_resources().get("CPU", 0))) < self._config.workers:
+            self._logbook.say(f"The cluster has room for {cpus} workers. The rest wait for more.")
         objects = parcel.wrap(_own_objects(self._experiment))
         return RayLauncher(cluster, address, keys.for_workers, objects)
 
