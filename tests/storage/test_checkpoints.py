@@ -5,7 +5,7 @@ import pytest
 
 from stalwart import InputError, RunError
 from stalwart.files import Container, write_text
-from stalwart.storage.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from stalwart.storage.checkpoints import Checkpoint, Piece, load_checkpoint, save_checkpoint
 from tests.support.disk import room_for
 
 
@@ -60,3 +60,36 @@ def test_files_get_the_permissions_that_the_user_asks_for(tmp_path):
     finally:
         os.umask(previous)
     assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o640}
+
+
+def save_pieces(folder, steps, **values):
+    """Returns the names of the pieces that had to be fetched."""
+    fetched = []
+
+    def piece(name):
+        return Piece(lambda: fetched.append(name) or np.full(3, values[name]))
+
+    save_checkpoint(folder, steps, Checkpoint({}, {name: piece(name) for name in values}))
+    return fetched
+
+
+def loaded_pieces(folder):
+    return {name: piece.fetch()[0] for name, piece in load_checkpoint(folder).arrays.items()}
+
+
+def test_a_piece_is_written_once_and_kept_while_a_checkpoint_lists_it(tmp_path):
+    assert save_pieces(tmp_path, 1, a=1, b=2) == ["a", "b"]
+    assert save_pieces(tmp_path, 2, b=2, c=3) == ["c"]
+    assert save_pieces(tmp_path, 3, b=2, d=4) == ["d"]
+    assert loaded_pieces(tmp_path) == {"b": 2, "d": 4}
+    assert {path.stem for path in tmp_path.glob("piece-*")} == {"piece-b", "piece-c", "piece-d"}
+
+
+def test_pieces_of_steps_that_were_undone_are_not_reused(tmp_path):
+    save_pieces(tmp_path, 1, a=1)
+    save_pieces(tmp_path, 2, a=1, b=2, c=3)
+    (tmp_path / "piece-b.safetensors").write_bytes(b"damage")
+    with pytest.warns(UserWarning, match=r"piece-b.* is damaged.*Going back to step-0*1\."):
+        assert loaded_pieces(tmp_path) == {"a": 1}
+    save_pieces(tmp_path, 3, a=1, b=20, c=30)
+    assert loaded_pieces(tmp_path) == {"a": 1, "b": 20, "c": 30}

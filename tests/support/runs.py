@@ -5,7 +5,7 @@ import csv
 import numpy as np
 
 import stalwart
-from stalwart.storage.checkpoints import load_checkpoint
+from stalwart.storage.checkpoints import Piece, load_checkpoint
 
 WALK, COUNTER, FAULTY = (f"tests.support.envs:{name}" for name in ("Walk", "Counter", "Faulty"))
 
@@ -57,8 +57,13 @@ def assert_same_run(folder, expected):
         assert _timeless(folder / name) == _timeless(expected / name), name
     for name in ("policy.safetensors", "best.safetensors"):
         assert (folder / name).read_bytes() == (expected / name).read_bytes(), name
-    ours, theirs = (load_checkpoint(run / "checkpoint").arrays for run in (folder, expected))
+    ours, theirs = map(_saved_arrays, (folder, expected))
     np.testing.assert_equal(ours, theirs)
+
+
+def _saved_arrays(folder):
+    arrays = load_checkpoint(folder / "checkpoint").arrays
+    return {name: a.fetch() if isinstance(a, Piece) else a for name, a in arrays.items()}
 
 
 def _timeless(path):

@@ -81,7 +81,7 @@ class Agent(eqx.Module):
         """Makes networks as the settings describe them, or as the user's `network` does."""
         config = self.config
         style = config.hidden, config.activation, isinstance(self, OnPolicyAgent)
-        return Builder(rng, *style, config.layer_norm, config.dropout, self.network)
+        return Builder(rng, *style, config.layer_norm, config.dropout, self.network, config.encoder)
 
     @abc.abstractmethod
     def init(self, rng: np.random.Generator) -> Any:

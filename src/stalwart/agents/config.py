@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 import jax
 from pydantic import BeforeValidator, Field, model_validator
 
+from stalwart.networks.encoders import EncoderName
 from stalwart.settings import (
     Count,
     NonNegative,
@@ -100,6 +101,10 @@ class AgentConfig(Hyperparameters):
     """Normalise each hidden layer before its activation."""
     dropout: Annotated[NonNegative, Field(lt=1)] = 0.0
     """The share of hidden units dropped in an update. Never applies when acting."""
+    encoder: EncoderName = "auto"
+    """The network for images. `auto` is `nature` from 36 pixels a side, and smaller below that."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """What encoders compute in while training. Weights and saved policies are always float32."""
     normalize: Normalize = Normalize()
 
     @property

@@ -1,5 +1,7 @@
 """Gradient descent with a learning rate that is traced rather than compiled in."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,15 +14,16 @@ from stalwart.agents.config import AgentConfig
 from stalwart.agents.schedules import Clock
 from stalwart.policy.arrays import Array
 
+_TOO_MANY_TO_JOIN = 250_000
+
 
 class Optimizer(NamedTuple):
-    """An Optax scaling rule, applied to all parameters as one vector: a few kernels in all."""
+    """An Optax scaling rule."""
 
     scaling: optax.GradientTransformation
 
     def init(self, parameters: Any) -> Any:
-        size = sum(np.size(leaf) for leaf in jax.tree.leaves(parameters))
-        shapes = jax.eval_shape(self.scaling.init, np.zeros(size, np.float32))
+        shapes = jax.eval_shape(lambda tree: self.scaling.init(_joined(tree)[0]), parameters)
         # Adam's and RMSprop's moments all start at 0, and NumPy makes them without compiling.
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
@@ -28,10 +31,18 @@ class Optimizer(NamedTuple):
         self, parameters: Any, gradients: Any, state: Any, config: AgentConfig, clock: Clock
     ) -> tuple[Any, Any]:
         """The next parameters and optimiser state."""
-        gradient, unravel = ravel_pytree(gradients)
+        gradient, unravel = _joined(gradients)
         direction, state = self.scaling.update(shorten(gradient, config.max_grad_norm), state)
-        change = unravel(-learning_rate(config, clock) * direction)
+        change = unravel(optax.tree.scale(-learning_rate(config, clock), direction))
         return optax.apply_updates(parameters, change), state
+
+
+def _joined(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """One vector takes a few kernels in all, but for a large network the copy costs more."""
+    leaves, structure = jax.tree.flatten(tree)
+    if sum(leaf.size for leaf in leaves) < _TOO_MANY_TO_JOIN:
+        return ravel_pytree(tree)
+    return leaves, partial(jax.tree.unflatten, structure)
 
 
 def shorten(gradients: Any, limit: Array | None) -> Any:

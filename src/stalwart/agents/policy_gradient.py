@@ -77,10 +77,13 @@ def advantages(
 def assess(model: ActorCritic, rollout: Rollout, config: OnPolicyConfig) -> Experience:
     """Score a rollout with the model that played it, in one pass rather than at every step."""
     steps, preprocess, first_memory, _ = rollout
-    outputs, value, memories = model.unroll(
-        preprocess(steps.observation), first_memory, steps.ended
-    )
-    next_value = model.value(preprocess(steps.next_observation), memories)
+    if preprocess.layout.images:
+        outputs, value, memories = _unroll_in_pieces(model, rollout, config.batch_steps)
+        next_value = _next_values_sparingly(model, rollout, value, memories)
+    else:
+        features = preprocess(steps.observation)
+        outputs, value, memories = model.unroll(features, first_memory, steps.ended)
+        next_value = model.value(preprocess(steps.next_observation), memories)
     advantage = advantages(steps, value, next_value, config.gamma, config.gae_lambda)
     carried = memories * (1 - steps.ended)[..., None]
     return Experience(
@@ -92,6 +95,40 @@ def assess(model: ActorCritic, rollout: Rollout, config: OnPolicyConfig) -> Expe
         advantage=advantage,
         target=value + advantage,
     )
+
+
+def _unroll_in_pieces(model: ActorCritic, rollout: Rollout, most: int) -> tuple[Array, ...]:
+    """About `most` steps at a time: the patches of a whole rollout's images can take gigabytes."""
+    steps, preprocess, memory, _ = rollout
+    count, envs = steps.reward.shape
+    length = max(n for n in range(1, max(most // envs, 1) + 1) if count % n == 0)
+    if length == count:  # Outside a loop, XLA shares this pass with that of a loss.
+        return model.unroll(preprocess(steps.observation), memory, steps.ended)
+
+    def unroll(memory: Array, piece: tuple[Observation, Array]) -> tuple[Array, Any]:
+        observation, ended = piece
+        results = model.unroll(preprocess(observation), memory, ended)
+        return results[2][-1] * (1 - ended[-1])[:, None], results
+
+    whole = steps.observation, steps.ended
+    pieces = jax.tree.map(lambda x: x.reshape(count // length, length, *x.shape[1:]), whole)
+    return tuple(x.reshape(count, *x.shape[2:]) for x in jax.lax.scan(unroll, memory, pieces)[1])
+
+
+def _next_values_sparingly(
+    model: ActorCritic, rollout: Rollout, value: Array, memories: Array
+) -> Array:
+    """The next step's value is known already, except after a time limit and at the last step."""
+    steps, preprocess, *_ = rollout
+    is_due = jnp.asarray(steps.truncated > 0).any(axis=1).at[-1].set(True)
+    due = jnp.flatnonzero(is_due, size=len(is_due))
+
+    def look_ahead(index: Array, values: Array) -> Array:
+        step = due[index]
+        observation = jax.tree.map(lambda x: jnp.asarray(x)[step], steps.next_observation)
+        return values.at[step].set(model.value(preprocess(observation), memories[step]))
+
+    return jax.lax.fori_loop(0, is_due.sum(), look_ahead, jnp.roll(value, -1, axis=0))
 
 
 def terms(model: ActorCritic, batch: Experience, preprocess: Preprocessor) -> Terms:

@@ -7,11 +7,18 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import FrameStackObservation, TimeLimit
+
+from stalwart.envs.atari.game import AtariGame
 from stalwart.envs.factory import Env, EnvFactory, env_error
 from stalwart.envs.readings import read_mask
 from stalwart.envs.vectors import ReadyMade
 from stalwart.errors import InputError
 from stalwart.policy.task import Task
+from stalwart.replay.transition import Stacking
 
 
 class Pace(NamedTuple):
@@ -24,6 +31,7 @@ class Pace(NamedTuple):
 class Survey(NamedTuple):
     task: Task
     source: Any  # What the id or the function made, now closed. It may be a vector, or a `JaxEnv`.
+    stacking: Stacking
 
 
 def survey(factory: EnvFactory, use_masks: bool) -> Survey:
@@ -53,7 +61,22 @@ def survey(factory: EnvFactory, use_masks: bool) -> Survey:
                 raise InputError("The function must make a new environment at each call.")
     if isinstance(factory.function, ReadyMade):
         source = factory.function.vector
-    return Survey(replace(task, masked=masked and bool(task.actions.choices)), source)
+    # Steps of a vector's episodes may be skipped, so its stacks cannot be put together again.
+    stacking = Stacking() if isinstance(source, VectorEnv) else _stacking(env)
+    return Survey(replace(task, masked=masked and bool(task.actions.choices)), source, stacking)
+
+
+def _stacking(env: Env) -> Stacking:
+    """Only what comes last counts: any other wrapper might change the frames, or their order."""
+    while isinstance(env, TimeLimit):
+        env = env.env
+    if isinstance(env, AtariGame):
+        return Stacking(env.stack_size)
+    if type(env) is FrameStackObservation and isinstance(env.observation_space, Box):
+        repeats_first = env.padding_type == "reset"
+        if repeats_first or not np.any(env.padding_value):
+            return Stacking(env.stack_size, repeats_first)
+    return Stacking()
 
 
 def _warn_of_normalisers(*envs: Any) -> None:

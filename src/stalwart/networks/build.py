@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stalwart.networks.custom import NetworkFunction, custom_layer
+from stalwart.networks.encoders import EncoderName, choose_encoder
 from stalwart.networks.variants import Dropout
 from stalwart.policy.layers import (
     LSTM,
@@ -24,11 +25,8 @@ from stalwart.policy.layers import (
 )
 from stalwart.policy.observations import ObservationLayout, image_shape
 
-# Each convolution is (channels, kernel, stride).
-_NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512
-_MEDIUM = ((16, 4, 2), (32, 3, 2)), 128
-_SMALL = ((16, 3, 1),), 128
 _HIDDEN_GAIN = math.sqrt(2)
+_CONTRAST_GAIN = 8
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,7 @@ class Builder:
     layer_norm: bool = False
     dropout: float = 0.0
     custom: NetworkFunction | None = None  # Takes the place of every perceptron.
+    encoder_name: EncoderName = "auto"
 
     def network(self, layout: ObservationLayout, outputs: int, extra_inputs: int = 0) -> Network:
         """Encoders and a perceptron. `extra_inputs` join the feature vector, as an action does."""
@@ -76,14 +75,19 @@ class Builder:
         return tuple(layers)
 
     def encoder(self, height: int, width: int, channels: int) -> tuple[Layers, int]:
-        """A convolutional encoder that suits the image's size, and the width of its output."""
-        side = min(height, width)
-        convolutions, outputs = _NATURE if side >= 36 else _MEDIUM if side >= 12 else _SMALL
+        """A convolutional encoder for one image, and the width of its output."""
+        convolutions, outputs, starts_from_contrast = choose_encoder(
+            self.encoder_name, height, width
+        )
         layers: list[Layer] = []
         for filters, kernel, stride in convolutions:
             rows, columns = min(kernel, height), min(kernel, width)
             flat = self.dense(rows * columns * channels, filters, _HIDDEN_GAIN)
             weight = flat.weight.reshape(rows, columns, channels, filters)
+            if starts_from_contrast and not layers:
+                # Filters that sum to 0 ignore a plain background. Otherwise it swamps a small
+                # sprite, and its steady gradient soon silences most of the later units.
+                weight = _CONTRAST_GAIN * (weight - weight.mean(axis=(0, 1)))
             layers += [Conv(weight, flat.bias, stride), Activation("relu")]
             height, width = (height - rows) // stride + 1, (width - columns) // stride + 1
             channels = filters

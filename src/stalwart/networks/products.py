@@ -9,6 +9,8 @@ from stalwart.policy.arrays import Array
 
 def traced_affine(x: Array, weight: Array, bias: Array) -> Array:
     """As one product of two matrices: XLA makes copies to differentiate any other kind."""
+    if x.dtype == jax.numpy.bfloat16:
+        weight, bias = weight.astype(x.dtype), bias.astype(x.dtype)
     return _affine(x.reshape(-1, x.shape[-1]), weight, bias).reshape(*x.shape[:-1], -1)
 
 
@@ -25,8 +27,8 @@ def _backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array, A
     x, weight = saved
     # XLA would fold each transpose into its product, and then fall back on a slower kernel.
     keep: Callable[[Array], Array] = jax.lax.optimization_barrier
-    is_input_narrower = x.shape[1] <= slope.shape[1]
-    weight_slope = keep(x.T) @ slope if is_input_narrower else keep(keep(slope.T) @ x).T
+    is_input_smaller = x.size <= slope.size + weight.size
+    weight_slope = keep(x.T) @ slope if is_input_smaller else keep(keep(slope.T) @ x).T
     return slope @ weight.T, weight_slope, slope.sum(axis=0)
 
 

@@ -30,6 +30,21 @@ def affine(x: Array, weight: Array, bias: Array) -> Array:
     return (x.reshape(-1, x.shape[-1]) @ weight + bias).reshape(*x.shape[:-1], -1)
 
 
+@functools.singledispatch
+def patches(x: Array, height: int, width: int, stride: int) -> Array:
+    """The flattened windows of images whose channels are last."""
+    windows = np.lib.stride_tricks.sliding_window_view(x, (height, width), axis=(-3, -2))
+    kept = np.moveaxis(windows[..., ::stride, ::stride, :, :, :], -3, -1)
+    return kept.reshape(*kept.shape[:-3], -1)
+
+
+@functools.singledispatch
+def convolve(x: Array, weight: Array, bias: Array, stride: int) -> Array:
+    """An unpadded convolution. `stalwart.networks` registers JAX's forms of this and `patches`."""
+    height, width, _, outputs = weight.shape
+    return affine(patches(x, height, width, stride), weight.reshape(-1, outputs), bias)
+
+
 def sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * namespace(x).tanh(0.5 * x)
 

@@ -8,7 +8,16 @@ import numpy as np
 
 from stalwart.errors import InputError
 from stalwart.policy.activations import ACTIVATIONS
-from stalwart.policy.arrays import Array, affine, join, namespace, sigmoid, softmax
+from stalwart.policy.arrays import (
+    Array,
+    affine,
+    convolve,
+    join,
+    namespace,
+    patches,
+    sigmoid,
+    softmax,
+)
 from stalwart.policy.observations import Features
 
 STATIC = {"static": True}
@@ -33,11 +42,7 @@ class Dense:
 
 @dataclass(frozen=True)
 class Conv:
-    """An unpadded convolution over (height, width, channels).
-
-    It is computed as patches times a matrix: inside a compiled loop on the CPU, the gradient of
-    XLA's own convolution is many times slower.
-    """
+    """An unpadded convolution over (height, width, channels)."""
 
     weight: Array  # (height, width, inputs, outputs)
     bias: Array
@@ -45,15 +50,10 @@ class Conv:
 
     def patches(self, x: Array) -> Array:
         """The flattened window under each output position."""
-        xp, step = namespace(x), self.stride
-        height, width = self.weight.shape[:2]
-        down, across = x.shape[-3] - height + 1, x.shape[-2] - width + 1
-        rows = xp.stack([x[..., i : i + down : step, :, :] for i in range(height)], axis=-2)
-        grid = xp.stack([rows[..., j : j + across : step, :, :] for j in range(width)], axis=-2)
-        return grid.reshape(*grid.shape[:-3], -1)
+        return patches(x, self.weight.shape[0], self.weight.shape[1], self.stride)
 
     def __call__(self, x: Array) -> Array:
-        return affine(self.patches(x), self.weight.reshape(-1, self.weight.shape[-1]), self.bias)
+        return convolve(x, self.weight, self.bias, self.stride)
 
 
 @dataclass(frozen=True)

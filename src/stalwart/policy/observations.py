@@ -181,9 +181,13 @@ class Preprocessor:
 
     layout: ObservationLayout = field(metadata={"static": True})
     normalizer: Normalizer | None = None
+    precision: str = field(default="float32", metadata={"static": True})  # Of the images.
 
     def __call__(self, observation: Observation) -> Features:
-        return self.layout.features(observation, self.normalizer)
+        features = self.layout.features(observation, self.normalizer)
+        if self.precision == "float32":
+            return features
+        return features._replace(images=tuple(x.astype(self.precision) for x in features.images))
 
 
 def is_image(box: Box) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ class RingState(NamedTuple):
     buffers: list[Array]  # Slot `row * envs + env`, so the next step of an episode is `envs` on.
     added: Array  # Transitions ever added.
     priorities: priorities.SumTree | None
+    frames: Any = None  # Those of a `FrameRing`.
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Ring:
     @cached_property
     def packing(self) -> TransitionPacking:
         return TransitionPacking(self.task)
+
+    @property
+    def nbytes(self) -> int:
+        return self.capacity * self.packing.bytes_each
 
     def init(self) -> RingState:
         tree = priorities.empty(self.capacity) if self.prioritized else None
@@ -49,6 +54,14 @@ class Ring:
         if tree is not None:
             tree = priorities.assign(tree, slots, jnp.full(count, tree.highest))
         return RingState(buffers, state.added + count, tree)
+
+    def sample(
+        self, state: RingState, key: Array, batch: int, beta: Array, n_step: int, gamma: Array
+    ) -> tuple[Array, Transition, Array, Array]:
+        """The slots that `choose` draws, what `read` makes of them, and their weights."""
+        slots, weight = self.choose(state, key, batch, beta)
+        steps, discount = self.read(state, slots, n_step, gamma)
+        return slots, steps, discount, weight
 
     def choose(self, state: RingState, key: Array, batch: int, beta: Array) -> tuple[Array, Array]:
         """Draw slots, and the importance weights that undo their priorities to the power `beta`."""
@@ -97,8 +110,10 @@ class Ring:
     def cut_episodes(self, state: RingState, envs: list[int]) -> None:
         """Mark the newest step of each of `envs` as its episode's last, in NumPy and in place."""
         if state.added:
-            newest = (state.added - self.envs + np.array(envs)) % self.capacity
-            self.packing.unpack(state.buffers).truncated[newest] = 1
+            self.packing.unpack(state.buffers).truncated[self._newest(state, envs)] = 1
+
+    def _newest(self, state: RingState, envs: list[int]) -> np.ndarray:
+        return (state.added - self.envs + np.array(envs)) % self.capacity
 
     def _at(self, state: RingState, slots: Array) -> Transition:
         rows = [buffer.at[slots].get(mode="promise_in_bounds") for buffer in state.buffers]

@@ -41,11 +41,18 @@ class Transition(NamedTuple):
         return (self.ended > 0) & (self.truncated != CUT)
 
 
+class Stacking(NamedTuple):
+    """How an environment's images are made of its latest frames, along their first axis."""
+
+    depth: int = 1
+    repeats_first: bool = False  # Whether an episode's first frame fills the stack, or zeros do.
+
+
 class TransitionPacking:
     """Keeps transitions in a few buffers: usually a single float32 row for each."""
 
-    def __init__(self, task: Task) -> None:
-        observation, scalar = task.blank_observation(), np.zeros((), np.float32)
+    def __init__(self, task: Task, observation: Observation | None = None) -> None:
+        observation, scalar = observation or task.blank_observation(), np.zeros((), np.float32)
         action = np.zeros(task.actions.width, np.float32)
         self._keys = list(observation)
         blank = Transition(observation, action, scalar, observation, scalar, scalar)

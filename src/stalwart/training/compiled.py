@@ -65,6 +65,7 @@ class CompiledRunner(Runner):
         if saved is not None:
             fill(named("playing", playing), saved)
         self._place(state, playing)
+        self._place_frames(state, saved)
         limits, fixed = np.zeros(2, np.int32), (self._packing, self._twin)
         self._train = self.device.compile(_train, fixed, self._buffers, limits, donate=True)
 

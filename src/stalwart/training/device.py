@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import psutil
 from jaxlib import xla_client
 
 from stalwart.errors import InputError
@@ -34,10 +35,19 @@ def choose_device(request: str) -> str:
     return f"gpu:{index}"
 
 
+def free_bytes(name: str) -> int:
+    """The memory left on the device that `choose_device` named."""
+    if name == "cpu":
+        return psutil.virtual_memory().available
+    memory = gpus()[int(name[4:])].memory_stats()
+    return memory["bytes_limit"] - memory["bytes_in_use"]
+
+
 @dataclass(frozen=True)
 class Device:
     name: str
     threads: int
+    is_aside: bool = False  # Whether to stay off the threads of the run's main CPU.
 
     def __str__(self) -> str:
         if self.name == "cpu":
@@ -66,7 +76,9 @@ class Device:
 
     @property
     def _handle(self) -> Any:
-        return _cpu(self.threads) if self.name == "cpu" else gpus()[int(self.name[4:])]
+        return (
+            _cpu(self.threads, self.is_aside) if self.name == "cpu" else gpus()[int(self.name[4:])]
+        )
 
 
 @functools.lru_cache(maxsize=8)
@@ -90,7 +102,7 @@ def _compile(
 
 
 @functools.cache
-def _cpu(threads: int) -> Any:
+def _cpu(threads: int, is_aside: bool) -> Any:
     """A CPU of the run's own, with exactly this many threads.
 
     JAX fixes its default CPU's thread count at first use, for the whole process, and sums depend

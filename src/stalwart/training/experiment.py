@@ -7,13 +7,12 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 from gymnasium.vector import VectorEnv
 
 from stalwart.agents.a3c import A3C
-from stalwart.agents.base import Agent
-from stalwart.agents.config import OffPolicyConfig
+from stalwart.agents.base import Agent, OnPolicyAgent
 from stalwart.agents.registry import require_fit
+from stalwart.agents.robust import robust_of
 from stalwart.envs.factory import EnvFactory
 from stalwart.envs.group import EnvGroup, Plan
 from stalwart.envs.pool import WorkerPool, fastest_worker_count, pickle_plan
@@ -24,14 +23,17 @@ from stalwart.envs.vector_group import VectorGroup
 from stalwart.errors import InputError
 from stalwart.formats.config import Tree
 from stalwart.formats.run_config import PYTHON_OBJECT
-from stalwart.replay.transition import TransitionPacking
+from stalwart.networks.encoders import choose_encoder
+from stalwart.policy.observations import image_shape
+from stalwart.replay.transition import Stacking, TransitionPacking
 from stalwart.settings import MAX_COUNT
 from stalwart.training.compiled import CompiledRunner
-from stalwart.training.device import Device, available_cores, choose_device
+from stalwart.training.device import Device, available_cores, choose_device, free_bytes
 from stalwart.training.hardening import require_trainable, with_deviations
 from stalwart.training.host import HostRunner
 from stalwart.training.learner import Learner, LearnerState
 from stalwart.training.origin import Origin
+from stalwart.training.overlap import OverlappedRunner
 from stalwart.training.run_settings import RunSettings, resolve
 from stalwart.training.runner import Runner
 from stalwart.training.signals import StopSignals
@@ -53,6 +55,7 @@ class Experiment:
     twin: Twin | str  # Or why the run has none.
     agent_name: str  # As `config.yaml` has it.
     is_vector: bool  # Whether the environment is the user's own vector of them.
+    stacking: Stacking
 
     @classmethod
     def prepare(cls, sources: Sources, given: Tree, is_new: bool = True) -> "Experiment":
@@ -60,9 +63,9 @@ class Experiment:
         agent_class, (env_id, function) = sources.agent_class(), sources.environment()
         settings, config = resolve(agent_class, env_id, given)
         factory = EnvFactory(settings.recipe(env_id), function)
-        task, source = survey(factory, settings.masks)
+        task, source, stacking = survey(factory, settings.masks)
         if is_vector := isinstance(source, VectorEnv):
-            _require_plain_vector(source.num_envs, given)
+            _require_plain_vector(source.num_envs, given, settings)
             given = given | {"envs": source.num_envs}
         if isinstance(source, JaxEnv):
             require_steady_state(source, task.actions)
@@ -76,21 +79,23 @@ class Experiment:
         given = origin.settings(build, given) if origin else given
         agent = build(with_deviations(given, config, factory, origin.policy if origin else None))
         require_trainable(agent)
-        _require_memory(agent)
+        _require_fitting_images(agent)
+        device = choose_device(settings.device)
+        _require_memory(Learner.of(agent, settings.seed, None, None, stacking), device)
         settings = _with_runner_for(agent, settings)
         twin = _choose_twin(factory, source, settings)
         if settings.processes and isinstance(twin, str):
             pickle_plan(Plan(factory, task, config.envs, settings.seed))
-        fitting_threads = _thread_count(agent)
+        fitting_threads = _thread_count(agent, settings.overlap)
         fitting_runner = "host" if isinstance(twin, str) else "compiled"
         decided = {
             "runner": fitting_runner if settings.runner == "auto" else settings.runner,
-            "device": choose_device(settings.device),
+            "device": device,
             "threads": settings.threads or fitting_threads,
             "network": PYTHON_OBJECT if sources.network else settings.network,
         }
         settings = settings.model_copy(update=decided)
-        return cls(agent, settings, factory, twin, sources.agent_name, is_vector)
+        return cls(agent, settings, factory, twin, sources.agent_name, is_vector, stacking)
 
     def with_settings(self, **changes: Any) -> "Experiment":
         return replace(self, settings=self.settings.model_copy(update=changes))
@@ -116,7 +121,8 @@ class Experiment:
 
     def make_runner(self, signals: StopSignals) -> Runner:
         agent, settings = self.agent, self.settings
-        learner = Learner.of(agent, settings.seed, self.total_steps, settings.episodes)
+        totals = self.total_steps, settings.episodes
+        learner = Learner.of(agent, settings.seed, *totals, self.stacking)
         device = Device(settings.device, settings.threads or 1)
         if isinstance(self.twin, Twin):
             return CompiledRunner(learner, device, self.twin, self.factory.name)
@@ -129,7 +135,8 @@ class Experiment:
             envs = WorkerPool(plan, workers) if workers else EnvGroup(plan, range(plan.envs))
         where = f"{workers} worker process{'es' * (workers > 1)}" if workers else "this process"
         why = f" ({self.twin})" if self.twin else ""
-        return HostRunner(learner, device, envs, signals, f"host runner in {where}{why}")
+        runner, when = (OverlappedRunner, ", overlapped") if settings.overlap else (HostRunner, "")
+        return runner(learner, device, envs, signals, f"host runner in {where}{when}{why}")
 
     def _worker_count(self, plan: Plan) -> int:
         if self.settings.processes is not None:
@@ -142,12 +149,15 @@ class Experiment:
             return 0
         with closing(self.factory()) as env:
             pace = measure_pace(env)
-        return fastest_worker_count(
-            pace, plan.envs, available_cores(), self.total_steps or MAX_COUNT
-        )
+        cores = available_cores()
+        if self.settings.overlap and self.settings.device == "cpu":
+            cores = max(cores - (self.settings.threads or 1), 1)
+        return fastest_worker_count(pace, plan.envs, cores, self.total_steps or MAX_COUNT)
 
 
-def _require_plain_vector(envs: int, given: Tree) -> None:
+def _require_plain_vector(envs: int, given: Tree, settings: RunSettings) -> None:
+    if settings.overlap:
+        raise InputError("overlap cannot apply to a vector environment. Set overlap=false.")
     if given.get("envs", envs) != envs:
         raise InputError(f"envs is {given['envs']}, but the vector environment holds {envs}.")
     for key in ("wrappers", "max_episode_steps", "processes"):
@@ -161,6 +171,8 @@ def _with_runner_for(agent: Agent, settings: RunSettings) -> RunSettings:
         if settings.runner == "distributed":
             raise InputError(f"runner=distributed is for a3c, not for {agent.name}.")
         return settings
+    if settings.overlap:
+        raise InputError("a3c's workers always play while it learns, so it takes no overlap.")
     if settings.runner not in ("auto", "distributed"):
         raise InputError(f"a3c has a runner of its own. With runner={settings.runner}, use a2c.")
     return settings.model_copy(update={"runner": "distributed"})
@@ -172,29 +184,48 @@ def _choose_twin(factory: EnvFactory, source: object, settings: RunSettings) -> 
     twin = find_twin(factory, source)
     if isinstance(twin, Twin) and settings.log.info:
         twin = "the compiled twin has no info to log"
+    if isinstance(twin, Twin) and settings.overlap:
+        twin = "a compiled twin cannot overlap with learning"
     if isinstance(twin, str) and settings.runner == "compiled":
         raise InputError(f"runner=compiled is not possible: {twin}. Use runner=host.")
     return twin
 
 
-def _thread_count(agent: Agent) -> int:
+def _thread_count(agent: Agent, overlap: bool) -> int:
     if not agent.task.observations.images:
         network = agent.policy(agent.init(np.random.default_rng(0))).network
         weights = sum(np.size(leaf) for leaf in jax.tree.leaves(network))
         if weights * agent.config.batch_steps < _WORTH_THREADS:
             return 1
-    return min(available_cores(), _MOST_THREADS)
+    # Such an agent learns about as fast as an emulator plays, so each gets half of the cores.
+    is_light = isinstance(agent, OnPolicyAgent) and agent.config.encoder in ("small", "tiny")
+    shares = 2 if overlap and is_light else 1
+    return min(max(available_cores() // shares, 1), _MOST_THREADS)
 
 
-def _require_memory(agent: Agent) -> None:
-    config, available = agent.config, psutil.virtual_memory().available
-    counts = {"envs × rollout": config.rollout_steps, "batch": config.batch_steps}
-    if isinstance(config, OffPolicyConfig):
-        counts["buffer"] = config.buffer
-    each = TransitionPacking(agent.task).bytes_each
-    for name, count in counts.items():
-        if count * each > available:
+def _require_fitting_images(agent: Agent) -> None:
+    config, layout = agent.config, agent.task.observations
+    for box in layout.images.values():
+        choose_encoder(config.encoder, *image_shape(box)[:2])
+    if config.precision != "float32" and (robust_of(config) or isinstance(agent, A3C)):
+        raise InputError("Robust training and a3c need precision=float32.")
+    for key, default in (("encoder", "auto"), ("precision", "float32")):
+        if not layout.images and getattr(config, key) != default:
             raise InputError(
-                f"{name} = {count:,} needs {count * each / 1e9:,.1f} GB of memory, but "
-                f"{available / 1e9:,.1f} GB is free: room for {available // each:,} transitions."
+                f"{key} is for images, and {layout.space} has none. Set it to {default}."
+            )
+
+
+def _require_memory(learner: Learner, device: str) -> None:
+    config, free = learner.agent.config, free_bytes(device)
+    each = TransitionPacking(learner.agent.task).bytes_each
+    counts = {"envs × rollout": config.rollout_steps, "batch": config.batch_steps}
+    needs = [(name, count, count * each) for name, count in counts.items()]
+    if ring := learner.ring:
+        needs.append(("buffer", ring.capacity, ring.nbytes))
+    for name, count, size in needs:
+        if size > free:
+            raise InputError(
+                f"{name} = {count:,} needs {size / 1e9:,.1f} GB of memory, but {free / 1e9:,.1f} "
+                f"GB is free on the {device}: room for {count * free // size:,} transitions."
             )

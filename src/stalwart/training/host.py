@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from stalwart.envs.journal import Bookmark, Journal
 from stalwart.errors import RunError
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
-from stalwart.replay.transition import TransitionPacking
+from stalwart.replay.transition import Transition, TransitionPacking
 from stalwart.training.device import Device
 from stalwart.training.learner import Behaviour, Learner, LearnerState
 from stalwart.training.runner import Runner
@@ -37,12 +37,25 @@ class Environments(Protocol):
     def close(self) -> None: ...
 
 
+class Played(NamedTuple):
+    """A rollout that is whole, but not yet learned from."""
+
+    rows: list[np.ndarray]
+    steps: Transition  # Views of those.
+    episodes: list[tuple[int, Episode]]  # Each with the run's step count at its end.
+    memory: np.ndarray  # After it, as is `shown`.
+    shown: Observation
+
+
 class HostRunner(Runner):
     """Each rollout costs one compiled call, which learns and returns the next `Behaviour`.
 
     Nothing that `snapshot` reads changes until a rollout is whole. So a signal or a failing
     environment can abandon one at any step, and the run can still be saved.
     """
+
+    lag = 0
+    """How many rounds of learning the actor is behind."""
 
     def __init__(
         self,
@@ -61,26 +74,30 @@ class HostRunner(Runner):
     def start(self, seed: int, saved: Mapping[str, np.ndarray] | None) -> None:
         agent, state = self.learner.agent, self._first_state(seed, saved)
         inputs = to_numpy((self.learner, state._replace(replay=None)))
-        behaviour = to_numpy(self.device.compile(_first_behaviour, None, *inputs)(*inputs))
-        layout = TreePacking(behaviour)
+        behaviours = self.device.compile(_first_behaviours, self.lag, *inputs)(*inputs)
+        behaviour, *later = jax.tree.map(np.array, behaviours)
+        self._layout = layout = TreePacking(behaviour)
         # The behaviour's arrays are views of these buffers, so one copy renews them all.
         self._behaviour_buffers = [np.array(buffer) for buffer in layout.pack(behaviour)]
         self._behaviour: Behaviour = layout.unpack(self._behaviour_buffers)
+        self._coming = [self._behaviour, *later]  # Of the next rollouts.
         self._memory = np.zeros((agent.config.envs, agent.memory_size(behaviour.actor)), np.float32)
 
         with self._signals.interruptible:
             self._start_environments(state, saved)
         self._place(state)
-        self._behaviour_on_device = self.device.put(self._behaviour_buffers)
+        self._place_frames(state, saved)
+        self._behaviour_on_device = self._actors_device.put(self._behaviour_buffers)
         self._act = self._choose_how_to_act(layout)
-        fixed, inputs = (self._packing, layout), (self._buffers, self._rows, self._any_memory())
+        fixed = self._packing, layout, self.lag
+        inputs = self._buffers, self._rows, self._any_memory()
         self._learn = self.device.compile(_learn, fixed, *inputs, donate=True)
 
     def advance(self, rollouts: int, episode_limit: int) -> None:
         for _ in range(rollouts):
             with self._signals.interruptible:
-                memory, ended = self._play()
-            self._commit(memory, ended)
+                played = self._play(self._memory, self.steps)
+            self._commit(played, self._learn_from(played))
             if self.episodes >= episode_limit:
                 break
         self.require_finite()
@@ -92,14 +109,14 @@ class HostRunner(Runner):
         self._buffers = []
         self._envs.close()
 
-    def _play(self) -> tuple[np.ndarray, list[tuple[int, Episode]]]:
-        """Fill the rollout. Returns the memory after it, and its episodes with their last steps."""
-        board, memory, ended = self._envs.board, self._memory, []
+    def _play(self, memory: np.ndarray, begun: int) -> Played:
+        """Fill the rollout that starts at the run's step `begun`."""
+        board, ended = self._envs.board, []
         steps, envs = self._rollout.reward.shape
         copies = list(zip(self._rows, board.packed, strict=True))
         for step in range(steps):
             board.transition.action[...], memory = self._act(board.observation, memory, step)
-            now = self.steps + (step + 1) * envs
+            now = begun + (step + 1) * envs
             episodes = self._step_environments(now)
             for rows, latest in copies:
                 rows[step] = latest
@@ -107,7 +124,7 @@ class HostRunner(Runner):
                 ended += [(now, episode) for episode in episodes]
             if memory.size:
                 memory = memory * (1 - board.transition.ended)[:, None]
-        return np.asarray(memory), ended
+        return Played(self._rows, self._rollout, ended, np.asarray(memory), board.observation)
 
     def _step_environments(self, now: int) -> list[Episode]:
         try:
@@ -115,18 +132,33 @@ class HostRunner(Runner):
         except RunError as error:
             raise type(error)(f"At step {now:,} of the run, {error}") from error.__cause__
 
-    def _commit(self, memory: np.ndarray, ended: list[tuple[int, Episode]]) -> None:
-        self._buffers, behaviour = self._learn(self._buffers, self._rows, self._any_memory())
-        self._behaviour_on_device, self._memory = behaviour, memory
+    def _learn_from(self, played: Played) -> list[Array]:
+        """Returns the buffers of the newest behaviour."""
+        self._buffers, behaviour = self._learn(self._buffers, played.rows, self._any_memory())
+        return behaviour
+
+    def _commit(self, played: Played, behaviour: list[Array]) -> None:
+        newest, self._memory = self._renew(behaviour), played.memory
+        self._journal.record(played.steps, played.shown)
+        self.steps += played.steps.reward.size
+        self.episodes += len(played.episodes)
+        for step, episode in played.episodes:
+            self._finished.add(step, *episode)
+        if not np.isfinite(newest.noise.flat[0]):
+            self.require_finite()
+
+    def _renew(self, behaviour: list[Array]) -> Behaviour:
+        return self._adopt(behaviour)
+
+    def _adopt(self, behaviour: list[Array]) -> Behaviour:
+        self._behaviour_on_device = behaviour
         for buffer, renewed in zip(self._behaviour_buffers, behaviour, strict=True):
             buffer[...] = renewed
-        self._journal.record(self._rollout, self._envs.board.observation)
-        self.steps += self._rollout.reward.size
-        self.episodes += len(ended)
-        for step, episode in ended:
-            self._finished.add(step, *episode)
-        if not np.isfinite(self._behaviour.noise.flat[0]):
-            self.require_finite()
+        return self._behaviour
+
+    @property
+    def _actors_device(self) -> Device:
+        return self.device
 
     def _start_environments(
         self, state: LearnerState, saved: Mapping[str, np.ndarray] | None
@@ -170,20 +202,27 @@ class HostRunner(Runner):
         ):
             return in_numpy
         inputs = self._behaviour_buffers, shown, self._memory, np.int32(0)
-        act = self.device.compile(_act, (layout, agent), *inputs)
+        act = self._actors_device.compile(_act, (layout, agent), *inputs)
         return lambda observation, memory, step: act(
             self._behaviour_on_device, observation, np.asarray(memory), np.int32(step)
         )
 
     def _acting(self) -> dict[str, np.ndarray]:
-        return {**named("behaviour", self._behaviour), "memory": self._memory}
+        first, *later = self._coming
+        return {**named("behaviour", first), **named("later", later), "memory": self._memory}
 
     def _any_memory(self) -> np.ndarray | None:
         return self._memory if self._memory.size else None  # Even an empty argument costs time.
 
 
-def _first_behaviour(_: None, learner: Learner, state: LearnerState) -> Behaviour:
-    return learner.behaviour(state)
+def _first_behaviours(lag: int, learner: Learner, state: LearnerState) -> list[Behaviour]:
+    return [_behaviour_for(ahead, learner, state) for ahead in range(lag + 1)]
+
+
+def _behaviour_for(ahead: int, learner: Learner, state: LearnerState) -> Behaviour:
+    """With today's weights, and the noise and schedules of the rollout `ahead` of the next."""
+    steps = state.steps + ahead * learner.agent.config.rollout_steps
+    return learner.behaviour(state._replace(steps=steps))
 
 
 def _act(
@@ -199,18 +238,18 @@ def _act(
 
 
 def _learn(
-    fixed: tuple[TreePacking, TreePacking],
+    fixed: tuple[TreePacking, TreePacking, int],
     buffers: list[Array],
     rows: list[Array],
     memory: Array | None,
 ) -> tuple[list[Array], list[Array]]:
-    packing, layout = fixed
+    packing, layout, lag = fixed
     learner, state = packing.unpack(buffers)
     rollout = TransitionPacking(learner.agent.task).unpack(rows)
     if memory is None:
         memory = jnp.zeros((learner.agent.config.envs, 0))
     state = learner.learn(state, rollout, memory)
-    behaviour = learner.behaviour(state)
+    behaviour = _behaviour_for(lag, learner, state)
     # A divergence turns the noise to NaN, where the host can see it without another transfer.
     total = sum(leaf.sum() for leaf in jax.tree.leaves((state.metrics, behaviour.actor)))
     noise = jnp.where(jnp.isfinite(total), behaviour.noise, jnp.nan)

@@ -28,8 +28,9 @@ from stalwart.policy.observations import Observation, Preprocessor
 from stalwart.policy.policy import Policy
 from stalwart.policy.rules import Greedy
 from stalwart.policy.task import Recipe
+from stalwart.replay.frames import FrameRing
 from stalwart.replay.ring import Ring, RingState
-from stalwart.replay.transition import Transition
+from stalwart.replay.transition import Stacking, Transition
 from stalwart.threats.box import Reach
 from stalwart.training.trees import to_numpy
 
@@ -72,11 +73,20 @@ class Learner(eqx.Module):
     seed: Array  # The data of the run's random key.
     total_steps: Array  # Either total may be infinite.
     total_episodes: Array
+    stacking: Stacking = eqx.field(static=True, default=Stacking())
 
     @classmethod
-    def of(cls, agent: Agent, seed: int, steps: int | None, episodes: int | None) -> "Learner":
+    def of(
+        cls,
+        agent: Agent,
+        seed: int,
+        steps: int | None,
+        episodes: int | None,
+        stacking: Stacking | None = None,
+    ) -> "Learner":
         key = np.random.SeedSequence([seed, 0]).generate_state(2)
-        return cls(agent, key, np.float32(steps or np.inf), np.float32(episodes or np.inf))
+        totals = np.float32(steps or np.inf), np.float32(episodes or np.inf)
+        return cls(agent, key, *totals, stacking or Stacking())
 
     @property
     def ring(self) -> Ring | None:
@@ -84,7 +94,10 @@ class Learner(eqx.Module):
         if not isinstance(config, OffPolicyConfig):
             return None
         capacity = config.buffer - config.buffer % config.envs
-        return Ring(self.agent.task, capacity, config.envs, config.prioritized)
+        shape = self.agent.task, capacity, config.envs, config.prioritized
+        if self.agent.task.observations.images:
+            return FrameRing(*shape, self.stacking, config.rollout_steps)
+        return Ring(*shape)
 
     def init(self, seed: int) -> LearnerState:
         agent, ring = self.agent, self.ring
@@ -107,10 +120,14 @@ class Learner(eqx.Module):
         share = jnp.maximum(state.steps / self.total_steps, state.episodes / self.total_episodes)
         return Clock(state.steps, jnp.minimum(share, 1))
 
+    def preprocessor(self, state: LearnerState) -> Preprocessor:
+        plain = state.normalizers.preprocessor(self.agent.task.observations)
+        return replace(plain, precision=self.agent.config.precision)
+
     def behaviour(self, state: LearnerState) -> Behaviour:
         keys, clock = self.keys(state), self.clock(state)
         actor = self.agent.actor(state.agent, keys["actor"], clock)
-        preprocess = state.normalizers.preprocessor(self.agent.task.observations)
+        preprocess = self.preprocessor(state)
         robust = robust_of(self.agent.config)
         reach = self._reach(preprocess, clock) if robust and robust.acts_under_attack else None
         return Behaviour(preprocess, actor, self.agent.noise(actor, keys["noise"], clock), reach)
@@ -123,14 +140,14 @@ class Learner(eqx.Module):
         normalizers = state.normalizers.include(rollout, agent.config.gamma)
         if isinstance(agent, OnPolicyAgent):
             # The statistics that the actor saw through, so that every ratio starts at 1.
-            preprocess = state.normalizers.preprocessor(agent.task.observations)
+            preprocess = self.preprocessor(state)
             scaled = rollout._replace(reward=rollout.reward / normalizers.reward_unit())
             batch = Rollout(scaled, preprocess, memory, self._reach(preprocess, clock))
             learned, metrics = agent.update(state.agent, batch, key, clock)
             state = state._replace(agent=learned, metrics=self._in_order(metrics))
         else:
             state = self._replay(state._replace(normalizers=normalizers), rollout, key, clock)
-        episodes = state.episodes + rollout.ended.sum().astype(jnp.int32)
+        episodes = state.episodes + rollout.was_reset.sum().astype(jnp.int32)
         return state._replace(normalizers=normalizers, steps=steps, episodes=episodes)
 
     def updates(self, steps: Array) -> Array:
@@ -197,7 +214,7 @@ class Learner(eqx.Module):
         assert ring is not None
         assert state.replay is not None
         config, unit = agent.config, state.normalizers.reward_unit()
-        preprocess = state.normalizers.preprocessor(agent.task.observations)
+        preprocess = self.preprocessor(state)
         beta = config.priority.beta + (1 - config.priority.beta) * clock.ramp(config.warmup)
         reach = self._reach(preprocess, clock)
         stored = ring.add(state.replay, rollout)
@@ -206,8 +223,9 @@ class Learner(eqx.Module):
             learned, priorities, _ = carry
             replay = stored._replace(priorities=priorities)
             sampling, learning = jax.random.split(jax.random.fold_in(key, index))
-            slots, weight = ring.choose(replay, sampling, config.batch, beta)
-            steps, discount = ring.read(replay, slots, config.n_step, config.gamma)
+            slots, steps, discount, weight = ring.sample(
+                replay, sampling, config.batch, beta, config.n_step, config.gamma
+            )
             sample = Sample(
                 steps._replace(reward=steps.reward / unit), preprocess, discount, weight, reach
             )

@@ -125,6 +125,8 @@ class RunSettings(Settings):
     """`auto` is `compiled` if the environment has an exact twin in JAX. a3c is `distributed`."""
     processes: Annotated[Count | None, Auto] = None
     """Worker processes for host environments, or 0 for none. By default, whichever is faster."""
+    overlap: bool = False
+    """Step host environments while learning, with an actor that is one rollout behind."""
     device: Annotated[str, AfterValidator(_device)] = "auto"
     """`auto`, `cpu` or `gpu:N`. `auto` takes a GPU if JAX has one."""
     threads: Annotated[Annotated[PositiveCount, Field(le=1024)] | None, Auto] = None

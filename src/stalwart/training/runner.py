@@ -2,15 +2,21 @@
 
 import abc
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from stalwart.errors import NonFiniteError
+from stalwart.errors import InputError, NonFiniteError
+from stalwart.policy.arrays import Array
+from stalwart.replay.frames import FrameRing
+from stalwart.storage.checkpoints import Piece
 from stalwart.training.device import Device
 from stalwart.training.learner import Learner, LearnerState
 from stalwart.training.trees import TreePacking, fill, named, to_numpy
+
+_TOO_LARGE_TO_FETCH = 2**27  # Bytes. Only replay is so large, and it stays on a GPU until saved.
 
 
 class Episodes(NamedTuple):
@@ -99,12 +105,34 @@ class Runner(abc.ABC):
         self.steps, self.episodes = int(state.steps), int(state.episodes)
 
     def _fetch(self) -> Any:
-        return self._packing.unpack([np.asarray(buffer) for buffer in self._buffers])
+        limit = np.inf if self.device.name == "cpu" else _TOO_LARGE_TO_FETCH
+        fetched = [np.asarray(b) if b.nbytes < limit else b for b in self._buffers]
+        return self._packing.unpack(fetched)
 
-    def _named(self, state: LearnerState) -> dict[str, np.ndarray]:
+    def _named(self, state: LearnerState) -> dict[str, Any]:
+        ring, pieces = self.learner.ring, {}
+        if isinstance(ring, FrameRing) and state.replay:
+            for name, image, rows in ring.blocks(state.replay):
+                pieces[name] = Piece(partial(_rows_of, state.replay.frames.pixels[image], rows))
+        return {**self._named_arrays(state), **pieces}
+
+    def _named_arrays(self, state: LearnerState) -> dict[str, np.ndarray]:
         if (ring := self.learner.ring) and state.replay:
             state = state._replace(replay=ring.filled_part(state.replay))
         return named("learner", state)
+
+    def _place_frames(self, state: LearnerState, saved: Mapping[str, Any] | None) -> None:
+        """After `_place`, and a block at a time, so that memory never holds them twice."""
+        ring = self.learner.ring
+        if saved is None or not isinstance(ring, FrameRing) or not state.replay:
+            return
+        for name, image, rows in ring.blocks(state.replay):
+            block = saved[name].fetch() if name in saved else None
+            if block is None or block.shape != state.replay.frames.pixels[image][rows].shape:
+                raise InputError(f"The checkpoint does not fit the run's settings: {name} differs.")
+            inputs = self._buffers, block, np.int32(rows.start)
+            write = self.device.compile(_write_frames, (self._packing, image), *inputs, donate=True)
+            self._buffers = write(*inputs)
 
     def _first_state(self, seed: int, saved: Mapping[str, np.ndarray] | None) -> LearnerState:
         state = self.learner.init(seed)
@@ -114,5 +142,19 @@ class Runner(abc.ABC):
         state = state._replace(agent=jax.tree.map(np.copy, state.agent))
         if state.replay:  # This comes first, because it says how much of the ring was saved.
             fill({"learner.replay.added": state.replay.added}, saved)
-        fill(self._named(state), saved)
+        fill(self._named_arrays(state), saved)
         return state
+
+
+def _rows_of(frames: Array, rows: slice) -> np.ndarray:
+    return np.asarray(frames[rows])
+
+
+def _write_frames(
+    fixed: tuple[TreePacking, str], buffers: list[Array], block: Array, start: Array
+) -> list[Array]:
+    packing, image = fixed
+    tree = packing.unpack(buffers)
+    pixels = tree[1].replay.frames.pixels
+    pixels[image] = jax.lax.dynamic_update_slice_in_dim(pixels[image], block, start, axis=0)
+    return packing.pack(tree)

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from stalwart.envs.group import Episode
 from stalwart.envs.vector_group import VectorGroup
 from stalwart.replay.transition import GAP
-from stalwart.training.host import HostRunner
+from stalwart.training.host import HostRunner, Played
 
 
 class VectorHostRunner(HostRunner):
@@ -17,8 +16,8 @@ class VectorHostRunner(HostRunner):
 
     _envs: VectorGroup
 
-    def _play(self) -> tuple[np.ndarray, list[tuple[int, Episode]]]:
-        board, memory, ended = self._envs.board, self._memory, []
+    def _play(self, memory: np.ndarray, begun: int) -> Played:
+        board, ended = self._envs.board, []
         steps, envs = self._rollout.reward.shape
         played, turn = np.zeros(envs, int), 0
         while played.min() < steps:
@@ -26,7 +25,7 @@ class VectorHostRunner(HostRunner):
                 board.observation, memory, turn % steps
             )
             turn += 1
-            now = self.steps + min(turn, steps) * envs
+            now = begun + min(turn, steps) * envs
             ended += [(now, episode) for episode in self._step_environments(now)]
             is_real = self._envs.is_real
             kept = np.flatnonzero(is_real & (played < steps))
@@ -37,4 +36,5 @@ class VectorHostRunner(HostRunner):
         if self.learner.ring:
             last = self._rollout.truncated[-1]
             last[(played > steps) & (last == 0)] = GAP
-        return np.asarray(memory, np.float32), ended
+        memory = np.asarray(memory, np.float32)
+        return Played(self._rows, self._rollout, ended, memory, board.observation)

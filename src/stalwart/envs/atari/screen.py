@@ -1,7 +1,7 @@
 """From the emulator's screen to a small frame: pooled, grey or not, cropped and shrunk."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,21 @@ from stalwart.envs.atari.protocol import Atari
 from stalwart.errors import InputError
 
 _LUMINANCE = np.array([[0.299], [0.587], [0.114]])
+_COLOURS = np.intp(256)
+_RUN = 8  # Pixels are compared this many at a time, as one word.
+
+
+class _Buffer(NamedTuple):
+    """A screen, and views of the rows that are kept."""
+
+    whole: np.ndarray
+    runs: np.ndarray
+    words: np.ndarray
+
+    @classmethod
+    def of(cls, screen: np.ndarray, top: int, bottom: int) -> "_Buffer":
+        runs = screen[top:bottom].reshape(-1, _RUN)
+        return cls(screen, runs, runs.view(np.uint64)[:, 0])
 
 
 class Screen:
@@ -26,52 +41,51 @@ class Screen:
         rows, columns = protocol.size
         self.shape = (rows, columns, 3) if protocol.rgb else (rows, columns)
 
-        self._spare = ale.getScreen()
-        self._screens = [~self._spare, ~self._spare]  # So that at first every pixel has changed.
-        self._changed = np.zeros((height, width), bool)
-        self._palette, self._is_known = np.zeros((256, 3), np.uint8), np.zeros(256, bool)
-        self._pooled = np.zeros((256, 256, 3 if protocol.rgb else 1), np.uint8)
-        self._picture = np.zeros((self._pooled.shape[-1], height * width), np.float32)
+        self._screens = [_Buffer.of(ale.getScreen(), top, bottom) for _ in range(3)]
+        self._changed = [np.arange(len(self._screens[0].words))]
+        self._palette, self._is_unknown = np.zeros((_COLOURS, 3), np.uint8), np.ones(_COLOURS, bool)
+        self._pooled = np.zeros((_COLOURS**2, 3 if protocol.rgb else 1), np.float32)
+        self._learn_colours(self._screens[0].whole)
+        planes = np.zeros((self._pooled.shape[-1], bottom - top, width), np.float32)
+        self._runs = planes.reshape(len(planes), -1, _RUN).transpose(1, 2, 0)
 
         # Each band of rows shrinks alike, so one small matrix serves them all.
         bands = math.gcd(bottom - top, rows)
         band = (bottom - top) // bands
-        cropped = self._picture[:, top * width : bottom * width]
-        self._bands = cropped.reshape(len(cropped), bands, band, width)
+        self._bands = planes.reshape(-1, band, width)
         self._down = _overlaps(0, band, rows // bands, band)
         self._across = _overlaps(left, right, columns, width).T.copy()
         self._area = np.float32(band * (right - left))
 
     def capture(self, which: int) -> None:
         """Take what the emulator shows as the earlier screen, 0, or the later one, 1."""
-        screen = self._spare
-        self._ale.getScreen(screen)
-        changed = screen != self._screens[which]
-        self._changed |= changed
-        if not self._is_known[screen[changed]].all():
-            self._learn_colours(screen)
-        self._screens[which], self._spare = screen, self._screens[which]
+        old, new = self._screens[which], self._screens[2]
+        self._screens[which], self._screens[2] = new, old
+        self._ale.getScreen(new.whole)
+        changed = (new.words != old.words).nonzero()[0]
+        self._changed.append(changed)
+        if np.count_nonzero(self._is_unknown.take(new.runs.take(changed, axis=0))):
+            self._learn_colours(new.whole)
 
     def draw(self, into: np.ndarray) -> None:
         """Write the frame of the two screens, each of its pixels the mean over its area."""
-        pixels = np.flatnonzero(self._changed)
-        self._changed.fill(False)
-        earlier, later = (screen.take(pixels) for screen in self._screens)
-        for channel, plane in enumerate(self._picture):
-            plane[pixels] = self._pooled[earlier, later, channel]
+        changed, self._changed = np.concatenate(self._changed), []
+        earlier, later, _ = self._screens
+        pairs = earlier.runs.take(changed, axis=0) * _COLOURS + later.runs.take(changed, axis=0)
+        self._runs[changed] = self._pooled.take(pairs, axis=0)
         # Sums of whole numbers below 2²⁴ are exact, so frames are the same on every machine.
-        sums = (self._down @ self._bands).reshape(-1, len(self._across)) @ self._across
+        sums = (self._down @ self._bands).reshape(-1, len(self._across)).dot(self._across)
         sums /= self._area
         sums += 0.5
         into[...] = sums.reshape(3, *into.shape[:2]).transpose(1, 2, 0) if self._is_rgb else sums
 
     def _learn_colours(self, screen: np.ndarray) -> None:
         """ale-py does not give its palette away, except by using it."""
-        self._palette[screen], self._is_known[screen] = self._ale.getScreenRGB(), True
-        known = np.flatnonzero(self._is_known)
+        self._palette[screen], self._is_unknown[screen] = self._ale.getScreenRGB(), False
+        known = np.flatnonzero(~self._is_unknown)
         brighter = np.maximum(self._palette[known, None], self._palette[known])
         shades = brighter if self._is_rgb else np.rint(brighter @ _LUMINANCE)
-        self._pooled[np.ix_(known, known)] = shades
+        self._pooled[known[:, None] * _COLOURS + known] = shades
 
 
 def _overlaps(start: int, stop: int, parts: int, pixels: int) -> np.ndarray:

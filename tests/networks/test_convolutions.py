@@ -1,0 +1,81 @@
+import jax
+import numpy as np
+import pytest
+
+from stalwart.errors import InputError
+from stalwart.networks.build import Builder
+from stalwart.policy.layers import Conv, apply
+
+AXES = "NHWC", "HWIO", "NHWC"
+
+
+def by_xla(conv, x):
+    strides, flat = (conv.stride,) * 2, x.reshape(-1, *x.shape[-3:])
+    y = jax.lax.conv_general_dilated(flat, conv.weight, strides, "VALID", None, None, AXES)
+    return y.reshape(*x.shape[:-3], *y.shape[1:]) + conv.bias
+
+
+def with_gradients(layer):
+    def run(conv, x, slope):
+        y, back = jax.vjp(layer, conv, x)
+        return y, back(slope)
+
+    return jax.jit(run)
+
+
+def example(image, kernel, stride):
+    def normal(*shape):
+        return rng.normal(size=shape).astype(np.float32)
+
+    rng = np.random.default_rng(0)
+    conv, x = Conv(normal(*kernel, 3, 5), normal(5), stride), normal(*image, 3)
+    return conv, x, normal(*conv(x).shape)
+
+
+@pytest.mark.parametrize(
+    ("image", "kernel", "stride"),
+    [((2, 3, 11, 14), (4, 3), 2), ((6, 5), (3, 2), 1), ((2, 9, 12), (2, 4), 3)],
+    ids=["pixels left over", "no batch", "gaps between windows"],
+)
+def test_values_and_gradients_are_those_of_xlas_convolution(image, kernel, stride):
+    conv, x, _ = inputs = example(image, kernel, stride)
+    expected = with_gradients(by_xla)(*inputs)
+    ours = with_gradients(Conv.__call__)(*inputs)
+    for got, wanted in zip(*map(jax.tree.leaves, (ours, expected)), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-4)
+    assert type(conv(x)) is np.ndarray
+    np.testing.assert_allclose(conv(x), expected[0], atol=1e-4)
+
+
+def test_only_a_gpu_gets_xlas_convolution():
+    traced = with_gradients(Conv.__call__).trace(*example((2, 8, 8), (4, 4), 2))
+    cpu, gpu = (traced.lower(lowering_platforms=(name,)).as_text() for name in ("cpu", "cuda"))
+    assert ("convolution" in cpu, "dot_general" in cpu) == (False, True)
+    assert ("convolution" in gpu, "dot_general" in gpu) == (True, False)
+
+
+def encoder(name, side):
+    builder = Builder(np.random.default_rng(0), (), "relu", orthogonal=False, encoder_name=name)
+    return builder.encoder(side, side + 1, 4)
+
+
+@pytest.mark.parametrize(("name", "least"), [("nature", 36), ("small", 5), ("tiny", 9)])
+def test_an_image_too_small_for_its_encoder_is_named(name, least):
+    with pytest.raises(InputError, match=f"encoder={name} needs images of at least {least}×"):
+        encoder(name, least - 1)
+    for side in (least, 30 + least, 84):
+        layers, width = encoder(name, side)
+        assert apply(layers, np.ones((side, side + 1, 4), np.float32)).shape == (width,)
+
+
+@pytest.mark.parametrize("name", ["small", "tiny"])
+def test_a_new_light_encoder_ignores_a_plain_background(name):
+    builder = Builder(np.random.default_rng(0), (), "relu", orthogonal=True, encoder_name=name)
+    layers, images = builder.encoder(40, 40, 4)[0], np.full((2, 40, 40, 4), 0.3, np.float32)
+    images[1, 20, 20] += 0.3
+    plain, with_a_ball = (apply(layers, image).max() for image in images)
+    assert plain < 1e-4 < 0.01 < with_a_ball
+
+
+def test_the_nature_encoder_has_the_published_number_of_weights():
+    assert sum(leaf.size for leaf in jax.tree.leaves(encoder("nature", 84)[0])) == 1_684_128
