@@ -97,6 +97,33 @@ class Recall(JaxEnv):
         return state + 2, is_last * (action == state % 2) - 1000.0 * (action == 2), is_last
 
 
+class Sensors(JaxEnv):
+    """Pays for naming a sign, which a coarse sensor shows as ±1 and a fine one as ±0.01.
+
+    Normalised, the two look alike. Under a threat of 0.05, only the coarse one can be trusted.
+    """
+
+    observation_space = Box(-2, 2, (2,))
+    action_space = Discrete(2)
+    states = 2
+
+    def reset(self, key):
+        return jax.random.randint(key, (), 0, self.states)
+
+    def observe(self, state):
+        return np.float32([1, 0.01]) * (2 * state - 1)
+
+    def step(self, state, action, key):
+        return state, 1.0 * (action == state), state >= 0
+
+
+class ContinuousSensors(Sensors):
+    action_space = Box(-1, 1, (1,))
+
+    def step(self, state, action, key):
+        return state, 1 - 4 * (action[0] - state + 0.5) ** 2, state >= 0
+
+
 class InNumpy(gymnasium.Env):
     """A probe stepped without JAX."""
 

@@ -44,7 +44,7 @@ class Robust(Hyperparameters):
     """`smooth` eases in over the first quarter of the growth."""
     bounds: Literal["auto", "crown-ibp", "ibp", "mixed"] = "auto"
     """`mixed` goes from CROWN-IBP to IBP as the threat grows. `auto` is IBP for images."""
-    every: Annotated[PositiveCount, Field(le=1024)] = 1
+    every: Annotated[PositiveCount, Field(le=1024)] = 4
     """The robust term is taken on one in this many of a batch's transitions."""
 
     @model_validator(mode="after")
@@ -97,7 +97,6 @@ class RobustActor(Robust):
 
     method: Literal["convex", "pgd"] | None = None
     """How the largest change of action is found: from bounds, the default, or by Langevin steps."""
-    every: Annotated[PositiveCount, Field(le=1024)] = 4
 
     def penalty(
         self, model: Model, observation: Observation, memory: Array, reach: Reach, key: Array
@@ -106,8 +105,10 @@ class RobustActor(Robust):
         observation, memory = self.thinned((observation, memory))
         position = Position.of(model, observation, memory, reach)
         if self.method == "pgd":
-            frozen = jax.lax.stop_gradient(position)
-            return position.divergence(attacks.action_difference(frozen, key, SOLVER_STEPS)).mean()
+            frozen, (starting, shaking) = jax.lax.stop_gradient(position), jax.random.split(key)
+            start = attacks.anywhere(frozen, starting)
+            worst, _ = attacks.diverge(frozen, start, shaking, SOLVER_STEPS)
+            return position.divergence(worst).mean()
         solvers = self.solvers(model, reach).items()
         return sum(part * divergence_bound(position, kind).mean() for kind, part in solvers)
 

@@ -26,8 +26,8 @@ from stalwart.threats.model import Model
 
 class RobustValues(Robust):
     WEIGHTS: ClassVar = {
-        "worst_case": 0.01,
-        "gap": 0.01,
+        "worst_case": 0.02,
+        "gap": 0.02,
         "convex": 0.004,
         "pgd": 0.004,
         "adversarial": 0.0,

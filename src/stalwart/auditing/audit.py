@@ -27,7 +27,7 @@ from stalwart.threats.victims import Victim
 from stalwart.views.pictures import destination
 from stalwart.views.progress import choose_display
 
-LADDER = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)  # In standard deviations, or about that.
+LADDER = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0)  # In standard deviations, or about that.
 GREY_LEVELS = (1, 2, 4, 8, 16)
 DELAYS = (1, 2, 4, 8)
 DROPS = (0.1, 0.3, 0.5, 0.8)

@@ -131,7 +131,8 @@ class ActionLayout:
     def allowed(self, flags: np.ndarray, random: np.random.Generator) -> Any:
         """A random member of the action space, from those that `flags` allow."""
         scores = np.split(flags * (1 + random.random(len(flags))), self._offsets[1:])
-        action = [*map(np.argmax, scores), *random.uniform(-1, 1, self.continuous)]
+        options = map(np.argmax, scores if self.choices else ())
+        action = [*options, *random.uniform(-1, 1, self.continuous)]
         return self.decode(np.array([action], np.float32))[0]
 
     def allows_an_action(self, flags: np.ndarray) -> bool:

@@ -18,6 +18,8 @@ from stalwart.threats.victims import Victim
 Adversary: TypeAlias = Callable[["Arena"], Observation]
 """Returns what the victim is shown, for every seat. It leaves the arena as it is."""
 
+FEWEST_STEPS_TO_JUDGE = 10
+
 
 def harmless(arena: "Arena") -> Observation:
     return arena.observation
@@ -158,7 +160,7 @@ def play_naturally(
         return chosen
 
     score = arena.play(seeds, move)
-    if is_collapsed := len(actions) == 1 and sum(score.lengths) > 1:
+    if is_collapsed := len(actions) == 1 and sum(score.lengths) >= FEWEST_STEPS_TO_JUDGE:
         warnings.warn(
             f"The policy has collapsed: it took the action {actions.pop()} at every step, so its "
             f"robustness means nothing.{advice}",

@@ -152,13 +152,23 @@ def carlini_wagner(position: Position, key: Array) -> Observation:
     return position.box.project(point_at(_search(harm, move, start, adam.init(start), CW_STEPS)[0]))
 
 
-def action_difference(position: Position, key: Array, steps: int = STEPS) -> Observation:
-    """The most divergent policy, by Langevin steps (Zhang et al. 2020).
+def action_difference(position: Position, key: Array) -> Observation:
+    """The most divergent policy (Zhang et al. 2020).
 
-    The divergence is flat at the clean point, and all but flat where a softmax saturates. So the
-    search starts at random, and a little of the plain change in action is added.
+    The divergence is flat at the clean point and rises on each side of it, so the search starts
+    from a random point and from its mirror image.
     """
     starting, shaking = jax.random.split(key)
+    start = anywhere(position, starting)
+    starts = jax.tree.map(lambda x, low, high: jnp.stack([x, low + high - x]), start, *position.box)
+    return _best(*jax.vmap(lambda point: diverge(position, point, shaking))(starts))
+
+
+def diverge(
+    position: Position, start: Observation, key: Array, steps: int = STEPS
+) -> tuple[Observation, Array]:
+    """Langevin steps up the divergence, with a little of the plain change in action added, since
+    the divergence is all but flat where a softmax saturates."""
 
     def harm(point: Observation) -> Array:
         return position.divergence(point) + 1e-3 * position.change(point)
@@ -166,12 +176,12 @@ def action_difference(position: Position, key: Array, steps: int = STEPS) -> Obs
     def move(point: Observation, slope: Observation, _: None, index: Array) -> tuple[Array, None]:
         def shaken(array: Array) -> Array:
             size = jnp.abs(array).mean(axis=tuple(range(1, array.ndim)), keepdims=True)
-            noise = jax.random.normal(jax.random.fold_in(shaking, index), array.shape)
+            noise = jax.random.normal(jax.random.fold_in(key, index), array.shape)
             return array + size * noise / (index + 2) ** 2
 
         return _stride(position.box, point, jax.tree.map(shaken, slope), 2 / steps), None
 
-    return _search(harm, move, anywhere(position, starting), None, steps)[0]
+    return _search(harm, move, position.box.project(start), None, steps)
 
 
 def critic(position: Position, key: Array) -> Observation:

@@ -8,7 +8,7 @@ Pendulum-v1: &small
   tau: 0.01
   n_step: 2
 MountainCarContinuous-v0: {<<: *small, steps: 100000, gamma: 0.999, n_step: 5, temperature: 0.1}
-Hopper-v5: &locomotion
+LunarLanderContinuous-v3: &locomotion
   steps: 300000
   envs: 4
   hidden: [128, 128]
@@ -21,7 +21,8 @@ Hopper-v5: &locomotion
   tau: 0.01
   temperature: 0.2
   normalize: {observations: true}
-LunarLanderContinuous-v3: *locomotion
+# A short horizon at first keeps it from learning to stand still.
+Hopper-v5: {<<: *locomotion, gamma: 0.985, gamma_final: 0.997}
 BipedalWalker-v3: {<<: *locomotion, steps: 600000}
 InvertedPendulum-v5: {<<: *locomotion, steps: 50000, warmup: 1000}
 InvertedDoublePendulum-v5: {<<: *locomotion, steps: 100000, warmup: 1000}

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict
+
+import stalwart
+from stalwart import InputError
+from tests.support.victims import Ridge, Slope, dense, policy_of, walker
+
+QUICKLY = {"episodes": 8, "budget": 0.01}
+LABEL = "<script>walker</script>"
+
+
+class Clock(Ridge):
+    """It shows the time, and a feature that is always 0."""
+
+    observation_space = Dict(time=Box(-99, 99, (1,)), zero=Box(-99, 99, (1,)))
+
+    def reset(self, **options):
+        super().reset(**options)
+        return self.shown(), {}
+
+    def step(self, action):
+        _, _, *ends = super().step(action)
+        return self.shown(), float(action), *ends
+
+    def shown(self):
+        return {"time": np.float32([self.time]), "zero": np.float32([0])}
+
+
+class Punctual:
+    """It earns 1 whenever what it reads is within 0.25 of the time that it has counted."""
+
+    def reset(self):
+        self.count = -1
+
+    def __call__(self, observation):
+        self.count += 1
+        return int(abs(observation["time"][0] - self.count) < 0.25)
+
+
+@pytest.fixture(scope="module")
+def audit(tmp_path_factory):
+    out = tmp_path_factory.mktemp("audit") / "audit.html"
+    return stalwart.audit({LABEL: walker()}, out=out, **QUICKLY)
+
+
+def test_it_chooses_sizes_and_finds_where_the_policy_breaks(audit):
+    [found] = audit.policies
+    limit = found.natural - 0.2 * (found.natural - found.random)
+    sizes, worst = zip(*((level.eps, level.worst) for level in found.levels), strict=True)
+    assert (audit.scale, sizes[0]) == ("std", 0.01)
+    assert worst == tuple(sorted(worst, reverse=True))
+    assert found.breaks_at == next(
+        eps for eps, low in zip(sizes, worst, strict=True) if low < limit
+    )
+    rates = [level.certified_rate for level in found.levels]
+    assert rates == sorted(rates, reverse=True)
+    assert rates[0] > 0.9 > rates[-1]
+    assert sum("learned" in level.attacks for level in found.levels) == 1
+    assert f"It breaks at ε = {found.breaks_at:g}" in str(audit)
+    assert "evidence, not proof" in str(audit)
+
+
+def test_a_label_stays_text_in_the_page(audit):
+    page = audit.page.read_text(encoding="utf-8")
+    assert LABEL not in page
+    assert "&lt;script&gt;walker" in page
+
+
+def test_each_sensor_fault_does_what_it_says_to_a_controller_with_state():
+    options = {"episodes": 40, "budget": 0.01, "env": Clock}
+    with pytest.warns(UserWarning, match="collapsed"):
+        [found] = stalwart.audit(Punctual(), ["0.3", 0.2], **options).policies
+    small, large = found.levels
+    assert (found.natural, small.worst, small.faults["bias"], large.faults["bias"]) == (8, 8, 8, 0)
+    assert small.faults["noise"] == pytest.approx(8 * 0.789, abs=0.5)  # Within 1.25 deviations.
+    assert set(found.delay.values()) == {1}
+    assert found.dropped == pytest.approx({p: 1 + 7 * (1 - p) for p in found.dropped}, abs=0.6)
+    assert found.sensitivity == {"time": 1, "zero": 0}
+    assert "no network" in found.uncertified_because
+
+
+def test_policies_side_by_side_face_the_same_radii(cli):
+    lopsided = policy_of([dense([[1, -1]], [-1, 1])], Ridge.observation_space, env=Ridge)
+    for name, policy in (("a", walker()), ("b", lopsided)):
+        stalwart.save(policy, cli.folder / name / "policy.safetensors")
+    paths = "a/policy.safetensors", "b/policy.safetensors", "--env", lopsided.recipe.id
+    options = "--scale", "std", "--episodes", 8, "--budget", 0.01, "--out", "both.png", "--json"
+    fields = cli.here("audit", "--eps", 5, 9, *paths, *options).json
+    first, second = fields["policies"]
+    assert (first["label"], second["label"]) == ("a/policy", "b/policy")
+    assert [level["radii"] for level in first["levels"]] == [v["radii"] for v in second["levels"]]
+    assert [level["eps"] for level in first["levels"]] == [5, 9]
+    assert (cli.folder / "both.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("policies", "options", "cause"),
+    [
+        ([], {}, "no policy"),
+        ([walker(), lambda place: [0.0]], {"env": Slope}, "does not fit"),
+        (walker(), {"eps": [0.1, -1]}, "eps should be"),
+        (walker(), {"out": "audit.txt"}, "ends in .html"),
+    ],
+)
+def test_a_senseless_audit_is_refused(policies, options, cause):
+    with pytest.raises(InputError, match=cause):
+        stalwart.audit(policies, **options)
