@@ -107,7 +107,9 @@ def floors(options: argparse.Namespace) -> None:
     print("|--:|---|--:|")
     policies = [trained(ROWS[1], seed, options.out) for seed in range(ROWS[1].seeds)]
     for eps in FLOOR_SIZES:
-        proofs = (stalwart.certify(p, Threat(eps, "std"), episodes=FLOOR_EPISODES) for p in policies)
+        proofs = (
+            stalwart.certify(p, Threat(eps, "std"), episodes=FLOOR_EPISODES) for p in policies
+        )
         counts = [sum(f is not None and f > -150 for f in proof.floors) for proof in proofs]
         print(f"| {eps} | {', '.join(map(str, counts))} | {median(counts)} |", flush=True)
         if median(counts) < FLOOR_EPISODES / 2:

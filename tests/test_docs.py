@@ -19,8 +19,9 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("page", ["runs.md", "robustness.md"])
+def test_the_python_example_runs(tmp_path, monkeypatch, capsys, page):
     monkeypatch.chdir(tmp_path)
-    text = (ROOT / "docs/runs.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], {})
     assert float(capsys.readouterr().out) > 100

@@ -16,6 +16,8 @@ from safetensors.numpy import save_file
 
 from stalwart.errors import InputError, RunError
 
+PathLike = str | os.PathLike[str]
+
 SCRATCH_PREFIX = ".writing-"
 
 

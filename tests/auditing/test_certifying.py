@@ -1,5 +1,7 @@
 import itertools
+from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, MultiDiscrete
@@ -23,6 +25,51 @@ from tests.support.victims import (
 )
 
 ONES = np.ones((1, 2), np.float32)
+
+
+class Nested(gymnasium.Env):
+    """Its state is in another environment, which no snapshot holds, and its start is fixed."""
+
+    observation_space, action_space = Ridge.observation_space, Ridge.action_space
+
+    def reset(self, *, seed=None, options=None):
+        self.simulator = Ridge()
+        return self.simulator.reset(seed=0)
+
+    def step(self, action):
+        return self.simulator.step(action)
+
+
+class Unseeded(Ridge):
+    def reset(self, *, seed=None, options=None):
+        return super().reset()
+
+
+class Gusty(Ridge):
+    def __init__(self):
+        self.weather = SimpleNamespace(random=np.random.default_rng())
+
+    def stride(self, action):
+        return super().stride(action) + 0.01 * self.weather.random.normal()
+
+
+class Fined(Ridge):
+    """Straying costs 10, once. The flag is an attribute that a new environment does not have."""
+
+    is_fined = False
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        if abs(self.place) > 0.6 and not self.is_fined:
+            self.is_fined, reward = True, reward - 10
+        return observation, reward, *rest
+
+
+class Ratchet(Slope):
+    action_space = Box(-3, 3, (1,), np.int64)
+
+    def stride(self, action):
+        return 0.0
 
 
 def holds(policy, *threat, at=ONES, **options):
@@ -94,6 +141,41 @@ def test_the_certified_return_is_that_of_brute_force(eps):
     assert result.natural == stalwart.evaluate(walker(), 6, seed=3).return_mean
 
 
+def test_one_branch_of_the_search_leaves_nothing_behind_for_the_next():
+    def total(actions):
+        env = Fined()
+        env.reset(seed=1)
+        steps = [(env.place, env.step(action)[1]) for action in actions]
+        pairs = zip(steps, actions, strict=True)
+        is_possible = all(abs(place) < 0.3 or (place < 0) == a for (place, _), a in pairs)
+        return sum(reward for _, reward in steps) if is_possible else np.inf
+
+    worst = min(map(total, itertools.product((0, 1), repeat=Ridge.LENGTH)))
+    result = stalwart.certify(walker(Fined), Threat(0.3), episodes=1, seed=1)
+    assert result.floors == pytest.approx([worst])
+
+
+def test_the_box_is_cut_to_the_environments_bounds_and_not_the_policys():
+    narrow = policy_of([dense([[1, -1]])], Box(0.05, 9, (1,)))
+    result = stalwart.certify(narrow, Threat(0.3), episodes=2, env=Ridge)
+    assert result.floors == pytest.approx([worst_walk(seed, 0.3) for seed in (0, 1)])
+
+
+def test_a_threat_that_overflows_is_refused():
+    with pytest.raises(InputError, match="must stay below"):
+        holds(walker(), 1e20, [1e20], at=[[0.5]])
+
+
+@pytest.mark.filterwarnings("ignore:The policy has collapsed")
+@pytest.mark.parametrize(("eps", "steps"), [(0.01, 0), (0.06, 1)])
+def test_a_whole_numbered_action_deviates_by_whole_steps(eps, steps):
+    # The action is 3 tanh(0.12 + error), which rounds to 1 from an error of 0.048.
+    start, rule = Ratchet().reset(seed=0)[0][0], Deterministic(np.zeros(1, np.float32))
+    layers = [dense([[1]], [0.12 - start])]
+    policy = policy_of(layers, Ratchet.observation_space, Ratchet.action_space, rule, Ratchet)
+    assert stalwart.certify(policy, Threat(eps), episodes=1).largest_deviation == [steps]
+
+
 def test_each_state_gets_its_radius():
     env, places = Ridge(), []
     for seed in range(3):
@@ -110,7 +192,13 @@ def test_each_state_gets_its_radius():
 
 @pytest.mark.parametrize(
     ("env", "budget", "cause"),
-    [(Ridge, 0.001, "needs more than 10 states"), (WindyRidge, 1, "draws random numbers")],
+    [
+        (Ridge, 0.001, "need more than 10 states"),
+        (WindyRidge, 1, "draws random numbers"),
+        (Nested, 1, "does not step as the original"),
+        (Unseeded, 1, "does not repeat"),
+        (Gusty, 1, "does not repeat"),
+    ],
 )
 def test_a_search_that_cannot_finish_proves_nothing(env, budget, cause):
     result = stalwart.certify(walker(env), Threat(2), episodes=2, budget=budget)

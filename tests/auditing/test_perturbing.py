@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from gymnasium.wrappers import RecordEpisodeStatistics
 
 import stalwart
 from stalwart import InputError, Threat
@@ -107,3 +108,19 @@ def test_the_wrapper_plays_the_attack_and_leaves_the_state_alone(attack):
     result = stalwart.attack(policy, threat, attack, episodes=1)
     assert total == pytest.approx(result.attacks[attack])
     assert total < result.natural
+
+
+def test_no_rounding_takes_a_point_near_zero_out_of_its_box():
+    points = np.float32(np.random.default_rng(0).uniform(-0.2, 0.2, (500, 1)))
+    seen = stalwart.perturb(walker(), points, Threat(0.1), "fgsm")
+    assert np.abs(seen.astype(float) - points).min() > 0.1 - 1e-6
+    assert np.abs(seen.astype(float) - points).max() <= 0.1
+
+
+def test_the_wrapper_looks_ahead_through_layers_that_its_copies_lack():
+    env = RecordEpisodeStatistics(Ridge())
+    wrapped = stalwart.AttackWrapper(env, walker(), Threat(0.3), "lookahead")
+    seen, _ = wrapped.reset(seed=0)
+    assert 0 < abs(seen - wrapped.true_observation) <= 0.3
+    with pytest.raises(InputError, match="seed"):
+        stalwart.AttackWrapper(env, walker(), Threat(0.3), seed=-1)

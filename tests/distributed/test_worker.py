@@ -53,6 +53,20 @@ def test_memory_carries_a_cue_across_rollouts_under_a_mask(tmp_path):
     assert stalwart.evaluate(run.policy, 20, env=env).returns == [1] * 20
 
 
+def test_a_worker_never_opens_the_policy_that_the_run_started_from(tmp_path):
+    env, folder, address = probes.on("host", probes.Probe), tmp_path / "run", fleet.free_address()
+    first = train(tmp_path / "first", env, 64, SMALL).path
+    config = SMALL | {"init": str(first), "workers": 0, "listen": address, "device": "cpu"}
+
+    def script():
+        shutil.rmtree(first)
+        return stalwart.work(address, folder / "worker.key", env=env)
+
+    with fleet.beside_learner(folder, script) as sent:
+        stalwart.train("a3c", env, steps=128, out=folder, config=config | {"eval.every": 0})
+    assert sent.result() == 2
+
+
 def test_it_runs_on_colour_pictures_with_a_memory(tmp_path):
     def env():
         return Strict(Box(0, 255, (8, 8, 3), np.uint8), Discrete(3))

@@ -67,6 +67,7 @@ def test_an_empty_file_sets_nothing(read, content):
         ("#" * (MAX_BYTES + 1), "limit of 256 kB"),
         ("a: " + "[" * 100_000, "nested more than 32"),
         ("a: &a [*a]", "32 levels"),
+        (f"a: [&a {'x' * 60_000}{', *a' * 3_000}]", "characters"),
         ("a: &0 [1]\n" + "".join(f"k{n}: &{n + 1} [{f'*{n},' * 9}]\n" for n in range(12)), "past"),
     ],
     ids=lambda value: repr(value)[:30],
@@ -90,6 +91,14 @@ TOML = 'lr = 3e-4\nhidden = [64, 32]\n[eval]\nevery = 1_000\n[env]\nName = "caf√
 )
 def test_toml_reads_like_yaml(read, content):
     assert read(content, name="my.TOML") == MEANT
+
+
+@pytest.mark.parametrize("name", ["a.yaml", "a.toml"])
+def test_long_runs_of_digits_and_quotes_are_read_in_one_pass(read, name):
+    """Scanned again from each character, these would take an hour."""
+    line = "a: {}x" if name == "a.yaml" else "a = '{}x'"
+    text = "# " + '\\"' * 60_000 + "\r" + line.format("1" * 120_000)
+    assert read(text, name=name) == {"a": "1" * 120_000 + "x"}
 
 
 def test_json_may_have_lines_of_comment(read):

@@ -79,6 +79,7 @@ def test_a_plain_policy_trusts_the_fine_sensor(plain):
 )
 def test_each_method_learns_to_ignore_the_fine_sensor(tmp_path, agent, probe, method):
     config = {"robust": {"eps": EPS, "method": method, "every": 1}}
+    config["robust"] |= {"weight": 30} if agent == "td3" else {}
     assert worst_reward(train(tmp_path, agent, probe, config).policy, probe) > 0.9
 
 
@@ -140,7 +141,9 @@ def test_the_ramp_and_the_discount_by_hand():
     assert discounts == pytest.approx([0.9, 0.99, 0.999])
 
 
-@pytest.mark.parametrize(("actions", "outputs"), [(MultiDiscrete([2, 3]), 5), (Box(-1, 1, (2,)), 2)])
+@pytest.mark.parametrize(
+    ("actions", "outputs"), [(MultiDiscrete([2, 3]), 5), (Box(-1, 1, (2,)), 2)]
+)
 def test_no_point_of_the_box_diverges_past_the_regulariser(actions, outputs):
     rng = np.random.default_rng(0)
     policy = policy_of(perceptron(rng, [2, 8, outputs], "tanh"), PLANE, actions, rule=1)

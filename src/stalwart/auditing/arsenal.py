@@ -52,7 +52,7 @@ def adversaries(
     name: str, victim: Victim, reach: Reach, seed: int, budget: float
 ) -> Iterator[list[Adversary]]:
     """The attack, in each of its variants."""
-    if name == "random" or not any(reach.radius(key).any() for key in reach.limits):
+    if name == "random" or not reach.moves_anything:
         yield [Uniform(reach, seed)]
     elif name == "learned":
         yield learned(victim, reach, seed, budget)

@@ -48,8 +48,8 @@ def audit(
 ) -> Audit:
     """Find how far each policy can be trusted. They all face the same radii.
 
-    The quick attacks run at every eps. The slow ones run at the largest that a policy survives,
-    where they can change the verdict.
+    The quick attacks run at every eps. The slow ones run from the largest that a policy survives
+    downward, until it survives them too.
 
     Args:
         policies: One or more, in a mapping to label them. Each is a policy, its path, or a plain
@@ -109,9 +109,10 @@ class _Examiner:
             levels.append(self._level(eps, levels[-1].worst if levels else self._natural))
             if stops_early and sum(level.worst < self._limit for level in levels) == 2:
                 break
-        held = sum(level.worst >= self._limit for level in levels)
-        if held:
-            levels[held - 1 :] = self._pressed(levels[held - 1 :])
+        for index in reversed(range(sum(level.worst >= self._limit for level in levels))):
+            levels[index:] = self._pressed(levels[index:])
+            if levels[index].worst >= self._limit:
+                break
         broken = [level.eps for level in levels if level.worst < self._limit]
         face, seed = self._face, self._trial.seed
         telling = self._reach(broken[0] if broken else levels[-1].eps)
@@ -139,10 +140,17 @@ class _Examiner:
         return Level(eps, reach.radii(), attacks, returns, worst, *self._proven(reach))
 
     def _pressed(self, levels: list[Level]) -> list[Level]:
-        """With the slow attacks added to the first. What they do there, they can do at the rest."""
-        first, slow = levels[0], [name for name in self._attacks if name in SLOW]
-        self._say(f"{self._label}: trying {', '.join(slow)} at ε = {first.eps:g}")
-        found = under_each(slow, self._arena, self._reach(first.eps), self._trial)
+        """With the slow attacks added to the first, until one breaks it.
+
+        What they do there, they can do at the rest.
+        """
+        first = levels[0]
+        found: dict[str, float] = {}
+        for name in (name for name in reversed(SLOW) if name in self._attacks):  # Strongest first.
+            found |= under_each([name], self._arena, self._reach(first.eps), self._trial)
+            self._say(f"{self._label}: {name} at ε = {first.eps:g} leaves {number(found[name])}")
+            if found[name] < self._limit:
+                break
         levels = [replace(first, attacks=first.attacks | found), *levels[1:]]
         return [replace(level, worst=min([level.worst, *found.values()])) for level in levels]
 
@@ -150,17 +158,13 @@ class _Examiner:
         model, rate, deviation = self._victim.model, None, None
         if model is None or self._obstacle_to_proof():
             return None, None
-        prover, stride = (
-            Prover(model, reach),
-            math.ceil(sum(self._played.lengths) / MOST_STATES_PROVEN),
-        )
+        prover = Prover(model, reach)
         if model.actions.choices:
-            sample = {key: array[::stride] for key, array in self._states.items()}
-            rate = float(
-                prover.is_settled(prover.verdict(sample, stops_at_any=True).possible).mean()
-            )
+            stride = math.ceil(sum(self._played.lengths) / MOST_STATES_PROVEN)
+            rate = float(prover.holds({k: v[::stride] for k, v in self._states.items()}).mean())
         if model.actions.continuous:
-            deviation = float(prover.deviations(self._states, "crown").max() / 2)
+            ranges = np.maximum(2 * model.actions.half_ranges, 1e-30)
+            deviation = float((prover.deviations(self._states, "crown") / ranges).max())
         return rate, deviation
 
     def _obstacle_to_proof(self) -> str | None:

@@ -56,10 +56,10 @@ class RawBatch:
         shown = dict(self._exact)
         for key, limits in reach.limits.items():
             exact, clean, radius = shown[key], self.observation[key], reach.radius(key)
-            point = seen[key]
-            for _ in range(2):  # Once for the float32 radius, and once for its sum.
-                is_over = np.abs(point - exact) > radius * (1 - 2.0**-23 * ~limits.is_whole)
-                point = np.where(is_over, np.nextafter(point, clean.astype(np.float32)), point)
+            radius = radius * (1 - 2.0**-22 * ~limits.is_whole)  # float32 may have rounded it up.
+            point = np.clip(seen[key], exact - radius, exact + radius).astype(np.float32)
+            is_over = np.abs(point - exact) > radius
+            point = np.where(is_over, np.nextafter(point, clean.astype(np.float32)), point)
             shown[key] = np.where(point == clean, exact, point)
         rows = [self._layout.read(shown, index) for index in range(self.size)]
         if isinstance(self._given, list | tuple):

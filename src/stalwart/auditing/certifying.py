@@ -15,7 +15,7 @@ from stalwart.auditing.batches import RawBatch, reach_for_batch
 from stalwart.auditing.floors import Floors, prove_floors
 from stalwart.auditing.proofs import Prover
 from stalwart.auditing.subjects import EnvLike, as_policy_victim
-from stalwart.envs.evaluation import play
+from stalwart.envs.evaluation import Evaluation, play
 from stalwart.errors import InputError
 from stalwart.formats.loading import PolicyLike, as_policy
 from stalwart.policy.rules import FORBIDDEN
@@ -100,9 +100,8 @@ def certify(
         found["refuted_rate"] = float((~prover.is_settled(verdict.reached)).mean())
         found["certified_radii"] = np.maximum(prover.radii(states), holds * threat.eps).tolist()
     if actions.continuous:
-        largest = prover.deviations(states).max(axis=0)
-        found["largest_deviation"] = (largest * actions.half_ranges).tolist()
-    floors, why_not = _floors(victim, prover, trial, natural.lengths)
+        found["largest_deviation"] = prover.deviations(states).max(axis=0).tolist()
+    floors, why_not = _floors(victim, prover, trial, natural)
     return Certificate(
         threat.eps,
         reach.radii(),
@@ -136,7 +135,7 @@ def is_certified(
     batch = RawBatch(loaded.task, observations, masks)
     if not batch.size:
         return np.zeros(0, bool)
-    return prover.is_settled(prover.verdict(batch.observation, stops_at_any=True).possible)
+    return prover.holds(batch.observation)
 
 
 def _worst_possible(victim: PolicyVictim, prover: Prover, arena: Arena) -> Sequence[Any]:
@@ -146,7 +145,7 @@ def _worst_possible(victim: PolicyVictim, prover: Prover, arena: Arena) -> Seque
     return victim.task.actions.decode(victim.policy.rule.mode(upturned, None))
 
 
-def _floors(victim: PolicyVictim, prover: Prover, trial: Trial, lengths: Sequence[int]) -> Floors:
+def _floors(victim: PolicyVictim, prover: Prover, trial: Trial, natural: Evaluation) -> Floors:
     if victim.task.actions.continuous:
         return Floors([None] * trial.episodes, "continuous actions cannot be searched one by one")
     with closing(victim.factory()) as env:
@@ -154,4 +153,4 @@ def _floors(victim: PolicyVictim, prover: Prover, trial: Trial, lengths: Sequenc
         actions = [step.action for step in steps]
     if why_not := snapshots.obstacle(victim.factory, actions, trial.seed, exact=True):
         return Floors([None] * trial.episodes, why_not)
-    return prove_floors(victim, prover, trial.seeds, lengths, trial.budget)
+    return prove_floors(victim, prover, trial.seeds, natural, trial.budget)

@@ -1,5 +1,6 @@
 """What an audit finds, and how it is put in words."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ class Level:
         attacks: The mean return under each attack that was tried.
         faults: The mean return under Gaussian `noise`, and a constant `bias`, of that size.
         worst: The lowest mean return, natural or attacked, at this size or a smaller one.
-        certified_rate: The share of visited states whose discrete action provably holds.
+        certified_rate: Of up to 1,000 visited states, the share whose action provably holds.
         largest_deviation: The most that a continuous entry can move, as a share of its range.
     """
 
@@ -77,11 +78,12 @@ class Assessment:
                 f"{len(last.attacks)} leaves {number(last.worst)}. That is evidence, not proof."
             )
             if last.certified_rate is not None:
-                yield f"There, its action is proven to hold at {last.certified_rate:.0%} of states."
+                rate = down(last.certified_rate, 2)
+                yield f"There, its action is proven to hold at {rate:.0%} of the states sampled."
             if last.largest_deviation is not None:
                 yield (
-                    f"There, its action is proven to move by at most {last.largest_deviation:.0%} "
-                    "of its range at any visited state."
+                    f"There, its action is proven to move by at most "
+                    f"{up(last.largest_deviation, 2):.0%} of its range at any visited state."
                 )
         if self.breaks_at is not None:
             level = self.levels[len(held)]
@@ -149,3 +151,12 @@ def breaking_limit(natural: float, random: float) -> float:
 
 def number(value: float) -> str:
     return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
+
+
+def down(value: float, decimals: int) -> float:
+    """A proof is rounded toward the weaker claim."""
+    return math.floor(round(value * 10**decimals, 6)) / 10**decimals
+
+
+def up(value: float, decimals: int) -> float:
+    return -down(-value, decimals)

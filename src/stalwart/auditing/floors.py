@@ -9,7 +9,7 @@ import numpy as np
 
 from stalwart.auditing import snapshots
 from stalwart.auditing.proofs import Prover
-from stalwart.envs.evaluation import step_cap
+from stalwart.envs.evaluation import Evaluation, step_cap
 from stalwart.envs.factory import Env
 from stalwart.envs.readings import as_reward, checked_mask, read_mask
 from stalwart.policy.observations import Observation
@@ -34,7 +34,7 @@ def prove_floors(
     victim: PolicyVictim,
     prover: Prover,
     seeds: Sequence[int],
-    lengths: Sequence[int],
+    natural: Evaluation,
     budget: float,
 ) -> Floors:
     """For each seed, the lowest return of any run of possible actions.
@@ -45,26 +45,31 @@ def prove_floors(
     most = int(STATES * budget)
     with closing(victim.factory()) as env:
         searches = [_Search(victim, env, seed) for seed in seeds]
-        going, before = dict(zip(searches, lengths, strict=True)), snapshots.entropy(env)
-        for depth in itertools.takewhile(lambda d: d < step_cap(env), itertools.count()):
+        going = dict(zip(searches, natural.lengths, strict=True))
+        before = snapshots.entropy(env)
+        for depth in itertools.count():
             going = {
                 search: length
                 for search, length in going.items()
                 if 0 < len(search.frontier) * max(length - depth - 1, 1) <= most - search.visited
             }
-            if not going:
+            if not going or depth >= step_cap(env):
                 break
             rows = [node.observation for search in going for node in search.frontier]
             states = {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
             edges = np.cumsum([len(search.frontier) for search in going])[:-1]
-            for search, flags in zip(
-                going, np.split(prover.verdict(states).possible, edges), strict=True
-            ):
+            possible = np.split(prover.verdict(states).possible, edges)
+            for search, flags in zip(going, possible, strict=True):
                 search.expand(flags)
         if snapshots.entropy(env) != before:
             return Floors([None] * len(seeds), f"{victim.factory.name} drew random numbers")
     floors = [None if s.frontier or not np.isfinite(s.floor) else s.floor for s in searches]
-    why_not = f"the search needs more than {most:,} states" if None in floors else None
+    # The natural episode is one of those searched, unless some state went uncopied.
+    if any(f is not None and f > real for f, real in zip(floors, natural.returns, strict=True)):
+        return Floors(
+            [None] * len(seeds), f"copies of {victim.factory.name} do not play as it does"
+        )
+    why_not = f"the search would likely need more than {most:,} states" if None in floors else None
     return Floors(floors, why_not)
 
 

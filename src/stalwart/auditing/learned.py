@@ -74,8 +74,10 @@ class _Duel(VectorEnv[Any, Any, Any]):
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         seats = np.flatnonzero((options or {}).get("reset_mask", [True] * self.num_envs))
         for seat in seats.tolist():
-            own = seed[seat] if isinstance(seed, list) else seed and seed + seat
-            self._arena.reset(seat, own)
+            if isinstance(seed, list):
+                self._arena.reset(seat, seed[seat])
+            else:
+                self._arena.reset(seat, None if seed is None else seed + seat)
         return self._observations(), {}
 
     def step(self, actions: Any) -> Any:

@@ -54,7 +54,8 @@ class Lookahead:
     def _outcome(self, arena: Arena, copies: Arena, orders: np.ndarray) -> np.ndarray:
         """What the victim earns under `orders`, and then expects to, if it has a value function."""
         for seat in arena.live:
-            snapshots.restore(copies.envs[seat], snapshots.take(arena.envs[seat]))
+            copy = copies.envs[seat]
+            snapshots.restore(copy, snapshots.take(arena.envs[seat], like=copy))
             copies.minds[seat] = self._victim.fork(arena.minds[seat])
         for key, array in arena.observation.items():
             copies.observation[key][...] = array

@@ -11,14 +11,12 @@ from stalwart.auditing import arsenal
 from stalwart.auditing.attacking import Trial
 from stalwart.auditing.batches import RawBatch, reach_for_batch
 from stalwart.auditing.subjects import EnvLike
-from stalwart.envs.evaluation import require_fit
 from stalwart.envs.factory import Env
 from stalwart.errors import InputError
 from stalwart.formats.loading import PolicyLike, as_policy
 from stalwart.threats import attacks
 from stalwart.threats.adversaries import Compiled, Uniform
 from stalwart.threats.arena import Arena
-from stalwart.threats.model import Model
 from stalwart.threats.scales import reach_of
 from stalwart.threats.threat import SLOW, Threat, attack_named, require_threat
 from stalwart.threats.victims import PolicyVictim
@@ -43,24 +41,25 @@ def perturb(
         masks: For each observation, which discrete actions are allowed.
         seed: The attack's random numbers follow from it.
     """
-    loaded, name = as_policy(policy), attack_named(attack)
-    model, seed = Model.of(loaded), Trial.parse({"episodes": 1, "seed": seed}).seed
-    if name in SLOW:
+    loaded, seed = as_policy(policy), _checked(seed)
+    if (name := attack_named(attack)) in SLOW:
         raise InputError(f"The {name} attack needs whole episodes. Use AttackWrapper, or attack().")
-    if need := attacks.objection(name, model):
-        raise InputError(f"The {name} attack needs {need}.")
+    victim = PolicyVictim(loaded)
+    arsenal.choose(name, victim)
     batch, reach = RawBatch(loaded.task, observations, masks), reach_for_batch(threat, loaded)
     if not batch.size:
         return copy.deepcopy(observations)
     memory = np.repeat(loaded._memory, batch.size, axis=0)
     if name == "random":
         return batch.moved(Uniform(reach, seed).perturb(batch.observation), reach)
-    adversary = Compiled(attacks.BY_GRADIENT[name], model, reach, seed)
+    adversary = Compiled(attacks.BY_GRADIENT[name], victim.model, reach, seed)
     return batch.moved(adversary.perturb(batch.observation, memory), reach)
 
 
 class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Replaces each observation with an attack on `policy`. The true one is `true_observation`.
+    """Replaces each observation with an attack on `policy`.
+
+    The true one is `true_observation`, and `radii` are as in `Attacked`.
 
     Args:
         env: The environment. The attack never changes its state.
@@ -83,17 +82,14 @@ class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         copies: EnvLike = None,
     ) -> None:
         super().__init__(env)
-        loaded, self._stack = as_policy(policy, copies), ExitStack()
-        require_fit(loaded, env, "the wrapped environment")
-        victim = PolicyVictim(loaded, copies)
-        [name], self._reach = (
-            arsenal.choose(attack, victim),
-            reach_of(require_threat(threat), victim),
-        )
-        variants = self._stack.enter_context(
-            arsenal.adversaries(name, victim, self._reach, seed, 1)
-        )
+        victim, seed = PolicyVictim(as_policy(policy, copies), copies), _checked(seed)
+        victim.meet(env, "the wrapped environment")
+        [name] = arsenal.choose(attack, victim)
+        self._reach, self._stack = reach_of(require_threat(threat), victim), ExitStack()
+        adversaries = arsenal.adversaries(name, victim, self._reach, seed, budget=1)
+        variants = self._stack.enter_context(adversaries)
         self._adversary, self._arena = variants[len(variants) // 2], Arena(victim, [env])
+        self.radii = self._reach.radii()
         self.true_observation: Any = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -119,3 +115,7 @@ class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         seen = self._adversary(arena)
         arena.decide(seen)
         return RawBatch(arena.victim.task, [observation]).moved(seen, self._reach)[0]
+
+
+def _checked(seed: int) -> int:
+    return Trial.parse({"episodes": 1, "seed": seed}).seed

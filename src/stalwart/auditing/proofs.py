@@ -1,6 +1,7 @@
 """Which actions a box leaves possible: by bounds, and for small inputs by splitting the box."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -51,6 +52,10 @@ class Prover:
         """Whether only one option of each choice is flagged."""
         return flags.sum(axis=-1) == len(self._model.actions.choices)
 
+    def holds(self, states: Observation) -> np.ndarray:
+        """For each state, whether its action is proven not to change."""
+        return self.is_settled(self.verdict(states, stops_at_any=True).possible)
+
     def verdict(self, states: Observation, stops_at_any: bool = False) -> Verdict:
         """With `stops_at_any`, a state is left once any other action is known to be reached."""
         box = self._box(states, self._reach)
@@ -83,8 +88,11 @@ class Prover:
         return proven
 
     def deviations(self, states: Observation, method: Method = "alpha") -> np.ndarray:
-        """For each state, the most that each continuous entry can move, whose bounds are at ±1."""
-        return self._chunked(_deviations, method, (states, self._box(states, self._reach)))
+        """For each state, the most that each continuous entry can move, in its own units."""
+        low, clean, high = self._chunked(_levers, method, (states, self._box(states, self._reach)))
+        decoded, slack = self._model.actions.decode_continuous, CURVE_ERROR
+        rise = decoded(high + slack) - decoded(clean - slack)
+        return np.maximum(rise, decoded(clean + slack) - decoded(low - slack))
 
     def _is_open(self, possible: np.ndarray, reached: np.ndarray, stops_at_any: bool) -> np.ndarray:
         is_open = (possible & ~reached).any(axis=-1)
@@ -137,12 +145,11 @@ class Prover:
     def _chunked(self, function: Callable[..., Any], method: Method | None, batch: Any) -> Any:
         """Pieces of one size need one compilation, and little memory."""
         count, size = len(jax.tree.leaves(batch)[0]), self._chunk
+        padded = np.minimum(np.arange(math.ceil(count / size) * size), count - 1)
         with jax.default_matmul_precision("highest"):
             pieces = [
                 jax.device_get(function(self._on_device, _rows(batch, rows), method))
-                for rows in np.minimum(np.arange(-count // size * -size), count - 1).reshape(
-                    -1, size
-                )
+                for rows in padded.reshape(-1, size)
             ]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *pieces)
 
@@ -162,8 +169,8 @@ def _examine(model: Model, box: Box, method: Method) -> tuple[Array, Array]:
     centre, mask = jax.tree.map(lambda *ends: sum(ends) / 2, *box), box.low.get("mask")
     scores, slope_of = jax.vjp(lambda point: model.scores(model.outputs(point), mask), centre)
     leaders = model.leaders(scores)
-    # A bound that is NaN proves nothing.
-    possible = ~(model.margins(box, leaders, method) > 0) & (scores > FORBIDDEN)
+    # Written so that NaN rules nothing out.
+    possible = ~((model.margins(box, leaders, method) > 0) | (scores <= FORBIDDEN))
     runners_up = model.leaders(jnp.where(leaders, FORBIDDEN, scores))
     [slope] = slope_of(runners_up.astype(jnp.float32) - leaders)
     corner = jax.tree.map(lambda s, low, high: jnp.where(s > 0, high, low), slope, *box)
@@ -171,8 +178,8 @@ def _examine(model: Model, box: Box, method: Method) -> tuple[Array, Array]:
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _deviations(model: Model, batch: tuple[Observation, Box], method: Method) -> Array:
+def _levers(model: Model, batch: tuple[Observation, Box], method: Method) -> tuple[Array, ...]:
+    """The least, the clean and the largest continuous entries, whose bounds are at ±1."""
     states, box = batch
-    low, high = map(model.squash, model.lever_bounds(box, method))
-    clean = model.squash(model.levers(model.outputs(states)))
-    return jnp.maximum(high - clean, clean - low) + CURVE_ERROR
+    low, high = model.lever_bounds(box, method)
+    return tuple(map(model.squash, (low, model.levers(model.outputs(states)), high)))

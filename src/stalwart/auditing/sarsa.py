@@ -143,8 +143,6 @@ def _fit(values: Values, trace: Trace, size: Array, weight: Array, seed: Array) 
         rows = jax.random.randint(key, (UPDATES, BATCH), 0, len(targets))
         return jax.lax.scan(update, carry, rows)[0], None
 
-    start, keys = (
-        (values.network, _ADAM.init(values.network)),
-        jax.random.split(jax.random.key(seed), ROUNDS),
-    )
+    start = values.network, _ADAM.init(values.network)
+    keys = jax.random.split(jax.random.key(seed), ROUNDS)
     return values._replace(network=jax.lax.scan(one_round, start, keys)[0][0])

@@ -81,6 +81,6 @@ def _entries(victim: Victim, action: Any) -> np.ndarray:
         values = np.ravel(spaces.follow(action, route)).astype(float)
         if isinstance(leaf, Box):
             extent = leaf.high.ravel().astype(float) - leaf.low.ravel()
-            values = values / np.where((extent > 0) & (extent < 1e30), extent, 2)
+            values = values / np.where((extent > 0) & (extent < spaces.NO_BOUND), extent, 2)
         parts.append(values)
     return np.concatenate(parts)

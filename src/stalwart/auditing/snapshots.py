@@ -19,13 +19,20 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import data_equivalence
 
 from stalwart.envs.factory import Env, EnvFactory
+from stalwart.errors import InputError
 
-Snapshot: TypeAlias = list[dict[str, Any]]
+_Name: TypeAlias = tuple[str, int]  # A layer's class, and how many of that class are within it.
+Snapshot: TypeAlias = dict[_Name, dict[str, Any]]
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _FIXTURES = (gymnasium.Env, gymnasium.Space, EnvSpec, FunctionType, MethodType, ModuleType, type)
 # By name, since their packages are optional. They stay the same, or are redrawn at each step.
-_SCENERY = frozenset({"MjModel", "MujocoRenderer", "Screen", "Surface", "Clock", "Atari"})
+_SCENERY = {
+    "mujoco": ("MjModel",),
+    "gymnasium": ("MujocoRenderer",),
+    "pygame": ("Surface", "Clock"),
+    "stalwart": ("Screen", "Atari"),
+}
 _IMMUTABLE = (int, float, str, bytes, type(None), np.generic, Enum)
 TRIAL_STEPS = 300
 
@@ -38,16 +45,24 @@ class _Emulated(NamedTuple):
     state: Any
 
 
-def take(env: Env) -> Snapshot:
-    return [
-        {name: _saved(value) for name, value in vars(layer).items() if _is_state(name, value)}
-        for layer in _layers(env)
-    ]
+def take(env: Env, like: Env | None = None) -> Snapshot:
+    """With `like`, only of the layers that it has too."""
+    layers = _layers(env)
+    wanted = layers if like is None else _layers(like)
+    if missing := [name for name, _ in wanted.keys() - layers.keys()]:
+        raise InputError(
+            f"The copies have a {missing[0]} that the environment lacks. Give copies= a function "
+            "that makes the same environment."
+        )
+    return {key: {name: _saved(value) for name, value in _state(layers[key])} for key in wanted}
 
 
 def restore(env: Env, snapshot: Snapshot) -> None:
-    for layer, saved in zip(_layers(env), snapshot, strict=True):
-        attributes = vars(layer)
+    for key, layer in _layers(env).items():
+        attributes, saved = vars(layer), snapshot[key]
+        for name in attributes.keys() - saved.keys():  # Set since, or else no part of the state.
+            if _is_state(name, attributes[name]):
+                del attributes[name]
         for name, value in saved.items():
             if isinstance(value, _Physics):
                 import mujoco
@@ -63,29 +78,34 @@ def restore(env: Env, snapshot: Snapshot) -> None:
 
 def entropy(env: Env) -> bytes:
     """The state of every generator that `env` may draw from. It changes if one is used."""
-    own = (v for layer in _layers(env) for v in vars(layer).values() if isinstance(v, _GENERATORS))
+    values = (value for layer in _layers(env).values() for value in vars(layer).values())
+    own = (value for value in values if isinstance(value, _GENERATORS))
     return pickle.dumps([*own, random.getstate(), np.random.get_state()])  # noqa: NPY002
 
 
 def obstacle(factory: EnvFactory, actions: Sequence[Any], seed: int, exact: bool) -> str | None:
     """Why the environment's future cannot be searched from a snapshot, if it cannot.
 
-    The `actions` are played from `seed`, and each step is repeated in a second environment. With
-    `exact`, it must come out the same, and must draw no random number.
+    The `actions` are played from `seed`, and each step is repeated from a snapshot in a second
+    environment. With `exact`, it must come out the same, must draw no random number, and must be
+    the step that a third environment takes from the same seed.
     """
-    with closing(factory()) as env, closing(factory()) as other:
-        env.reset(seed=seed)
+    with closing(factory()) as env, closing(factory()) as other, closing(factory()) as twin:
+        repeats = data_equivalence(env.reset(seed=seed)[0], twin.reset(seed=seed)[0], True)
         other.reset(seed=seed + 1)
         before = entropy(env)
         for action in actions:
             try:
-                restore(other, take(env))
-                copied = other.step(action)
+                for _ in range(2):  # Twice, so that whatever is not copied falls out of step.
+                    restore(other, take(env))
+                    copied = other.step(action)
             except Exception as error:
                 return f"the state of {factory.name} cannot be copied ({error!r:.80})"
             real = env.step(action)
             if exact and entropy(env) != before:
                 return f"{factory.name} draws random numbers as it steps"
+            if exact and not (repeats and data_equivalence(real[:4], twin.step(action)[:4], True)):
+                return f"{factory.name} does not repeat an episode from its seed"
             if exact and not data_equivalence(real[:4], copied[:4], True):
                 return f"a copy of the state of {factory.name} does not step as the original does"
             if any(real[2:4]):
@@ -93,16 +113,22 @@ def obstacle(factory: EnvFactory, actions: Sequence[Any], seed: int, exact: bool
     return None
 
 
-def _layers(env: Env) -> Iterator[Env]:
-    yield env
-    if isinstance(env, gymnasium.Wrapper):
-        yield from _layers(env.env)
+def _layers(env: Env) -> dict[_Name, Env]:
+    layers = _layers(env.env) if isinstance(env, gymnasium.Wrapper) else {}
+    kind = type(env).__name__
+    return layers | {(kind, sum(name == kind for name, _ in layers)): env}
+
+
+def _state(layer: Env) -> Iterator[tuple[str, Any]]:
+    return ((name, value) for name, value in vars(layer).items() if _is_state(name, value))
 
 
 def _is_state(name: str, value: Any) -> bool:
     if isinstance(value, _IMMUTABLE):
         return True
-    is_fixed = isinstance(value, _FIXTURES + _GENERATORS) or type(value).__name__ in _SCENERY
+    kind = type(value)
+    is_scenery = kind.__name__ in _SCENERY.get(kind.__module__.partition(".")[0], ())
+    is_fixed = is_scenery or isinstance(value, _FIXTURES + _GENERATORS)
     return not is_fixed and name not in ("_saved_kwargs", "_ezpickle_kwargs", "metadata")
 
 

@@ -33,11 +33,8 @@ class Steering:
         self.choices: tuple[int, ...]
         self._compiled: Compiled | None
         if victim.model is None:
-            self.choices, self.continuous, self._compiled = (
-                (),
-                victim.task.observations.values,
-                None,
-            )
+            self.choices, self.continuous = (), victim.task.observations.values
+            self._compiled = None
         else:
             self.choices, self.continuous = actions.choices, actions.continuous
             self._compiled = Compiled(steered, victim.model, reach, 0)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any, TypeAlias
 
-from stalwart.envs.evaluation import require_fit
 from stalwart.envs.factory import EnvFactory, EnvFunction, canonical_id
 from stalwart.envs.imports import absolute
 from stalwart.envs.trust import factory_for
@@ -19,10 +18,10 @@ EnvLike: TypeAlias = str | EnvFunction | None
 
 def as_policy_victim(policy: object, env: EnvLike) -> PolicyVictim:
     loaded = as_policy(policy, env)
-    factory = factory_for(loaded, env)
-    with closing(factory()) as made:
-        require_fit(loaded, made, factory.name)
-    return PolicyVictim(loaded, factory)
+    victim = PolicyVictim(loaded, factory_for(loaded, env))
+    with closing(victim.factory()) as made:
+        victim.meet(made, victim.factory.name)
+    return victim
 
 
 def as_victim(subject: Subject, env: EnvLike) -> Victim:

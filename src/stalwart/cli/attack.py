@@ -5,7 +5,7 @@ import typer
 
 import stalwart
 from stalwart.cli.common import Json, OtherEnv, PolicyPath, count, report, stdout_kept_clean
-from stalwart.cli.threats import Budget, Episodes, Eps, Scale, describe_radii, listed, threat_of
+from stalwart.cli.threats import Budget, Episodes, Eps, Scale, listed, threat_of
 from stalwart.cli.training import keep_compiled_programs
 from stalwart.cli.watch import FirstSeed
 
@@ -29,6 +29,8 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Report a policy's return under attacks on its observations."""
+    from stalwart.threats.threat import describe_radii
+
     keep_compiled_programs()
     with stdout_kept_clean(as_json):
         result = stalwart.attack(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import stalwart
 from stalwart.cli.common import Json, OtherEnv, PolicyPath, count, report, stdout_kept_clean
-from stalwart.cli.threats import Budget, Episodes, Eps, Scale, describe_radii, threat_of
+from stalwart.cli.threats import Budget, Episodes, Eps, Scale, threat_of
 from stalwart.cli.training import keep_compiled_programs
 from stalwart.cli.watch import FirstSeed
 
@@ -35,27 +35,32 @@ def command(
 
 
 def _lines(result: "Certificate") -> Iterator[str]:
+    from stalwart.auditing.findings import down, up
+    from stalwart.threats.threat import describe_radii
+
     episodes, radii = count(len(result.floors), "episode"), result.certified_radii
     yield describe_radii(result.radii)
     yield f"Natural return over {episodes}: {result.natural:,.2f}"
     if radii:
         yield (
             f"Of {count(len(radii), 'visited state')}, the action is proven to hold at "
-            f"{result.certified_rate:.1%}, and shown to change at {result.refuted_rate:.1%}."
+            f"{down(result.certified_rate or 0, 3):.1%}, and shown to change at "
+            f"{result.refuted_rate:.1%}."
         )
         yield f"Median certified radius: ε = {statistics.median(radii):.3g}"
     if result.largest_deviation is not None:
-        moves = ", ".join(f"{move:.4g}" for move in result.largest_deviation)
+        moves = ", ".join(f"{up(move, 5):g}" for move in result.largest_deviation)
         yield f"At any visited state, the continuous action is proven to move by at most: {moves}"
     if result.greedy_worst_case is not None:
         yield f"Greedy worst-case return (an estimate only): {result.greedy_worst_case:,.2f}"
     proven = [floor for floor in result.floors if floor is not None]
     if result.certified_return is not None:
-        yield f"Certified return: {result.certified_return:,.2f}. No attack can bring it lower."
+        floor = down(result.certified_return, 2)
+        yield f"Certified return: {floor:,.2f}. No attack can bring it lower."
     elif proven:
         yield (
-            f"A floor was proven for {len(proven)} of {episodes}, the lowest {min(proven):,.2f}. "
-            f"For the rest, {result.unproven_because}."
+            f"A floor was proven for {len(proven)} of {episodes}, the lowest "
+            f"{down(min(proven), 2):,.2f}. For the rest, {result.unproven_because}."
         )
     else:
         yield f"No floor under the return was proven: {result.unproven_because}."

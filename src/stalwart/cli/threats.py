@@ -64,11 +64,3 @@ def optional_threat(eps: str | None, scale: str | None) -> "Threat | None":
     if eps is None and scale is not None:
         raise InputError("--scale needs --eps.")
     return None if eps is None else threat_of(eps, scale)
-
-
-def describe_radii(radii: dict[str, Any]) -> str:
-    parts = [
-        ", ".join(f"{r:.4g}" for r in radius) if key == "values" else f"{radius:g} in {key}"
-        for key, radius in radii.items()
-    ]
-    return f"Radii, in the environment's units: {'; '.join(parts)}"

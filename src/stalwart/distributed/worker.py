@@ -22,10 +22,10 @@ from stalwart.distributed.player import Player
 from stalwart.distributed.vectors import spaces_digest
 from stalwart.envs.trust import names_code
 from stalwart.errors import InputError, NonFiniteError, RunError
+from stalwart.files import PathLike
 from stalwart.policy.task import Recipe
 from stalwart.settings import Positive, Settings
 from stalwart.training.experiment import Experiment
-from stalwart.training.opening import PathLike
 from stalwart.training.run_settings import resolve
 from stalwart.training.sources import EnvSource, Sources
 from stalwart.views.progress import Display, Lines
@@ -125,7 +125,9 @@ class Worker:
                 "import code or open files. If you trust it, add --trust."
             )
         sources = Sources(job.agent, job.environment)._replace(**self.objects)
-        experiment = Experiment.prepare(sources, job.settings | {"device": "cpu", "threads": 1})
+        # The weights come from the learner, so the policy that `init` names is never opened here.
+        settings = job.settings | {"device": "cpu", "threads": 1}
+        experiment = Experiment.prepare(sources, settings, is_new=False)
         if spaces_digest(experiment.agent.task) != job.spaces:
             raise InputError(
                 f"Here {experiment.factory.name} has other spaces than it has for the learner."

@@ -1,5 +1,6 @@
 """Which environment a policy runs on, given that its file may come from a stranger."""
 
+import math
 import re
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from stalwart.policy.policy import Policy
 from stalwart.policy.task import Recipe
 
 # Gymnasium's wrappers that only transform what passes through them.
-_HARMLESS_WRAPPERS = frozenset(
+HARMLESS_WRAPPERS = frozenset(
     {
         "AtariPreprocessing",
         "ClipAction",
@@ -34,6 +35,8 @@ _HARMLESS_WRAPPERS = frozenset(
         "TimeLimit",
     }
 )
+# Wrappers that hold that many observations, or one of that shape.
+_MOST = {"stack_size": 64, "delay": 1_000, "shape": 2**22}
 _WORD = re.compile(r"[\w -]*")
 
 
@@ -69,7 +72,7 @@ def names_code(recipe: Recipe) -> bool:
 
 
 def _refuse_code_and_paths(recipe: Recipe) -> None:
-    if recipe.id is not None and (":" in recipe.id or not _is_only_words(recipe.args)):
+    if recipe.id is not None and (":" in recipe.id or not is_only_words(recipe.args)):
         arguments = f" with the arguments {recipe.args!r}" if recipe.args else ""
         raise InputError(
             f"The policy file names the environment {recipe.id!r}{arguments}, which could import "
@@ -79,16 +82,28 @@ def _refuse_code_and_paths(recipe: Recipe) -> None:
 
 def _refuse_unknown_wrappers(recipe: Recipe) -> None:
     for wrapper in recipe.wrappers:
-        for name in wrapper.keys() - _HARMLESS_WRAPPERS:
+        for name in wrapper.keys() - HARMLESS_WRAPPERS:
             raise InputError(
                 f"The policy file names the wrapper {name!r}, which could run code. If you trust "
                 "that, load it from its run folder, or call stalwart.load(…, trust=True)."
             )
+        for name, args in wrapper.items():
+            for key in args.keys() & _MOST.keys():
+                if _size(args[key]) > _MOST[key]:
+                    raise InputError(
+                        f"The {key} of the wrapper {name} is past the limit of {_MOST[key]:,}. If "
+                        "you trust the file, call stalwart.load(…, trust=True)."
+                    )
 
 
-def _is_only_words(value: Any) -> bool:
+def _size(value: Any) -> float:
+    sides = value if isinstance(value, list | tuple) else [value]
+    return math.prod(min(abs(side), 1e9) for side in sides if isinstance(side, int | float))
+
+
+def is_only_words(value: Any) -> bool:
     if isinstance(value, dict):
-        return all(map(_is_only_words, value.values()))
+        return all(map(is_only_words, value.values()))
     if isinstance(value, list):
-        return all(map(_is_only_words, value))
+        return all(map(is_only_words, value))
     return not isinstance(value, str) or _WORD.fullmatch(value) is not None

@@ -9,12 +9,11 @@ from typing import Any
 
 from stalwart.envs.imports import load_object
 from stalwart.errors import InputError
-from stalwart.files import make_room_for
+from stalwart.files import PathLike, make_room_for
 from stalwart.policy.file import read_policy, write_policy
 from stalwart.policy.policy import Policy
 from stalwart.storage.folder import RunFolder
 
-PathLike = str | os.PathLike[str]
 PolicyLike = Policy | PathLike
 
 _ZIP_MARK = b"PK\x03\x04"
@@ -96,7 +95,8 @@ def find_model(path: Path) -> Path | None:
     for candidate in (path, Path(f"{path}.zip")):
         if candidate.suffix.lower() == ".zip" and candidate.is_file():
             return candidate
-        if candidate.exists():
+        # The RL Zoo keeps a folder of the zip's name beside it.
+        if candidate.is_file() or RunFolder(candidate).config.exists():
             with suppress(OSError), candidate.open("rb") as file:
                 return candidate if file.read(4) == _ZIP_MARK else None
             break

@@ -5,12 +5,11 @@ import tomllib
 from typing import Any
 
 from stalwart.errors import InputError
-from stalwart.formats.yaml_text import MAX_DEPTH
+from stalwart.formats.yaml_text import MAX_DEPTH, QUOTED
 
-_QUOTED = r""""(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 # tomllib's time and memory grow with the square of a key's depth.
-_DEEP_KEY = re.compile(rf"(?:\.\s*+(?:[\w-]++|{_QUOTED})\s*+){{{MAX_DEPTH}}}")
-_KEYWORD = re.compile(rf"({_QUOTED})|(=\s*+)(true|false|none|null)\b|\xa0", re.IGNORECASE)
+_DEEP_KEY = re.compile(rf"(?:\.\s*+(?:[\w-]++|{QUOTED})\s*+){{{MAX_DEPTH}}}")
+_KEYWORD = re.compile(rf"({QUOTED})|(=\s*+)(true|false|none|null)\b|\xa0", re.IGNORECASE)
 _NULL = "\0"
 
 

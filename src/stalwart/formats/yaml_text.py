@@ -12,15 +12,19 @@ from stalwart.errors import InputError
 MAX_BYTES = 256_000
 MAX_DEPTH = 32
 MAX_NODES = 100_000
+MAX_CHARACTERS = 10 * MAX_BYTES  # Of all values, once anchors are expanded.
+# The closing double quote is optional, so that escaped ones are not each scanned to the line's end.
+QUOTED = r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'"""
 
 _TAG = "tag:yaml.org,2002:"
-_DIGITS = r"[0-9][0-9_]*"
+_DIGITS = r"[0-9][0-9_]*+"
+_DECIMAL = rf"(?:{_DIGITS}(?:\.[0-9_]*+)?|\.{_DIGITS})"
 # YAML 1.1 reads 1e-3 as text, 010 as eight and 1:30 as ninety. These are the readings people mean.
 _SCALARS = {
     "null": r"(?i:~|null|none|)",
     "bool": r"(?i:true|false|yes|no|on|off)",
     "int": rf"[-+]?{_DIGITS}",
-    "float": rf"[-+]?(?:(?:{_DIGITS}\.?[0-9_]*|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?|\.(?i:inf|nan))",
+    "float": rf"[-+]?(?:{_DECIMAL}(?:[eE][-+]?[0-9]+)?|\.(?i:inf|nan))",
     "merge": r"<<",
 }
 
@@ -110,9 +114,10 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 1000} kB.")
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if is_wide else "utf-8-sig")
+        text = data.decode("utf-16" if is_wide else "utf-8-sig")
     except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")  # What Windows editors call ANSI.
+        text = data.decode("cp1252", errors="replace")  # What Windows editors call ANSI.
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def dump_yaml(data: Any) -> str:
@@ -121,16 +126,18 @@ def dump_yaml(data: Any) -> str:
 
 def _without_tabs(text: str) -> str:
     """YAML allows neither tabs nor pasted no-break spaces between its parts. Quotes keep theirs."""
-    quoted_or_blank = r"""("(?:[^"\\\n]|\\.)*"|'[^'\n]*')|([\t\xa0])"""
+    quoted_or_blank = rf"({QUOTED})|([\t\xa0])"
     return re.sub(quoted_or_blank, lambda m: m[1] or ("    " if m[2] == "\t" else " "), text)
 
 
 def _inspect(root: yaml.Node) -> None:
     """Refuse repeated keys, and anchors that would expand past the limits."""
-    pending, visited = [(root, 1)], 0
+    pending, visited, characters = [(root, 1)], 0, 0
     while pending:
         node, depth = pending.pop()
         if isinstance(node, yaml.ScalarNode):
+            if (characters := characters + len(node.value)) > MAX_CHARACTERS:
+                raise InputError(f"it expands past {MAX_CHARACTERS:,} characters")
             continue
         children = node.value
         if isinstance(node, yaml.MappingNode):

@@ -8,6 +8,7 @@ from stalwart.distributed.addresses import RayAddress, ray_address
 from stalwart.distributed.cluster import joined
 from stalwart.distributed.station import require_distributable
 from stalwart.errors import InputError
+from stalwart.files import PathLike
 from stalwart.launch.session import conduct
 from stalwart.networks.custom import NetworkFunction
 from stalwart.storage.checkpoints import load_checkpoint
@@ -15,7 +16,7 @@ from stalwart.storage.folder import RunFolder
 from stalwart.training.experiment import Experiment
 from stalwart.training.live import require_viewable
 from stalwart.training.loop import Callback
-from stalwart.training.opening import Config, PathLike, extend, reopen, settings_from, write_config
+from stalwart.training.opening import Config, extend, reopen, settings_from, write_config
 from stalwart.training.records import Ledger
 from stalwart.training.run import Run
 from stalwart.training.sources import AgentSource, EnvSource, Sources

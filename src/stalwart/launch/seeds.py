@@ -9,6 +9,7 @@ from stalwart.distributed.addresses import ray_address
 from stalwart.distributed.cluster import Cluster, joined
 from stalwart.distributed.station import require_distributable
 from stalwart.errors import InputError, RunError
+from stalwart.files import PathLike
 from stalwart.launch.api import choose_folder
 from stalwart.launch.lanes import train_in_lanes
 from stalwart.launch.ray_seeds import train_on_cluster
@@ -19,7 +20,7 @@ from stalwart.storage.folder import RunFolder
 from stalwart.training.device import available_cores
 from stalwart.training.experiment import Experiment
 from stalwart.training.live import require_viewable
-from stalwart.training.opening import Config, PathLike, reopen, settings_from, write_config
+from stalwart.training.opening import Config, reopen, settings_from, write_config
 from stalwart.training.run import Run
 from stalwart.training.signals import StopSignals
 from stalwart.training.sources import AgentSource, EnvSource, Sources

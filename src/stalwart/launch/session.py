@@ -10,6 +10,7 @@ from stalwart.distributed.station import Station
 from stalwart.storage.checkpoints import Checkpoint
 from stalwart.storage.folder import RunFolder
 from stalwart.training.experiment import Experiment
+from stalwart.training.hardening import describe_threat
 from stalwart.training.landscapes import LandscapeSeries
 from stalwart.training.learner import Learner
 from stalwart.training.live import live_views
@@ -57,6 +58,8 @@ def conduct(
                 f"Training {experiment.agent.name} on {experiment.factory.name} in {folder.path}: "
                 f"{runner.description}; {runner.device}."
             )
+            if threat := describe_threat(experiment.agent):
+                display.say(threat)
             runner.beginning = experiment.beginning
             runner.start(settings.seed, checkpoint and checkpoint.arrays)
             records = stack.enter_context(closing(Records(folder, experiment, checkpoint, began)))

@@ -4,16 +4,17 @@ import os
 from pathlib import Path
 
 from stalwart.envs.evaluation import Evaluation
-from stalwart.envs.factory import EnvFunction
+from stalwart.envs.factory import Env, EnvFunction
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
 from stalwart.formats.loading import PolicyLike, as_policy
 from stalwart.policy.policy import Policy
 from stalwart.storage.folder import RunFolder
-from stalwart.threats.threat import Threat, require_threat
+from stalwart.threats.threat import Threat, describe_radii, require_threat
 from stalwart.views.playback.performance import Attack, Programme
 from stalwart.views.playback.recording import record_on
 from stalwart.views.playback.watching import await_first_policy, watch_on
+from stalwart.views.progress import choose_display
 
 
 def watch(
@@ -104,4 +105,10 @@ def _attack(
     from stalwart.auditing.perturbing import AttackWrapper  # Plain playing needs no JAX.
 
     caption = f"under {name.lower()}, ε = {require_threat(threat).eps:.3g}"
-    return Attack(caption, lambda e: AttackWrapper(e, policy, threat, name, seed=seed, copies=env))
+
+    def wrap(stage: Env) -> Env:
+        wrapper = AttackWrapper(stage, policy, threat, name, seed=seed, copies=env)
+        choose_display(True).say(describe_radii(wrapper.radii))
+        return wrapper
+
+    return Attack(caption, wrap)

@@ -22,8 +22,7 @@ class ContinuousPart:
         self.space, self.shape = box, box.shape
         self.low, self.high = box.low.ravel(), box.high.ravel()
         low, high = self.low.astype(np.float64), self.high.astype(np.float64)
-        # Environments often write "no bound" as the largest float.
-        bounded = np.maximum(abs(low), abs(high)) < 1e30
+        bounded = np.maximum(abs(low), abs(high)) < spaces.NO_BOUND
         low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
         self.bounded = bool(bounded.all())
         self.centre, self.radius = (high + low) / 2, (high - low) / 2
@@ -103,6 +102,12 @@ class ActionLayout:
         if self._is_nested:
             return [spaces.assemble(self.space, iter(row)) for row in zip(*columns, strict=True)]
         return columns[0]
+
+    def decode_continuous(self, entries: np.ndarray) -> np.ndarray:
+        """Rows of only the continuous entries, in the environment's units."""
+        actions = np.pad(entries.astype(float), ((0, 0), (len(self.choices), 0)))
+        parts = ((part, span) for part, span in self.parts if isinstance(part, ContinuousPart))
+        return np.hstack([part.decode(actions[:, span]) for part, span in parts])
 
     def decode_traced(self, action: Array) -> Any:
         """The member for one action, in JAX's 32-bit types."""

@@ -16,6 +16,7 @@ Route: TypeAlias = tuple[str | int, ...]
 
 MAX_DEPTH = 16
 MAX_VALUES = 2**24
+NO_BOUND = 1e30  # Environments often write an infinite bound as the largest float.
 
 
 def leaves(space: Space, route: Route = ()) -> Iterator[tuple[Route, Leaf]]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.evaluation import Evaluation, step_cap
 from stalwart.envs.factory import Env, env_error
 from stalwart.envs.readings import as_reward, checked_mask, read_mask
@@ -88,6 +89,8 @@ class Arena:
     ) -> None:
         task = self.victim.task
         task.observations.write(observation, self.observation, seat)
+        if info.get(TERMINAL) and self.victim.model is not None:  # As in training and evaluation.
+            self.minds[seat] = self.victim.wake()
         if task.masked:
             mask = read_mask(self.envs[seat], info)
             self.observation["mask"][seat] = checked_mask(task, mask, is_last)

@@ -10,9 +10,7 @@ from stalwart.errors import InputError
 from stalwart.policy import spaces
 from stalwart.policy.arrays import Array, clip, namespace
 from stalwart.policy.observations import Observation, ObservationLayout, is_image
-
-# Environments often write "no bound" as the largest float.
-_UNBOUNDED = 1e30
+from stalwart.policy.spaces import NO_BOUND
 
 
 class Box(NamedTuple):
@@ -66,6 +64,10 @@ class Reach(NamedTuple):
         limits = {key: _limits(key, parts, scale, deviations) for key, parts in boxes.items()}
         return cls(limits, eps)
 
+    @property
+    def moves_anything(self) -> bool:
+        return any(self.radius(key).any() for key in self.limits)
+
     def radius(self, key: str) -> Array:
         limits, eps = self.limits[key], self.eps
         if np.ndim(eps):
@@ -116,7 +118,7 @@ def _limits(
     if not isinstance(scale, str):
         unit = np.array(scale, np.float32) if key == "values" else 0 * unit
     elif scale == "range":
-        if len(unbounded := np.flatnonzero(np.maximum(-low, high) >= _UNBOUNDED)):
+        if len(unbounded := np.flatnonzero(np.maximum(-low, high) >= NO_BOUND)):
             where = f"feature {unbounded[0]}" if key == "values" else "an image"
             raise InputError(
                 f"scale=range needs a bounded observation space, but {where} has no bounds. "
@@ -127,5 +129,5 @@ def _limits(
         if key != "values":
             raise InputError("scale=std does not apply to images. Use range, as with eps=1/255.")
         unit = deviations
-    low, high = (np.clip(end, -_UNBOUNDED, _UNBOUNDED).astype(np.float32) for end in (low, high))
+    low, high = (np.clip(end, -NO_BOUND, NO_BOUND).astype(np.float32) for end in (low, high))
     return Limits(unit, low, high, is_whole)

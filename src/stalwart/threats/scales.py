@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from stalwart.errors import InputError
+from stalwart.policy.spaces import NO_BOUND
 from stalwart.policy.task import Recipe
 from stalwart.threats.arena import Onlooker, open_arena
 from stalwart.threats.box import Reach
@@ -44,15 +46,16 @@ def settled(threat: Threat, victim: Victim) -> Threat:
 
 
 def reach_of(threat: Threat, victim: Victim) -> Reach:
-    reach = Reach.of(
-        victim.task.observations, np.float32(threat.eps), settled(threat, victim).scale
-    )
+    with np.errstate(all="ignore"):
+        reach = Reach.of(victim.true_layout, np.float32(threat.eps), settled(threat, victim).scale)
+        if not all((reach.radius(key) < NO_BOUND).all() for key in reach.limits):
+            raise InputError(f"eps times scale must stay below {NO_BOUND:g}.")
     warn_if_idle(reach)
     return reach
 
 
 def warn_if_idle(reach: Reach) -> None:
-    if reach.eps > 0 and not any(reach.radius(key).any() for key in reach.limits):
+    if reach.eps > 0 and not reach.moves_anything:
         warnings.warn(
             f"eps={reach.eps:.6g} moves nothing: every radius is 0, or less than a whole step. "
             "One grey level is eps=1/255 with scale=range.",

@@ -88,3 +88,11 @@ def attack_named(name: str) -> str:
     if str(name).lower() not in ATTACKS:
         raise unknown("attack", str(name), ATTACKS)
     return name.lower()
+
+
+def describe_radii(radii: dict[str, Any]) -> str:
+    parts = [
+        ", ".join(f"{r:.4g}" for r in radius) if key == "values" else f"{radius:g} in {key}"
+        for key, radius in radii.items()
+    ]
+    return f"Radii, in the environment's units: {'; '.join(parts)}"

@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 import cloudpickle
 import numpy as np
 
-from stalwart.envs.factory import EnvFactory, EnvFunction, env_error
+from stalwart.envs.evaluation import require_fit
+from stalwart.envs.factory import Env, EnvFactory, EnvFunction, env_error
 from stalwart.envs.trust import factory_for
-from stalwart.policy.observations import Observation
+from stalwart.policy.observations import Observation, ObservationLayout
 from stalwart.policy.policy import Policy
 from stalwart.policy.task import Recipe, Task
 from stalwart.threats.model import Model
@@ -27,10 +28,12 @@ class Victim(abc.ABC):
 
     Attributes:
         model: Its network, for attacks that need gradients. A plain function has none.
+        true_layout: That of the environment's observations, whose bounds may not be the task's.
         most_seats: How many episodes it can play at once.
     """
 
     task: Task
+    true_layout: ObservationLayout
     factory: EnvFactory
     model: Model | None
     most_seats: int
@@ -58,6 +61,12 @@ class PolicyVictim(Victim):
 
     def __init__(self, policy: Policy, env: EnvFactory | str | EnvFunction | None = None) -> None:
         self.policy, self.task, self.model, self._env = policy, policy.task, Model.of(policy), env
+        self.true_layout = policy.task.observations
+
+    def meet(self, env: Env, name: str) -> None:
+        """Check that the policy fits `env`, and take the bounds of its observations."""
+        require_fit(self.policy, env, name)
+        self.true_layout = ObservationLayout(env.observation_space)
 
     @cached_property
     def factory(self) -> EnvFactory:  # type: ignore[override]
@@ -100,6 +109,7 @@ class FunctionVictim(Victim):
         self.function, self.factory = function, factory
         with closing(factory()) as env:
             self.task = Task.of(env.observation_space, env.action_space)
+        self.true_layout = self.task.observations
 
     def wake(self) -> Mind:
         if hasattr(self.function, "reset"):

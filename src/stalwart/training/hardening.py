@@ -16,7 +16,7 @@ from stalwart.threats.arena import open_arena, play_naturally
 from stalwart.threats.bounds import require_readable
 from stalwart.threats.box import Reach
 from stalwart.threats.scales import published, reach_of, settled, warn_if_idle
-from stalwart.threats.threat import Threat
+from stalwart.threats.threat import Threat, describe_radii
 from stalwart.threats.victims import PolicyVictim
 
 
@@ -52,6 +52,14 @@ def require_trainable(agent: Agent) -> None:
     if robust.needs_bounds:
         network = agent.policy(agent.init(np.random.default_rng(0))).network
         require_readable(network, "Set robust.method=pgd, which needs no bounds.")
+
+
+def describe_threat(agent: Agent) -> str | None:
+    if (robust := robust_of(agent.config)) is None:
+        return None
+    if robust.scale == "std":
+        return f"Radii: {robust.eps:g} of each feature's deviation, as the run measures it."
+    return describe_radii(Reach.of(agent.task.observations, robust.eps, robust.scale).radii())
 
 
 def attacked_return(

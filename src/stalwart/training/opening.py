@@ -1,6 +1,5 @@
 """From what a user asks for, or from a run folder, to an experiment."""
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from itertools import filterfalse
@@ -9,6 +8,7 @@ from typing import Any
 
 from stalwart.envs.factory import canonical_id
 from stalwart.errors import InputError
+from stalwart.files import PathLike
 from stalwart.formats.config import Tree, merge, nest, parse_overrides
 from stalwart.formats.foreign.layouts import translate
 from stalwart.formats.foreign.sa_dqn import is_override
@@ -25,7 +25,6 @@ from stalwart.training.experiment import Experiment
 from stalwart.training.sources import AgentSource, EnvSource, Sources
 from stalwart.views.progress import Display
 
-PathLike = str | os.PathLike[str]
 Config = Mapping[str, Any] | PathLike | None
 
 

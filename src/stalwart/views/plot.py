@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from stalwart.errors import InputError
-from stalwart.files import replacing
+from stalwart.files import PathLike, replacing
 from stalwart.formats.episodes import write_monitor
 from stalwart.formats.histories import EVAL, SEED_SUFFIX, History, find_histories
 from stalwart.settings import PositiveCount, Settings
@@ -24,7 +24,6 @@ from stalwart.views.curves import Chart, Curve, moving_mean, over_seeds, thinned
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PathLike = str | os.PathLike[str]
 
 _SYNONYMS = {"r": "return", "l": "length", "eval": f"{EVAL}return_mean"}
 _TITLES = {

@@ -20,7 +20,6 @@ from stalwart.policy.rules import Greedy, Squashed, Stochastic
 
 GRID = 151
 _MOST_TICKS = 1_000
-_NO_BOUND = 1e30
 
 
 class Axis(NamedTuple):
@@ -84,8 +83,8 @@ def axis_of(policy: Policy, feature: int, visited: np.ndarray) -> Axis:
         mean, std = (float(part[feature]) for part in policy.normalizer[:2])
         met = np.r_[met, mean - 3 * std, mean + 3 * std]
     margin = 0.1 * np.ptp(met) or 1
-    low = low if low > -_NO_BOUND else met.min() - margin
-    high = high if high < _NO_BOUND else met.max() + margin
+    low = low if low > -spaces.NO_BOUND else met.min() - margin
+    high = high if high < spaces.NO_BOUND else met.max() + margin
     if low >= high:
         low, high = high - 1, low + 1
     return Axis(feature, np.linspace(low, high, GRID), False)

@@ -88,6 +88,8 @@ BAD_FILES = {
     "start at 0": lambda: zipped(members(action_space=serialized(Discrete(2, start=1)))),
     "does not fit": lambda: zipped(members(observation_space=serialized(Box(0, 1, (2,))))),
     "NaN": lambda: zipped(sb3.model_members(*MODEL[:3], MODEL[3] | {"value_net.bias": [np.nan]})),
+    "huge empty": lambda: with_weights({"w": tensor("0", (0, 10**8), (0, 0))}),
+    "the same name": lambda: zipped(members() | {"datA": ""}).replace(b"datA", b"data"),
     "strides": lambda: with_weights({"w": tensor("0", (5,), (1,))}),
     "weights inflate": lambda: with_weights({"w": tensor("0", (10**5, 10**5), (0, 0))}),
 }

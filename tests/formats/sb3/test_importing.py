@@ -229,6 +229,28 @@ def test_a_zoo_folder_cannot_name_code(path):
     assert not (path.parent / "ran").exists()
 
 
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ("env_kwargs: {xml_file: /a/robot.xml}", "could open files"),
+        ("env_kwargs: 5", "env_kwargs should be"),
+        ("env_wrapper: [gym.wrappers.FrameStackObservation: {stack_size: 1e7}]", "limit of 64"),
+    ],
+)
+def test_a_zoo_folder_cannot_open_files_or_fill_memory(path, config, cause):
+    write_model(path, "ppo", POLE, Discrete(2), linear_actor_critic(4, 2))
+    zoo_folder(path, config)
+    with pytest.raises(stalwart.InputError, match=cause):
+        stalwart.load(path, env="CartPole-v1")
+
+
+def test_a_zoo_model_needs_no_suffix_and_goes_without_a_wrapper_that_only_records(path):
+    write_model(path, "ppo", POLE, Discrete(2), linear_actor_critic(4, 2))
+    folder = zoo_folder(path, "env_wrapper: gymnasium.wrappers.RecordEpisodeStatistics")
+    with pytest.warns(UserWarning, match="RecordEpisodeStatistics, which is left out"):
+        assert stalwart.evaluate(stalwart.load(folder), 1).return_mean > 0
+
+
 def test_the_commands(cli):
     write_model(cli.folder / "model.zip", "ppo", POLE, Discrete(2), linear_actor_critic(4, 2))
     direct = cli.here("eval", "model", "--env", "CartPole-v1", "--json").json

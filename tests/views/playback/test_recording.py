@@ -173,3 +173,18 @@ def test_a_policy_file_may_not_name_code(cli, tmp_path):
     refused = cli.here("record", "p.safetensors", "frames/")
     assert (refused.status, "--env" in refused.err) == (2, True)
     assert "6 frames" in cli.here("record", "p.safetensors", "frames/", "--env", ARCADE).out
+
+
+def test_a_recording_under_attack_shows_what_the_attack_does(tmp_path, capsys):
+    # On a black screen the policy fires, and one grey level everywhere makes it jump.
+    policy, threat = arcade_policy([0, 1, -1]), stalwart.Threat("1/255", "range")
+    policy.network.layers[0].weight[:, 2] = 10
+    stalwart.record(policy, tmp_path / "clean.gif")
+    stalwart.record(policy, tmp_path / "attacked.gif", attack="pgd", threat=threat)
+    assert "Radii, in the environment's units: 1 in image0" in capsys.readouterr().err
+    clean, attacked = (gif_frames(tmp_path / f"{name}.gif")[0] for name in ("clean", "attacked"))
+    assert list(map(step_shown, attacked)) == list(map(step_shown, clean))
+    # The magnified difference is a white inset.
+    assert (attacked[0] == 255).all(axis=-1).sum() > (clean[0] == 255).all(axis=-1).sum() + 1000
+    with pytest.raises(stalwart.InputError, match="both a name and a size"):
+        stalwart.record(policy, tmp_path / "b.gif", attack="pgd")

@@ -11,12 +11,13 @@ _SHARED = {
     "BATCH_SIZE": "batch",
     "TAU": "tau",
     "MAX_EPISODES": "episodes",
+    "MAX_STEPS": "max_episode_steps",
 }
 _DEFAULTS = {
-    "dqn": (10_000, 64, 0.5, 1_000),
-    "ddpg": (1_000_000, 64, 0.005, 3_000),
-    "td3": (10_000_000, 64, 0.005, 3_000),
-    "sac": (1_000_000, 100, 0.005, 10_000),
+    "dqn": (10_000, 64, 0.5, 1_000, 200),
+    "ddpg": (1_000_000, 64, 0.005, 3_000, 1_000),
+    "td3": (10_000_000, 64, 0.005, 3_000, 50_000),
+    "sac": (1_000_000, 100, 0.005, 10_000, 50),
 }
 
 
@@ -28,7 +29,7 @@ def translate(config: Tree, target: Target) -> Translation:
     target.require_agent("An upper-case config", _DEFAULTS)
     keys = Translation(config)
     keys.move(*zip(_SHARED, _SHARED.values(), _DEFAULTS[target.agent], strict=True))
-    keys.move(("GAMMA", "gamma", 0.99), ("MAX_STEPS", "max_episode_steps", None))
+    keys.move(("GAMMA", "gamma", 0.99))
     # It takes a gradient step after every step, as soon as it has a batch.
     keys.settings |= {"train_every": 1, "warmup": keys.settings["batch"], "lr_decay": 0}
     _game(keys, target)

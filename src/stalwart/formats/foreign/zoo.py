@@ -22,7 +22,8 @@ _OU_STEP, _OU_THETA = 0.01, 0.15
 def recognises(config: Tree) -> bool:
     """Whether it is one entry, as saved beside a model, or has an entry for each environment."""
     groups = [value for key, value in config.items() if str(key).lower() != "env"]
-    return any(map(_is_entry, [config, *groups]))
+    marks = "n_timesteps", "learning_rate", "policy_kwargs"
+    return _is_entry(config) or any(_is_entry(group, marks) for group in groups)
 
 
 def translate(config: Tree, target: Target) -> Translation:
@@ -46,8 +47,8 @@ def translate(config: Tree, target: Target) -> Translation:
     return entry
 
 
-def _is_entry(value: Any) -> bool:
-    return isinstance(value, Mapping) and any(str(key).lower() == "n_timesteps" for key in value)
+def _is_entry(value: Any, marks: tuple[str, ...] = ("n_timesteps",)) -> bool:
+    return isinstance(value, Mapping) and any(str(key).lower() in marks for key in value)
 
 
 def _entry_for(config: Tree, target: Target) -> Tree:
@@ -144,7 +145,10 @@ def _pace(entry: Translation, usual_period: int) -> None:
     period, *unit = [*as_items(entry.take("train_freq", usual_period))] or [usual_period]
     steps = as_number("train_freq", period) * as_number("n_envs", entry.settings["envs"])
     updates = entry.number("gradient_steps", 1)
-    if unit not in ([], ["step"]):
+    unit = [str(word).lower() for word in unit]
+    if unit not in ([], ["step"], ["episode"]):
+        raise InputError(f"train_freq counts in step or episode, not {' '.join(unit):.60}.")
+    if unit == ["episode"]:
         entry.settings["train_every"] = 1
         entry.unmet("train_freq in episodes (one gradient step follows each step)")
         return

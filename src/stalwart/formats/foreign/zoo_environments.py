@@ -29,7 +29,11 @@ def translate_environment(entry: Translation) -> int:
     frames = int(entry.number("frame_stack", 1))
     for name, args in _wrappers(entry, "vec_env_wrapper"):
         if name.endswith(".VecFrameStack"):
-            frames = int(as_number("n_stack", args.get("n_stack")))
+            if frames > 1:
+                entry.unmet("frame_stack, beside VecFrameStack")
+            frames = int(as_number("n_stack", args.pop("n_stack", None)))
+            for argument in args:
+                entry.unmet(f"VecFrameStack's {argument}")
         else:
             entry.unmet(f"the wrapper {name}")
     if args := parse_expression("env_kwargs", entry.take("env_kwargs")):

@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space
 
 from stalwart.envs.evaluation import require_fit
 from stalwart.envs.factory import EnvFactory, EnvFunction
-from stalwart.envs.trust import factory_for
+from stalwart.envs.trust import factory_for, is_only_words
 from stalwart.errors import InputError
 from stalwart.formats.foreign.zoo_environments import frame_stack
 from stalwart.formats.sb3.archive import blaming
@@ -40,6 +40,11 @@ def import_model(
     statistics = _statistics(path, model, around, statistics_path or around.normalizer)
     # A function makes the environment whole, with whatever wrappers it needs.
     recipe = Recipe() if callable(env) else around.recipe
+    if env is not None and not (trust or is_only_words(recipe.args)):
+        raise InputError(
+            f"The settings beside {path} give its environment the arguments {recipe.args!r:.200}, "
+            "which could open files. If you trust them, call stalwart.load(…, trust=True)."
+        )
     with blaming(path):
         policy = _policy(model, model.observation_space, statistics, recipe)
     policy.trusted = trust

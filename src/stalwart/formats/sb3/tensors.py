@@ -13,6 +13,8 @@ from stalwart.formats.sb3.archive import MAX_BYTES, Archive
 
 Weights = dict[str, np.ndarray]
 
+MAX_EMPTY_SIDE = 10_000
+
 _STORAGES = {"torch.FloatStorage": "<f4", "torch.DoubleStorage": "<f8", "torch.HalfStorage": "<f2"}
 _TENSOR = "torch._utils._rebuild_tensor_v2"
 
@@ -59,6 +61,10 @@ def _storage(tensor: Any) -> tuple[str, np.dtype[Any]]:
 def _view(tensor: Record, storages: Mapping[str, bytes]) -> np.ndarray:
     key, dtype = _storage(tensor)
     offset, shape, strides = tensor.args[1:4]
+    if (
+        0 in shape and max(shape) > MAX_EMPTY_SIDE
+    ):  # It takes no bytes, but would size other arrays.
+        raise InputError("its weights hold a huge empty tensor")
     steps = [dtype.itemsize * int(stride) for stride in strides]
     # This checks that the view lies within the bytes.
     return np.ndarray(shape, dtype, storages[key], dtype.itemsize * int(offset), steps)

@@ -6,6 +6,8 @@ import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stalwart.envs.trust import HARMLESS_WRAPPERS
+from stalwart.errors import InputError
 from stalwart.formats.config import merge, nest, read_data
 from stalwart.formats.foreign.translation import Translation
 from stalwart.formats.foreign.zoo_environments import normalization, translate_environment
@@ -32,12 +34,19 @@ def surroundings(model: Path) -> Surroundings:
     entry = Translation(read_data(folder / "config.yml"))
     arguments = read_data(folder / "args.yml") if (folder / "args.yml").is_file() else {}
     frames, (observations, rewards) = translate_environment(entry), normalization(entry)
+    wrappers = entry.settings.get("wrappers", [])
+    for wrapper in [each for each in wrappers if each.keys() - HARMLESS_WRAPPERS]:
+        wrappers.remove(wrapper)
+        entry.unmet(f"the wrapper {next(iter(wrapper))}")
     for lost in entry.without_effect:
         if lost.startswith("the wrapper"):
             warnings.warn(f"{model} was trained with {lost}, which is left out.", stacklevel=4)
     if observations or rewards:
         candidates += [folder / "vecnormalize.pkl", folder / "vec_normalize.pkl"]
-    settings = merge(nest(entry.settings), {"env": arguments.get("env_kwargs") or {}})
+    given = arguments.get("env_kwargs") or {}
+    if not (isinstance(given, dict) and isinstance(entry.settings.get("env", {}), dict)):
+        raise InputError("its env_kwargs should be `key: value` lines")
+    settings = merge(nest(entry.settings), {"env": given})
     name = arguments.get("env")
     recipe = RunConfig(settings, environment=name if isinstance(name, str) else None).recipe
     return Surroundings(recipe, frames, next(filter(Path.is_file, candidates), None), observations)

@@ -95,7 +95,7 @@ def _leading(scores: np.ndarray, chosen: int) -> list[int]:
 
 def _lever(label: str, value: float, low: float, high: float) -> Bar:
     """A bar from the middle of the range. Without a range, the bar saturates."""
-    if max(abs(low), abs(high)) < 1e30 and low < high:
+    if max(abs(low), abs(high)) < spaces.NO_BOUND and low < high:
         position = (value - float(low)) / (float(high) - float(low))
     else:
         position = (1 + float(np.tanh(value))) / 2
