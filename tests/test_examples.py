@@ -1,6 +1,8 @@
 """The examples run, and learn."""
 
-import runpy
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,10 +22,12 @@ LEAST_RETURNS = {
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
-def test_it_runs_and_learns(name, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(EXAMPLES / name), run_name="__main__")
-    assert float(capsys.readouterr().out) > LEAST_RETURNS[name]
+def test_it_runs_and_learns(name, tmp_path):
+    optimised = os.environ | {"XLA_FLAGS": ""}  # These train for long enough to repay it.
+    printed = subprocess.check_output(
+        [sys.executable, EXAMPLES / name], cwd=tmp_path, env=optimised
+    )
+    assert float(printed) > LEAST_RETURNS[name]
 
 
 def test_an_agent_named_by_its_file_resumes_exactly_on_the_host_runner(tmp_path):

@@ -37,7 +37,7 @@ def policy_of(layers, space=PLANE, actions=None, rule=None, env=None, **fields):
         rule=rule or Greedy(int(actions.n), np.zeros((), np.float32)),
         agent="dqn",
         steps=0,
-        recipe=Recipe(env and f"{__name__}:{env.__name__}"),
+        recipe=Recipe(env and f"{env.__module__}:{env.__name__}"),
         trusted=True,
         **{"normalizer": None} | fields,
     )

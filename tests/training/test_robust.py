@@ -35,7 +35,7 @@ OFF_POLICY = {**SHARED, "train_every": 4, "warmup": 200, "buffer": 1000}
 SETTINGS = {
     "ppo": {**SHARED, "rollout": 8, "epochs": 4},
     "dqn": OFF_POLICY,
-    "td3": {**OFF_POLICY, "noise.std": 0.3, "hidden": [16]},
+    "td3": {**OFF_POLICY, "noise.std": 0.3, "hidden": [16], "activation": "tanh", "actor_every": 1},
     "sac": {**OFF_POLICY, "temperature": 0.02, "hidden": [16]},
 }
 EPS = 0.05
@@ -73,13 +73,13 @@ def test_a_plain_policy_trusts_the_fine_sensor(plain):
         *(("dqn", Sensors, method) for method in ("gap", "convex", "pgd", "adversarial")),
         ("ppo", Sensors, "convex"),
         ("ppo", ContinuousSensors, "pgd"),
-        ("td3", ContinuousSensors, "convex"),
-        ("sac", ContinuousSensors, "pgd"),
+        ("td3", ContinuousSensors, "pgd"),
+        ("sac", ContinuousSensors, "convex"),
     ],
 )
 def test_each_method_learns_to_ignore_the_fine_sensor(tmp_path, agent, probe, method):
     config = {"robust": {"eps": EPS, "method": method, "every": 1}}
-    config["robust"] |= {"weight": 30} if agent == "td3" else {}
+    config["robust"] |= {"weight": 1} if agent == "td3" else {}  # Its default suits larger values.
     assert worst_reward(train(tmp_path, agent, probe, config).policy, probe) > 0.9
 
 

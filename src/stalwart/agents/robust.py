@@ -93,7 +93,7 @@ def robust_of(config: AgentConfig) -> Robust | None:
 
 
 class RobustActor(Robust):
-    WEIGHTS: ClassVar = {"convex": 0.1, "pgd": 0.3}
+    WEIGHTS: ClassVar = {"convex": 0.3, "pgd": 0.3}
 
     method: Literal["convex", "pgd"] | None = None
     """How the largest change of action is found: from bounds, the default, or by Langevin steps."""

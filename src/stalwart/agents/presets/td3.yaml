@@ -18,17 +18,17 @@ MountainCarContinuous-v0:
   noise: {kind: ou, std: 0.4}
   normalize: {observations: true}
 stalwart/Hypercube-v0:
-  steps: 59968
+  steps: 120000
   envs: 8
   train_every: 4
-  warmup: 5000
+  warmup: 15000
   hidden: [64, 64]
   batch: 128
   gamma: 0.9
   lr_decay: 1.0
   tau: 0.02
-  smoothing: 0.05
-  noise: {std: 0.3}
+  smoothing: 0.0
+  noise: {std: 0.5}
 LunarLanderContinuous-v3: &locomotion
   steps: 300000
   envs: 4

@@ -5,7 +5,6 @@ from pathlib import Path
 from stalwart.envs.imports import missing_extra
 from stalwart.errors import InputError
 from stalwart.files import PathLike, make_room_for, replacing
-from stalwart.formats.loading import PathLike
 from stalwart.policy.policy import Policy
 
 
