@@ -61,11 +61,11 @@ class Robust(Hyperparameters):
 
     @property
     def needs_bounds(self) -> bool:
-        return self.method not in (None, "pgd", "adversarial")
+        return self.method == "convex"
 
     @property
     def acts_under_attack(self) -> bool:
-        return self.method in ("worst_case", "adversarial")
+        return False
 
     def share(self, clock: Clock) -> Array:
         """How much of the threat is in force."""

@@ -26,8 +26,8 @@ from stalwart.threats.model import Model
 
 class RobustValues(Robust):
     WEIGHTS: ClassVar = {
-        "worst_case": 0.02,
-        "gap": 0.02,
+        "worst_case": 0.025,
+        "gap": 0.025,
         "convex": 0.004,
         "pgd": 0.004,
         "adversarial": 0.0,
@@ -39,6 +39,14 @@ class RobustValues(Robust):
     """For `convex` and `pgd`: the margin, in scaled rewards, past which more earns nothing."""
     attacked: Share = 0.5
     """For `worst_case` and `adversarial`: the share of episodes that are played under attack."""
+
+    @property
+    def needs_bounds(self) -> bool:
+        return self.method in ("worst_case", "gap", "convex")
+
+    @property
+    def acts_under_attack(self) -> bool:
+        return self.method in ("worst_case", "adversarial")
 
     def penalty(self, model: Model, observation: Observation, weight: Array, reach: Reach) -> Array:
         """The robust term, on average over a batch whose transitions have these weights."""

@@ -26,7 +26,8 @@ def with_deviations(
     """`given`, with the settings that give `robust.scale=std` its meaning.
 
     Published deviations, or those of the first policy, stay fixed. Otherwise the run's own
-    statistics serve, as they grow.
+    statistics serve, as they grow. A new network reads its inputs normalised, so that the box is
+    about as wide along each.
     """
     robust = robust_of(config)
     if robust is None or robust.scale != "std":
@@ -34,14 +35,15 @@ def with_deviations(
     if origin is not None:
         threat = settled(Threat(robust.eps, "std"), PolicyVictim(origin, factory))
         return merge(given, {"robust": {"scale": threat.scale}})
+    normalized = merge({"normalize": {"observations": True}}, given)
     if known := published(factory.recipe):
-        return merge(given, {"robust": {"scale": known}})
+        return merge(normalized, {"robust": {"scale": known}})
     if "observations" in given.get("normalize", {}) and not config.normalize.observations:
         raise InputError(
             "robust.scale=std takes its deviations from normalize.observations, which is off. "
             "Turn that on, or give robust.scale as a list."
         )
-    return merge(given, {"normalize": {"observations": True}})
+    return normalized
 
 
 def require_trainable(agent: Agent) -> None:

@@ -43,7 +43,15 @@ LunarLanderContinuous-v3: &locomotion
   normalize: {observations: true}
 BipedalWalker-v3: {<<: *locomotion, steps: 600000}
 Hopper-v5: {<<: *locomotion, steps: 500000}
-InvertedPendulum-v5: {<<: *locomotion, steps: 50000, warmup: 1000}
+InvertedPendulum-v5:
+  <<: *locomotion
+  steps: 160000
+  warmup: 1000
+  gamma: 0.98
+  hidden: [64, 64]
+  tau: 0.05
+  smoothing: 0.05
+  noise: {std: 0.2}
 Walker2d-v5: &large {steps: 1000000, envs: 4, lr: 3.0e-4, warmup: 10000, buffer: 1000000}
 HalfCheetah-v5: *large
 Ant-v5: *large
