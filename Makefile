@@ -1,11 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+TRAIN := $(BIN)/stalwart train dqn Acrobot-v1 eval.every=0
 
 .PHONY: demo test lint install lock
 
 demo: $(INSTALLED)
-	$(BIN)/stalwart train ppo CartPole-v1
+	$(TRAIN) --out $(DEMO)/plain 2>/dev/null & \
+	$(TRAIN) robust.eps=0.2 robust.scale=std --out $(DEMO)/robust && wait $$!
+	$(BIN)/stalwart audit $(DEMO)/plain $(DEMO)/robust --eps 0.05 0.1 0.2 --scale std \
+		--episodes 5 --budget 0.2 --out $(DEMO)/audit.html
 
 test: lint
 	$(BIN)/pytest -n 2

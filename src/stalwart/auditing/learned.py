@@ -1,5 +1,6 @@
 """The learned adversary: a PPO agent that sees the true state and earns the victim's losses."""
 
+import functools
 from contextlib import closing
 from typing import Any
 
@@ -10,7 +11,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array
 
 from stalwart.auditing.steering import Steering, steered
-from stalwart.envs.twins.custom import JaxEnv
+from stalwart.envs.evaluation import STEP_CAP
+from stalwart.envs.twins.base import Dynamics
 from stalwart.envs.twins.lookup import Twin, find_twin
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
@@ -19,13 +21,14 @@ from stalwart.settings import MAX_COUNT
 from stalwart.threats.arena import Adversary, Arena, open_arena
 from stalwart.threats.attacks import Position
 from stalwart.threats.box import Reach
+from stalwart.threats.model import Model
 from stalwart.threats.victims import Victim
 from stalwart.training.experiment import Experiment
 from stalwart.training.signals import StopSignals
-from stalwart.training.sources import EnvSource, Sources
+from stalwart.training.sources import Sources
 
 STEPS = 100_000
-COMPILED_STEPS = 300_000
+TWIN_STEPS = 300_000
 ENVS = 32
 _ROLLOUT_STEPS = 1024
 _PPO = {"preset": "none", "epochs": 4, "lr": 2e-3, "entropy": 0.003, "processes": 0, "threads": 1}
@@ -34,12 +37,10 @@ _PPO = {"preset": "none", "epochs": 4, "lr": 2e-3, "entropy": 0.003, "processes"
 def learned(victim: Victim, reach: Reach, seed: int, budget: float) -> list[Adversary]:
     steering, twin = Steering(victim, reach), find_twin(victim.factory)
     if isinstance(twin, Twin) and victim.model is not None:
-        director = _train(
-            _CompiledDuel(victim, steering, twin), ENVS, COMPILED_STEPS * budget, seed
-        )
+        director = _train(_TwinDuel(victim, steering, twin), TWIN_STEPS * budget, seed)
     else:
         with open_arena(victim, min(ENVS, victim.most_seats)) as arena:
-            director = _train(_Duel(arena, steering), len(arena.envs), STEPS * budget, seed)
+            director = _train(_HostDuel(arena, steering), STEPS * budget, seed)
 
     def adversary(arena: Arena) -> Observation:
         features = director.task.observations.features(arena.observation, director.normalizer)
@@ -48,10 +49,10 @@ def learned(victim: Victim, reach: Reach, seed: int, budget: float) -> list[Adve
     return [adversary]
 
 
-def _train(env: EnvSource, envs: int, steps: float, seed: int) -> Policy:
+def _train(duel: "_Duel", steps: float, seed: int) -> Policy:
     """A run with no folder."""
-    sizes = {"envs": envs, "rollout": _ROLLOUT_STEPS // envs, "steps": max(int(steps), 1)}
-    experiment = Experiment.prepare(Sources("ppo", env), _PPO | sizes | {"seed": seed})
+    sizes = {"rollout": _ROLLOUT_STEPS // duel.num_envs, "steps": max(int(steps), 1)}
+    experiment = Experiment.prepare(Sources("ppo", duel), _PPO | sizes | {"seed": seed})
     with closing(experiment.make_runner(StopSignals())) as runner:
         runner.start(seed, None)
         while runner.steps < steps:
@@ -64,34 +65,32 @@ class _Duel(VectorEnv[Any, Any, Any]):
 
     metadata = {"autoreset_mode": AutoresetMode.DISABLED}  # noqa: RUF012
 
-    def __init__(self, arena: Arena, steering: Steering) -> None:
-        self._arena, self._steering, self.num_envs = arena, steering, len(arena.envs)
-        self.single_observation_space = arena.victim.task.observations.space
+    def __init__(self, victim: Victim, steering: Steering, envs: int) -> None:
+        self._steering, self.num_envs = steering, envs
+        self.single_observation_space = victim.task.observations.space
         self.single_action_space = steering.space
-        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
-        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.observation_space = batch_space(self.single_observation_space, envs)
+        self.action_space = batch_space(self.single_action_space, envs)
+
+    def _resetting(self, options: dict[str, Any] | None) -> np.ndarray:
+        return np.array((options or {}).get("reset_mask", [True] * self.num_envs))
+
+
+class _HostDuel(_Duel):
+    def __init__(self, arena: Arena, steering: Steering) -> None:
+        super().__init__(arena.victim, steering, len(arena.envs))
+        self._arena = arena
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        seats = np.flatnonzero((options or {}).get("reset_mask", [True] * self.num_envs))
-        for seat in seats.tolist():
-            if isinstance(seed, list):
-                self._arena.reset(seat, seed[seat])
-            else:
-                self._arena.reset(seat, None if seed is None else seed + seat)
+        for seat in np.flatnonzero(self._resetting(options)).tolist():
+            self._arena.reset(seat, None if seed is None else seed + seat)
         return self._observations(), {}
 
     def step(self, actions: Any) -> Any:
         arena, orders = self._arena, np.column_stack(actions).astype(np.float32)
         rewards = arena.step(arena.decide(self._steering.show(arena, orders)))
-        ended = np.ones(self.num_envs, bool)
-        ended[arena.live] = False
-        return (
-            self._observations(),
-            -rewards,
-            arena.terminated.copy(),
-            ended & ~arena.terminated,
-            {},
-        )
+        terminated, ended = arena.terminated.copy(), ~np.isin(range(self.num_envs), arena.live)
+        return self._observations(), -rewards, terminated, ended & ~terminated, {}
 
     def _observations(self) -> Any:
         space, read = self.single_observation_space, self._arena.victim.task.observations.read
@@ -100,27 +99,57 @@ class _Duel(VectorEnv[Any, Any, Any]):
         return concatenate(space, rows, batch)
 
 
-class _CompiledDuel(JaxEnv):
-    """The same on a compiled twin. Its state is the twin's, and the victim's memory."""
+class _TwinDuel(_Duel):
+    """On a compiled twin. The victim and the threat are arguments, so one program serves all."""
 
     def __init__(self, victim: Victim, steering: Steering, twin: Twin) -> None:
         assert victim.model is not None
-        self._model, self._reach, self._twin = victim.model, steering.reach, twin.dynamics
-        self.observation_space = victim.task.observations.space
-        self.action_space, self.max_episode_steps = steering.space, twin.time_limit
+        super().__init__(victim, steering, ENVS)
+        self._twin, self._fixed = twin, jax.device_put((victim.model, steering.reach))
+        self._memory = np.zeros((ENVS, victim.model.network.memory_size), np.float32)
+        self._lengths = np.zeros(ENVS, int)
+        self._world: Any = None
 
-    def reset(self, key: Array) -> Any:
-        return self._twin.reset(key), jnp.zeros((1, self._model.network.memory_size))
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        super().reset(seed=seed)
+        chosen = self._resetting(options)
+        self._world, observation = _restart(self._twin.dynamics, self._world, chosen, self._seed())
+        self._memory, self._lengths = self._memory * ~chosen[:, None], self._lengths * ~chosen
+        return np.asarray(observation), {}
 
-    def observe(self, state: Any) -> Any:
-        return self._twin.observe(state[0])
+    def step(self, actions: Any) -> Any:
+        orders = np.column_stack(actions).astype(np.float32)
+        carry = self._world, self._memory, orders, self._seed()
+        self._world, *outcome = _advance(self._twin.dynamics, *self._fixed, *carry)
+        self._memory, observation, reward, terminated = map(np.asarray, outcome)
+        self._lengths += 1
+        truncated = self._lengths >= (self._twin.time_limit or STEP_CAP)
+        return observation, -reward, terminated, truncated, {}
 
-    def step(self, state: Any, action: Any, key: Array) -> tuple[Any, Array, Array]:
-        model, (world, memory) = self._model, state
-        true = model.preprocess.layout.gather(self._twin.observe(world), jnp)
-        position = Position.of(model, jax.tree.map(lambda x: x[None], true), memory, self._reach)
-        seen = steered(position, key, jnp.hstack(action)[None].astype(jnp.float32))
-        outputs, memory = model.network.step(model.preprocess(seen), memory)
-        taken = model.actions.decode_traced(model.rule.mode(outputs, None)[0])
-        world, reward, terminated = self._twin.step(world, taken, key)
-        return (world, memory), -reward, terminated
+    def _seed(self) -> np.int32:
+        return self.np_random.integers(2**31, dtype=np.int32)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _restart(twin: Dynamics, world: Array | None, chosen: Array, seed: Array) -> tuple[Array, ...]:
+    fresh = jax.vmap(twin.reset)(jax.random.split(jax.random.key(seed), ENVS))
+    world = fresh if world is None else jnp.where(chosen[:, None], fresh, world)
+    return world, jax.vmap(twin.observe)(world)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _advance(
+    twin: Dynamics,
+    model: Model,
+    reach: Reach,
+    world: Array,
+    memory: Array,
+    orders: Array,
+    seed: Array,
+) -> tuple[Array, ...]:
+    key, observe = jax.random.key(seed), jax.vmap(twin.observe)
+    seen = steered(Position.of(model, {"values": observe(world)}, memory, reach), key, orders)
+    outputs, memory = model.network.step(model.preprocess(seen), memory)
+    taken = jax.vmap(model.actions.decode_traced)(model.rule.mode(outputs, None))
+    world, reward, terminated = jax.vmap(twin.step)(world, taken, jax.random.split(key, ENVS))
+    return world, memory, observe(world), reward, terminated

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.evaluation import Evaluation, step_cap
@@ -141,7 +142,8 @@ class Arena:
 
 @contextmanager
 def open_arena(victim: Victim, seats: int) -> Iterator[Arena]:
-    with ExitStack() as stack:
+    # On rows this small, NumPy's threads would only compete with JAX's.
+    with threadpool_limits(1, user_api="blas"), ExitStack() as stack:
         yield Arena(victim, [stack.enter_context(closing(victim.factory())) for _ in range(seats)])
 
 
