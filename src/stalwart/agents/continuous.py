@@ -95,7 +95,7 @@ class ContinuousAgent(OffPolicyAgent):
             return 0.0
         robust, observation = self.config.robust, sample.transitions.observation
         model = self._model(actor._replace(network=plain(actor.network)), sample.preprocess)
-        return robust.strength * robust.penalty(model, observation, None, sample.reach, key)
+        return robust.loss(model, observation, None, sample.reach, key)
 
 
 def or_random(action: Array, noise: Array) -> Array:

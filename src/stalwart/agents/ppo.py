@@ -125,7 +125,7 @@ class PPO(PolicyGradientAgent):
         actor = self._model(Actor(model.actor_network(), model.rule), rollout.preprocess)
         seen = batch.observation, batch.memory
         observation, memory = jax.tree.map(lambda x: x.reshape(steps, *x.shape[2:]), seen)
-        return robust.strength * robust.penalty(actor, observation, memory, rollout.reach, key)
+        return robust.loss(actor, observation, memory, rollout.reach, key)
 
     def _minibatches(self, key: Array) -> Array:
         """For each gradient step, the pieces that it learns from."""

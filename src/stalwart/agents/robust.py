@@ -23,6 +23,8 @@ from stalwart.threats.model import Model
 from stalwart.threats.threat import Eps, Scale
 
 SOLVER_STEPS = 5
+# A confident choice has steep logits, and under the usual weight it collapses to one action.
+DISCRETE_WEIGHT = 0.05
 
 
 class Robust(Hyperparameters):
@@ -98,7 +100,14 @@ class RobustActor(Robust):
     method: Literal["convex", "pgd"] | None = None
     """How the largest change of action is found: from bounds, the default, or by Langevin steps."""
 
-    def penalty(
+    def loss(
+        self, model: Model, observation: Observation, memory: Array, reach: Reach, key: Array
+    ) -> Array:
+        is_lighter = self.weight is None and not model.actions.continuous
+        weight = DISCRETE_WEIGHT if is_lighter else self.strength
+        return weight * self._penalty(model, observation, memory, reach, key)
+
+    def _penalty(
         self, model: Model, observation: Observation, memory: Array, reach: Reach, key: Array
     ) -> Array:
         """The largest divergence from the clean policy within the box, on average over a batch."""
