@@ -4,6 +4,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
+import jax
 import msgpack
 import numpy as np
 import pytest
@@ -71,9 +72,11 @@ def test_it_runs_on_colour_pictures_with_a_memory(tmp_path):
     def env():
         return Strict(Box(0, 255, (8, 8, 3), np.uint8), Discrete(3))
 
-    config = {"recurrent": True, "memory": 4, "hidden": [], "normalize.rewards": False}
+    config = {"recurrent": True, "memory": 256, "hidden": [], "normalize.rewards": False}
     run = train(tmp_path, env, 60, config)
     assert (run.episodes, len(run.policy.network.encoders)) == (12, 1)
+    # Large enough that other agents' optimisers would keep its arrays apart.
+    assert sum(leaf.size for leaf in jax.tree.leaves(run.policy.network)) > 250_000
 
 
 def test_a_worker_is_turned_away_or_reconnects_or_gives_up(tmp_path):

@@ -2,9 +2,12 @@
 
 from typing import Annotated, ClassVar, Self
 
+import jax
+import numpy as np
 from pydantic import Field, model_validator
 
-from stalwart.agents.a2c import A2C, A2CConfig
+from stalwart.agents.a2c import A2C, OPTIMIZER, A2CConfig
+from stalwart.agents.policy_gradient import State
 from stalwart.settings import Count, Positive, PositiveCount
 
 
@@ -38,3 +41,9 @@ class A3C(A2C):
     Config: ClassVar = A3CConfig
     metrics: ClassVar = (*A2C.metrics, "workers", "staleness", "dropped", "refused")
     config: A3CConfig
+
+    def init(self, rng: np.random.Generator) -> State:
+        """The learner holds the weights as the one vector that travels, and RMSprop must match."""
+        model = self.new_model(rng)
+        size = sum(leaf.size for leaf in jax.tree.leaves(model))
+        return State(model, OPTIMIZER.init(np.zeros(size, np.float32)))
