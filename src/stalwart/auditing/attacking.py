@@ -1,6 +1,7 @@
 """`attack`: the return under each attack."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,8 @@ from stalwart.threats.arena import Arena, open_arena, play_naturally
 from stalwart.threats.box import Reach
 from stalwart.threats.scales import reach_of
 from stalwart.threats.threat import Threat, require_threat
+from stalwart.threats.victims import Victim
+from stalwart.training.device import Device
 from stalwart.views.progress import choose_display
 
 
@@ -21,6 +24,13 @@ class Trial(Request):
     @property
     def seeds(self) -> Sequence[int]:
         return range(self.seed, self.seed + self.episodes)
+
+    @contextmanager
+    def arena_for(self, victim: Victim) -> Iterator[Arena]:
+        """Attacks on vectors are many tiny calls, which are cheapest on one thread of the CPU."""
+        place = nullcontext() if victim.task.observations.images else Device("cpu", 1).as_default()
+        with place, open_arena(victim, min(self.episodes, victim.most_seats)) as arena:
+            yield arena
 
 
 @dataclass(frozen=True)
@@ -71,7 +81,7 @@ def attack(
     trial = Trial.parse({"episodes": episodes, "seed": seed, "budget": budget})
     threat, victim = require_threat(threat), as_victim(policy, env)
     names, reach = arsenal.choose(attacks, victim), reach_of(threat, victim)
-    with open_arena(victim, min(trial.episodes, victim.most_seats)) as arena:
+    with trial.arena_for(victim) as arena:
         natural = play_naturally(arena, trial.seeds).score.return_mean
         returns = under_each(names, arena, reach, trial, choose_display(progress).say)
     return Attacked(threat.eps, reach.radii(), natural, returns)

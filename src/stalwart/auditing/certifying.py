@@ -19,7 +19,7 @@ from stalwart.envs.evaluation import Evaluation, play
 from stalwart.errors import InputError
 from stalwart.formats.loading import PolicyLike, as_policy
 from stalwart.policy.rules import FORBIDDEN
-from stalwart.threats.arena import Arena, Onlooker, open_arena, play_naturally
+from stalwart.threats.arena import Arena, Onlooker, play_naturally
 from stalwart.threats.model import Model
 from stalwart.threats.scales import reach_of
 from stalwart.threats.threat import Threat, require_threat
@@ -87,7 +87,7 @@ def certify(
     reach, actions, onlooker = reach_of(threat, victim), victim.task.actions, Onlooker()
     prover = Prover(victim.model, reach)
     found: dict[str, Any] = {}
-    with open_arena(victim, min(trial.episodes, victim.most_seats)) as arena:
+    with trial.arena_for(victim) as arena:
         natural = play_naturally(arena, trial.seeds, onlooker).score
         if not actions.continuous:
             worst = arena.play(trial.seeds, lambda arena: _worst_possible(victim, prover, arena))

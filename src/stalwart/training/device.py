@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,6 +57,10 @@ class Device:
 
     def put(self, tree: Any) -> Any:
         return jax.device_put(tree, self._handle, may_alias=False)
+
+    def as_default(self) -> AbstractContextManager[Any]:
+        """Within this block, and on this thread, JAX's own `jit` computes here."""
+        return jax.default_device(self._handle)
 
     def compile(
         self, function: Callable[..., Any], fixed: Any, *args: Any, donate: bool = False
