@@ -73,12 +73,13 @@ def test_a_plain_policy_trusts_the_fine_sensor(plain):
         *(("dqn", Sensors, method) for method in ("gap", "convex", "pgd", "adversarial")),
         ("ppo", Sensors, "convex"),
         ("ppo", ContinuousSensors, "pgd"),
-        ("td3", ContinuousSensors, "worst_case"),
+        ("td3", ContinuousSensors, "pgd"),
         ("sac", ContinuousSensors, "convex"),
     ],
 )
 def test_each_method_learns_to_ignore_the_fine_sensor(tmp_path, agent, probe, method):
     config = {"robust": {"eps": EPS, "method": method, "every": 1}}
+    config["robust"] |= {"weight": 1} if agent == "td3" else {}  # Its default suits larger values.
     assert worst_reward(train(tmp_path, agent, probe, config).policy, probe) > 0.9
 
 

@@ -1,6 +1,6 @@
 """What DDPG, TD3 and SAC share: critics of an action, slow targets, and a random warm-up."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,9 @@ from stalwart.networks.build import Builder
 from stalwart.networks.variants import plain, with_noise
 from stalwart.policy.arrays import Array, join
 from stalwart.policy.layers import Network
-from stalwart.policy.observations import Features, Observation
+from stalwart.policy.observations import Features
 from stalwart.policy.task import Task
 from stalwart.settings import Positive
-from stalwart.threats.attacks import Position, worse_corner
 
 Critics = tuple[Network, ...]
 
@@ -25,10 +24,7 @@ Critics = tuple[Network, ...]
 class RobustDeterministic(RobustActor):
     """The weights count against values in raw rewards, rather than standardised advantages."""
 
-    WEIGHTS: ClassVar = {"worst_case": 0.0, "convex": 1.0, "pgd": 3.0}
-
-    method: Literal["worst_case", "convex", "pgd"] | None = None  # type: ignore[assignment]
-    """By default `worst_case`. docs/robustness.md compares them."""
+    WEIGHTS: ClassVar = {"convex": 1.0, "pgd": 3.0}
 
 
 class ContinuousConfig(OffPolicyConfig):
@@ -71,27 +67,8 @@ class ContinuousAgent(OffPolicyAgent):
         action = actor.rule.sample(actor.network(features), None, noise[..., 0, :])
         return or_random(action, noise), memory
 
-    def as_seen(
-        self, observation: Observation, actor: Actor, critics: Critics, sample: Sample
-    ) -> Features:
-        """What the actor is shown. Under `worst_case`, that is what leads to the lowest value.
-
-        The critics are always shown the truth. So they learn the values under attack, and the actor
-        learns to raise those.
-        """
-        truth = sample.preprocess(observation)
-        if sample.reach is None or self.config.robust.method != "worst_case":
-            return truth
-        model = self._model(actor._replace(network=plain(actor.network)), sample.preprocess)
-        position = Position.of(model, observation, None, sample.reach)
-
-        def harm(point: Observation) -> Array:
-            return -values(critics[:1], truth, position.action(position.look(point)))[0]
-
-        return sample.preprocess(worse_corner(harm, position))
-
     def robust_loss(self, actor: Actor, sample: Sample, key: Array) -> Array:
-        if sample.reach is None or self.config.robust.method == "worst_case":
+        if sample.reach is None:
             return 0.0
         robust, observation = self.config.robust, sample.transitions.observation
         model = self._model(actor._replace(network=plain(actor.network)), sample.preprocess)

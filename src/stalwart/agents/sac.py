@@ -75,9 +75,8 @@ class SAC(ContinuousAgent):
         noise_key, critic_key, actor_key = jax.random.split(key, 3)
         noise, next_noise = jax.random.normal(noise_key, (2, *steps.action.shape))
 
-        after, online = sample.preprocess(steps.next_observation), self.policy(state)
-        shown = self.as_seen(steps.next_observation, online, state.critics, sample)
-        next_action, next_log_prob = squashed_sample(rule, state.actor(shown), next_noise)
+        after = sample.preprocess(steps.next_observation)
+        next_action, next_log_prob = squashed_sample(rule, state.actor(after), next_noise)
         next_value = values(state.target_critics, after, next_action).min(axis=0)
         soft_value = next_value - temperature * next_log_prob
         slope, metrics, errors = critic_gradients(state.critics, sample, soft_value, critic_key)
@@ -87,8 +86,7 @@ class SAC(ContinuousAgent):
 
         def objective(actor: Network) -> tuple[Array, Array]:
             features = sample.preprocess(steps.observation)
-            seen = self.as_seen(steps.observation, online, critics, sample)
-            action, log_prob = squashed_sample(rule, with_noise(actor, actor_key)(seen), noise)
+            action, log_prob = squashed_sample(rule, with_noise(actor, actor_key)(features), noise)
             value = values(critics, features, action).min(axis=0)
             robust = self.robust_loss(Actor(actor, rule), sample, actor_key)
             return (temperature * log_prob - value).mean() + robust, -log_prob.mean()

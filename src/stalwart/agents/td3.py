@@ -115,20 +115,18 @@ class TD3(ContinuousAgent):
         config, steps, delayed = self.config, sample.transitions, state.delayed
         noise_key, critic_key, actor_key = jax.random.split(key, 3)
 
-        after, online = sample.preprocess(steps.next_observation), self.policy(state)
-        shown = self.as_seen(steps.next_observation, online, state.critics, sample)
+        after = sample.preprocess(steps.next_observation)
         noise = config.smoothing * jax.random.normal(noise_key, steps.action.shape)
         noise = jnp.clip(noise, -config.smoothing_clip, config.smoothing_clip)
-        next_action = jnp.clip(jnp.tanh(delayed.target_actor(shown)) + noise, -1, 1)
+        next_action = jnp.clip(jnp.tanh(delayed.target_actor(after)) + noise, -1, 1)
         next_value = values(delayed.target_critics, after, next_action).min(axis=0)
         slope, metrics, errors = critic_gradients(state.critics, sample, next_value, critic_key)
         critics, optimizer = OPTIMIZER.step(state.critics, slope, state.optimizer, config, clock)
 
         def objective(actor: Network) -> Array:
             features = sample.preprocess(steps.observation)
-            seen = self.as_seen(steps.observation, online, critics, sample)
-            action = jnp.tanh(with_noise(actor, actor_key)(seen))
-            robust = self.robust_loss(online._replace(network=actor), sample, actor_key)
+            action = jnp.tanh(with_noise(actor, actor_key)(features))
+            robust = self.robust_loss(self.policy(state)._replace(network=actor), sample, actor_key)
             return robust - values(critics[:1], features, action).mean()
 
         def improve(_: Array, old: Delayed) -> Delayed:

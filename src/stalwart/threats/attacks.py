@@ -275,13 +275,6 @@ def climb(
     return _search(harm, move, start, None, steps)
 
 
-def worse_corner(harm: Harm, position: Position) -> Observation:
-    """The corner that `harm` rises toward, or the opposite one: a cheap search, for training."""
-    slope = jax.grad(lambda point: harm(point).sum())(position.clean)
-    ahead, behind = (_stride(position.box, position.clean, slope, way) for way in (1.0, -1.0))
-    return either(harm(ahead) >= harm(behind), ahead, behind)
-
-
 def _search(
     harm: Harm, move: Callable[..., tuple[Array, Array]], start: Array, state: Array, steps: int
 ) -> tuple[Array, Array]:
