@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
-TRAIN := $(BIN)/stalwart train dqn Acrobot-v1 eval.every=0
+TRAIN := $(BIN)/stalwart train dqn CartPole-v1 eval.every=0
 
 .PHONY: demo test lint install lock
 

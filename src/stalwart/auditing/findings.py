@@ -97,7 +97,7 @@ class Assessment:
         phrases: list[tuple[dict[Any, float], str]] = [
             (noise, "noise of ε = {:g}"),
             (bias, "a bias of ε = {:g}"),
-            (self.delay, "a {}-step delay"),
+            (self.delay, "{}-step delays"),
             (self.dropped, "losing {:.0%} of readings"),
         ]
         breaking = [

@@ -120,7 +120,8 @@ def draw_row(charts: Sequence[Chart]) -> "Figure":
         for index, chart in enumerate(charts, 1):
             axes = figure.add_subplot(1, len(charts), index)
             lines = _draw(axes, chart)
-            axes.set_title(f"{chart.quantity} ({chart.note})")
+            axes.set_title(chart.quantity, pad=15)
+            axes.text(0, 1.02, chart.note, transform=axes.transAxes, color="#626a75", fontsize=8)
             if index == 1:
                 axes.legend(lines, [curve.label for curve in chart.curves], loc="lower left")
     return figure
