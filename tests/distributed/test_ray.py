@@ -86,6 +86,7 @@ def actors(node, kind):
     return [each for each in processes if " ".join(each.cmdline()).startswith(f"ray::{kind}")]
 
 
+@pytest.mark.timeout(600)  # Joining may take several tries.
 def test_seeds_come_home_and_training_outlives_a_node(cluster, tmp_path):
     """One test, since a cluster is slow to start and this one does not survive."""
     alone = runs.train(tmp_path / "alone", seed=1)  # The nodes then find its program compiled.

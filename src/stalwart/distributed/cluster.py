@@ -18,6 +18,7 @@ from stalwart.errors import InputError
 from stalwart.views.progress import Display
 
 _SECONDS_TO_CONNECT = 10
+_TRIES = 4
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,23 @@ def joined(address: RayAddress | None) -> Iterator[Cluster | None]:
             route = address.head and _own_end_of_route(address.head)
             if not ray.is_initialized():
                 with _own_sigterm_kept():
-                    ray.init(str(address), logging_level=logging.ERROR)
+                    _connect(ray, address)
                 stack.callback(ray.shutdown)
         except Exception as error:
             raise InputError(f"Could not join the Ray cluster at {address}: {error}") from error
         yield Cluster(ray, route if route and address.is_client else ray.util.get_node_ip_address())
+
+
+def _connect(ray: Any, address: RayAddress) -> None:
+    """The server that Ray forks for a `ray://` client sometimes dies as it starts."""
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            ray.init(str(address), logging_level=logging.ERROR)
+            return
+        except ConnectionAbortedError:
+            ray.shutdown()
+            if not tries_left:
+                raise
 
 
 def _own_end_of_route(head: Endpoint) -> str:
