@@ -63,11 +63,11 @@ class Robust(Hyperparameters):
 
     @property
     def needs_bounds(self) -> bool:
-        return self.method == "convex"
+        return self.method in ("worst_case", "gap", "convex")
 
     @property
     def acts_under_attack(self) -> bool:
-        return False
+        return self.method in ("worst_case", "adversarial")
 
     def share(self, clock: Clock) -> Array:
         """How much of the threat is in force."""

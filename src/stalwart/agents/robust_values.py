@@ -40,14 +40,6 @@ class RobustValues(Robust):
     attacked: Share = 0.5
     """For `worst_case` and `adversarial`: the share of episodes that are played under attack."""
 
-    @property
-    def needs_bounds(self) -> bool:
-        return self.method in ("worst_case", "gap", "convex")
-
-    @property
-    def acts_under_attack(self) -> bool:
-        return self.method in ("worst_case", "adversarial")
-
     def penalty(self, model: Model, observation: Observation, weight: Array, reach: Reach) -> Array:
         """The robust term, on average over a batch whose transitions have these weights."""
         observation, weight = self.thinned((observation, weight))

@@ -8,16 +8,8 @@ from gymnasium.spaces import Dict
 from stalwart.errors import InputError
 from stalwart.policy import spaces
 from stalwart.policy.observations import Observation
-from stalwart.policy.policy import Policy
 from stalwart.policy.task import Task
 from stalwart.threats.box import Reach
-from stalwart.threats.scales import reach_of
-from stalwart.threats.threat import Threat, require_threat
-from stalwart.threats.victims import PolicyVictim
-
-
-def reach_for_batch(threat: Threat, policy: Policy) -> Reach:
-    return reach_of(require_threat(threat), PolicyVictim(policy))
 
 
 class RawBatch:

@@ -11,7 +11,7 @@ import numpy as np
 
 from stalwart.auditing import snapshots
 from stalwart.auditing.attacking import Trial
-from stalwart.auditing.batches import RawBatch, reach_for_batch
+from stalwart.auditing.batches import RawBatch
 from stalwart.auditing.floors import Floors, prove_floors
 from stalwart.auditing.proofs import Prover
 from stalwart.auditing.subjects import EnvLike, as_policy_victim
@@ -20,7 +20,6 @@ from stalwart.errors import InputError
 from stalwart.formats.loading import PolicyLike, as_policy
 from stalwart.policy.rules import FORBIDDEN
 from stalwart.threats.arena import Arena, Onlooker, play_naturally
-from stalwart.threats.model import Model
 from stalwart.threats.scales import reach_of
 from stalwart.threats.threat import Threat, require_threat
 from stalwart.threats.victims import PolicyVictim
@@ -131,7 +130,8 @@ def is_certified(
             "A continuous action changes with any change of the observation. certify() proves by "
             "how much."
         )
-    prover = Prover(Model.of(loaded), reach_for_batch(threat, loaded))
+    victim = PolicyVictim(loaded)
+    prover = Prover(victim.model, reach_of(require_threat(threat), victim))
     batch = RawBatch(loaded.task, observations, masks)
     if not batch.size:
         return np.zeros(0, bool)

@@ -66,7 +66,7 @@ class _Duel(VectorEnv[Any, Any, Any]):
     metadata = {"autoreset_mode": AutoresetMode.DISABLED}  # noqa: RUF012
 
     def __init__(self, victim: Victim, steering: Steering, envs: int) -> None:
-        self._steering, self.num_envs = steering, envs
+        self.num_envs = envs
         self.single_observation_space = victim.task.observations.space
         self.single_action_space = steering.space
         self.observation_space = batch_space(self.single_observation_space, envs)
@@ -79,7 +79,7 @@ class _Duel(VectorEnv[Any, Any, Any]):
 class _HostDuel(_Duel):
     def __init__(self, arena: Arena, steering: Steering) -> None:
         super().__init__(arena.victim, steering, len(arena.envs))
-        self._arena = arena
+        self._arena, self._steering = arena, steering
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         for seat in np.flatnonzero(self._resetting(options)).tolist():

@@ -9,7 +9,7 @@ import numpy as np
 
 from stalwart.auditing import arsenal
 from stalwart.auditing.attacking import Trial
-from stalwart.auditing.batches import RawBatch, reach_for_batch
+from stalwart.auditing.batches import RawBatch
 from stalwart.auditing.subjects import EnvLike
 from stalwart.envs.factory import Env
 from stalwart.errors import InputError
@@ -46,7 +46,8 @@ def perturb(
         raise InputError(f"The {name} attack needs whole episodes. Use AttackWrapper, or attack().")
     victim = PolicyVictim(loaded)
     arsenal.choose(name, victim)
-    batch, reach = RawBatch(loaded.task, observations, masks), reach_for_batch(threat, loaded)
+    batch = RawBatch(loaded.task, observations, masks)
+    reach = reach_of(require_threat(threat), victim)
     if not batch.size:
         return copy.deepcopy(observations)
     memory = np.repeat(loaded._memory, batch.size, axis=0)

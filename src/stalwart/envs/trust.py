@@ -35,8 +35,9 @@ HARMLESS_WRAPPERS = frozenset(
         "TimeLimit",
     }
 )
+MAX_FRAMES = 64
 # Wrappers that hold that many observations, or one of that shape.
-_MOST = {"stack_size": 64, "delay": 1_000, "shape": 2**22}
+_MOST = {"stack_size": MAX_FRAMES, "delay": 1_000, "shape": 2**22}
 _WORD = re.compile(r"[\w -]*")
 
 

@@ -47,9 +47,8 @@ class Archive:
         if sum(member.file_size for member in members) > MAX_BYTES:
             raise InputError(f"it inflates past the limit of {MAX_BYTES // 10**6} MB")
         self.names = self._zip.namelist()
-        if len(set(self.names)) < len(
-            members
-        ):  # Each would be read as the last, whatever its size.
+        # Each of a name would be read as the last, whatever its size.
+        if len(set(self.names)) < len(members):
             raise InputError("it has two members of the same name")
 
     def read(self, name: str, limit: int = MAX_BYTES) -> bytes:

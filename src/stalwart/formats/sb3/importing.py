@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space
 
 from stalwart.envs.evaluation import require_fit
 from stalwart.envs.factory import EnvFactory, EnvFunction
-from stalwart.envs.trust import factory_for, is_only_words
+from stalwart.envs.trust import MAX_FRAMES, factory_for, is_only_words
 from stalwart.errors import InputError
 from stalwart.formats.foreign.zoo_environments import frame_stack
 from stalwart.formats.sb3.archive import blaming
@@ -27,8 +27,6 @@ from stalwart.policy.file import rehearse
 from stalwart.policy.policy import Policy
 from stalwart.policy.spaces import Space
 from stalwart.policy.task import Recipe, Task
-
-MAX_FRAMES = 64
 
 
 def import_model(

@@ -61,9 +61,8 @@ def _storage(tensor: Any) -> tuple[str, np.dtype[Any]]:
 def _view(tensor: Record, storages: Mapping[str, bytes]) -> np.ndarray:
     key, dtype = _storage(tensor)
     offset, shape, strides = tensor.args[1:4]
-    if (
-        0 in shape and max(shape) > MAX_EMPTY_SIDE
-    ):  # It takes no bytes, but would size other arrays.
+    # An empty tensor takes no bytes, but would size other arrays.
+    if 0 in shape and max(shape) > MAX_EMPTY_SIDE:
         raise InputError("its weights hold a huge empty tensor")
     steps = [dtype.itemsize * int(stride) for stride in strides]
     # This checks that the view lies within the bytes.
