@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 import pytest
 
-from stalwart.cli.training import CACHE_BYTES
+from stalwart.cli.process import CACHE_BYTES
 from tests.support.cli import Cli
 
 # Tests compile for far longer than they compute, and these cut that time to a fifth. XLA aborts on

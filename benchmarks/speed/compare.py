@@ -1,6 +1,6 @@
 """Speed and memory against Stable-Baselines3, SBX and rejax. Prints the docs' tables.
 
-    python benchmarks/speed/compare.py PEERS_PYTHON [ROW ...] [--repeats 3]
+    python benchmarks/speed/compare.py PEERS_PYTHON [ROW ...] [--repeats 3] [--device gpu]
 
 Every training is a process of its own, and the libraries take turns, so that a ratio compares
 neighbours in time. The first repeat starts with an empty compilation cache.
@@ -25,6 +25,7 @@ NAMES = {
     "sb3": "SB3",
     "host": "stalwart, host",
     "sbx": "SBX",
+    "bfloat16": "stalwart, host, bfloat16",
 }
 RIVALS = {"compiled": "rejax", "host": "sbx"}
 LEAST_TIMED_SECONDS = 2
@@ -37,17 +38,17 @@ class Result(NamedTuple):
     megabytes: float
 
 
-def train(python: str, library: str, name: str, steps: int, cache: str) -> Result:
+def train(python: str, library: str, name: str, steps: int, cache: str, device: str) -> Result:
     script = Path(__file__).with_name("contender.py")
     environment = os.environ | {
-        "JAX_PLATFORMS": "cpu",
+        "JAX_PLATFORMS": "cpu" if device == "cpu" else "",
         "JAX_COMPILATION_CACHE_DIR": cache,
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "PJRT_NPROC": str(ROWS[name].threads),
     }
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
         began = time.perf_counter()
-        command = [python, script, library, name, str(steps)]
+        command = [python, script, library, name, str(steps), device]
         child = subprocess.Popen(command, stdout=out, stderr=errors, env=environment)
         _, child.returncode, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - began
@@ -60,19 +61,18 @@ def train(python: str, library: str, name: str, steps: int, cache: str) -> Resul
     return Result(result["rate"], result["updates"], seconds, usage.ru_maxrss / unit)
 
 
-def measure(peers: str, name: str, repeats: int) -> dict[str, list[Result]]:
+def measure(peers: str, name: str, repeats: int, device: str) -> dict[str, list[Result]]:
     row = ROWS[name]
-    libraries = [library for library in NAMES if library != "rejax" or row.has_rejax]
-    results: dict[str, list[Result]] = {library: [] for library in libraries}
+    results: dict[str, list[Result]] = {library: [] for library in row.libraries}
     with tempfile.TemporaryDirectory() as caches:
         for _ in range(repeats):
-            for library in libraries:
-                python = sys.executable if library in RIVALS else peers
+            for library in row.libraries:
+                python = sys.executable if NAMES[library].startswith("stalwart") else peers
                 cache = f"{caches}/{library}"
-                result = train(python, library, name, row.steps, cache)
+                result = train(python, library, name, row.steps, cache, device)
                 if row.steps / result.rate < LEAST_TIMED_SECONDS / 2:  # Too brief to trust.
                     times = int(LEAST_TIMED_SECONDS * result.rate / row.steps) + 1
-                    longer = train(python, library, name, times * row.steps, cache)
+                    longer = train(python, library, name, times * row.steps, cache, device)
                     result = result._replace(rate=longer.rate)
                 results[library].append(result)
                 print(name, library, result, file=sys.stderr, flush=True)
@@ -94,11 +94,12 @@ def main() -> None:
     parser.add_argument("peers", help="a Python that has benchmarks/speed/requirements.txt")
     parser.add_argument("rows", nargs="*", default=list(ROWS), help=", ".join(ROWS))
     parser.add_argument("--repeats", type=int, default=3, choices=range(2, 100), metavar="N")
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     args = parser.parse_args()
     print("| row | library | steps/s | over SB3 | over rejax or SBX | cold s | warm s | peak MB |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     for name in args.rows:
-        results = measure(args.peers, name, args.repeats)
+        results = measure(args.peers, name, args.repeats, args.device)
         for library, runs in results.items():
             rival = results.get(RIVALS.get(library, ""))
             cells = [

@@ -1,6 +1,6 @@
 """Train one row with one library, and print its steady rate and its gradient steps as JSON.
 
-    python contender.py LIBRARY ROW STEPS
+    python contender.py LIBRARY ROW STEPS DEVICE
 
 The rate leaves out the first quarter of the steps, which holds the warm-up and any compilation.
 """
@@ -17,18 +17,20 @@ from pathlib import Path
 from rows import BUFFER, LR, ROWS, TARGET_EVERY, Row
 
 
-def stalwart(row: Row, steps: int, runner: str) -> tuple[float, int]:
+def stalwart(row: Row, steps: int, library: str, device: str) -> tuple[float, int]:
     from stalwart.cli import app
 
     settings = {
         "preset": "none",
-        "runner": runner,
-        "device": "cpu",
+        "runner": "compiled" if library == "compiled" else "host",
+        "precision": "bfloat16" if library == "bfloat16" else "float32",
+        "overlap": not row.hidden,
+        "device": device,
         "threads": row.threads,
         "envs": row.envs,
         "rollout": row.rollout,
         "batch": row.batch,
-        "hidden": [row.width] * 2,
+        "hidden": list(row.hidden),
         "lr": LR,
         "lr_decay": 0,
         "normalize.observations": False,
@@ -56,14 +58,16 @@ def stalwart(row: Row, steps: int, runner: str) -> tuple[float, int]:
     return done / seconds, int(last["updates"])
 
 
-def baselines(row: Row, steps: int, library: str) -> tuple[float, int]:
+def baselines(row: Row, steps: int, library: str, device: str) -> tuple[float, int]:
     """Stable-Baselines3, or SBX, which has the same interface."""
     import torch
-    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.vec_env import VecFrameStack
 
     torch.set_num_threads(row.threads)
     module = __import__("stable_baselines3" if library == "sb3" else "sbx")
-    settings = {"learning_rate": LR, "batch_size": row.batch, "seed": 0, "device": "cpu"}
+    settings = {"learning_rate": LR, "batch_size": row.batch, "seed": 0}
+    settings["device"] = device.replace("gpu", "cuda")
     if row.agent == "ppo":
         settings |= {"n_steps": row.rollout, "n_epochs": row.epochs}
     else:
@@ -71,12 +75,12 @@ def baselines(row: Row, steps: int, library: str) -> tuple[float, int]:
         settings |= {"train_freq": row.rollout, "gradient_steps": row.updates}
     if row.agent == "dqn":
         settings["target_update_interval"] = TARGET_EVERY
-    model = getattr(module, row.agent.upper())(
-        "MlpPolicy",
-        make_vec_env(row.env, row.envs),
-        policy_kwargs={"net_arch": [row.width] * 2},
-        **settings,
-    )
+    if row.hidden:
+        policy, envs = "MlpPolicy", make_vec_env(row.env, row.envs)
+    else:
+        policy, envs = "CnnPolicy", VecFrameStack(make_atari_env(f"ale_py:{row.env}", row.envs), 4)
+    settings["policy_kwargs"] = {"net_arch": list(row.hidden)}
+    model = getattr(module, row.agent.upper())(policy, envs, **settings)
     marks = []
 
     def mark(*_: object) -> bool:
@@ -98,7 +102,7 @@ def rejax(row: Row, steps: int) -> tuple[float, int]:
     if row.agent == "ppo":
         settings |= {"num_envs": row.envs, "num_steps": row.rollout, "num_epochs": row.epochs}
         settings |= {"num_minibatches": row.stride // row.batch, "max_grad_norm": 0.5}
-        settings["agent_kwargs"] = {"activation": "tanh", "hidden_layer_sizes": [row.width] * 2}
+        settings["agent_kwargs"] = {"activation": "tanh", "hidden_layer_sizes": row.hidden}
     else:
         # It learns after every step of its environments, so it gets one for each step of a round.
         settings |= {"num_envs": row.stride, "num_epochs": row.updates, "batch_size": row.batch}
@@ -128,10 +132,10 @@ def rejax(row: Row, steps: int) -> tuple[float, int]:
 
 if __name__ == "__main__":
     library, row, steps = sys.argv[1], ROWS[sys.argv[2]], int(sys.argv[3])
-    if library in ("compiled", "host"):
-        rate, updates = stalwart(row, steps, library)
+    if library in ("compiled", "host", "bfloat16"):
+        rate, updates = stalwart(row, steps, library, sys.argv[4])
     elif library == "rejax":
         rate, updates = rejax(row, steps)
     else:
-        rate, updates = baselines(row, steps, library)
+        rate, updates = baselines(row, steps, library, sys.argv[4])
     print(json.dumps({"rate": rate, "updates": updates}))

@@ -12,9 +12,9 @@ class Row:
     rollout: int  # Steps of each environment between rounds of learning.
     updates: int  # Gradient steps in each round.
     batch: int
-    width: int  # Of both hidden layers.
+    hidden: tuple[int, ...]  # With none, the network is the Nature CNN.
     threads: int
-    has_rejax: bool = True
+    libraries: tuple[str, ...]
 
     @property
     def stride(self) -> int:
@@ -33,12 +33,23 @@ LR = 3e-4
 BUFFER = 100_000
 TARGET_EVERY = 512
 
-_DQN = Row("dqn", "CartPole-v1", 10_240, 1, rollout=32, updates=8, batch=64, width=64, threads=1)
-_SAC = Row("sac", "Pendulum-v1", 768, 1, 1, 1, batch=256, width=256, threads=2, has_rejax=False)
+_FLAT = "compiled", "rejax", "sb3", "host", "sbx"
+_CONTINUOUS = "compiled", "sb3", "host", "sbx"
+_PPO = Row("ppo", "CartPole-v1", 81_920, 8, 128, 16, 256, (64, 64), threads=1, libraries=_FLAT)
+_DQN = Row("dqn", "CartPole-v1", 10_240, 1, 32, 8, 64, (64, 64), threads=1, libraries=_FLAT)
+_SAC = Row("sac", "Pendulum-v1", 768, 1, 1, 1, 256, (256, 256), threads=2, libraries=_CONTINUOUS)
+_PONG = {
+    "env": "PongNoFrameskip-v4",
+    "hidden": (),
+    "threads": 2,
+    "libraries": ("host", "sb3", "bfloat16"),
+}
 ROWS = {
-    "ppo": Row("ppo", "CartPole-v1", 81_920, 8, 128, updates=16, batch=256, width=64, threads=1),
+    "ppo": _PPO,
     "dqn": _DQN,
     "dqn-singly": replace(_DQN, rollout=4, updates=1),
     "sac": _SAC,
     "td3": replace(_SAC, agent="td3"),
+    "pong-ppo": replace(_PPO, steps=4_096, **_PONG),
+    "pong-dqn": replace(_DQN, steps=1_024, batch=32, **_PONG),
 }

@@ -18,7 +18,7 @@ import psutil
 import pytest
 
 import stalwart
-from stalwart.cli.training import CACHE_BYTES
+from stalwart.cli.process import CACHE_BYTES
 from tests.support import fleet, runs
 from tests.support.cli import finish, wait_until
 from tests.support.namespaces import Namespace, kill_tree

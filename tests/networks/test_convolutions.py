@@ -59,7 +59,7 @@ def encoder(name, side):
     return builder.encoder(side, side + 1, 4)
 
 
-@pytest.mark.parametrize(("name", "least"), [("nature", 36), ("small", 5), ("tiny", 9)])
+@pytest.mark.parametrize(("name", "least"), [("nature", 36), ("small", 5), ("tiny", 5)])
 def test_an_image_too_small_for_its_encoder_is_named(name, least):
     with pytest.raises(InputError, match=f"encoder={name} needs images of at least {least}×"):
         encoder(name, least - 1)
@@ -75,6 +75,15 @@ def test_a_new_light_encoder_ignores_a_plain_background(name):
     images[1, 20, 20] += 0.3
     plain, with_a_ball = (apply(layers, image).max() for image in images)
     assert plain < 1e-4 < 0.01 < with_a_ball
+
+
+@pytest.mark.parametrize("name", ["small", "tiny"])
+@pytest.mark.parametrize("side", [9, 39, 40, 52, 64, 84])
+def test_a_light_encoder_sees_every_corner(name, side):
+    layers, images = encoder(name, side)[0], np.zeros((5, side, side + 1, 4), np.float32)
+    images[[1, 2, 3, 4], [0, 0, -1, -1], [0, -1, 0, -1]] = 1
+    blank, *marked = apply(layers, images)
+    assert np.abs(marked - blank).max(axis=-1).min() > 1e-4
 
 
 def test_the_nature_encoder_has_the_published_number_of_weights():

@@ -74,6 +74,7 @@ def test_a_plain_policy_trusts_the_fine_sensor(plain):
         ("ppo", Sensors, "convex"),
         ("ppo", ContinuousSensors, "pgd"),
         ("td3", ContinuousSensors, "pgd"),
+        ("td3", ContinuousSensors, "worst_case"),
         ("sac", ContinuousSensors, "convex"),
     ],
 )
@@ -95,6 +96,13 @@ def test_a_plain_policy_is_hardened_on_the_host_and_the_run_resumes_exactly(tmp_
     assert not (tmp_path / "broken/best.safetensors").exists()
     stalwart.resume(tmp_path / "broken", env=probes.on("host", Sensors), progress=False)
     runs.assert_same_run(tmp_path / "broken", whole.path)
+
+
+def test_distilling_keeps_the_choices_and_makes_them_certain(tmp_path, plain):
+    config = {"init": str(plain.path), "robust": {"eps": EPS, "method": "distill"}}
+    student = train(tmp_path, "dqn", Sensors, config).policy
+    assert worst_reward(student, Sensors) == 1
+    assert stalwart.is_certified(student, CLEAN, Threat(EPS)).all()
 
 
 def test_a_collapse_is_reported(tmp_path):
@@ -121,6 +129,7 @@ def test_a_run_starts_with_the_values_of_its_first_policy_whatever_its_own_shape
         ({"robust": {"eps": 1, "start": 0.9}}, "no later than its end"),
         ({"init": "{plain}", "hidden": [9]}, "does not fit: its layers are"),
         ({"init": "{plain}", "normalize.observations": False}, "normalize.observations=true"),
+        ({"robust": {"eps": 1, "method": "distill"}}, "Name one with init="),
         ({"init": "nowhere"}, "nowhere"),
     ],
 )

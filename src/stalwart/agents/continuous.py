@@ -1,6 +1,6 @@
 """What DDPG, TD3 and SAC share: critics of an action, slow targets, and a random warm-up."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -8,23 +8,26 @@ from pydantic import Field
 
 from stalwart.agents.base import Actor, Critic, OffPolicyAgent, Sample
 from stalwart.agents.config import OffPolicyConfig, Widths
-from stalwart.agents.robust import RobustActor
+from stalwart.agents.robust import Regularized
 from stalwart.agents.schedules import Clock
 from stalwart.networks.build import Builder
 from stalwart.networks.variants import plain, with_noise
 from stalwart.policy.arrays import Array, join
 from stalwart.policy.layers import Network
-from stalwart.policy.observations import Features
+from stalwart.policy.observations import Features, Observation
 from stalwart.policy.task import Task
 from stalwart.settings import Positive
 
 Critics = tuple[Network, ...]
 
 
-class RobustDeterministic(RobustActor):
+class RobustContinuous(Regularized):
     """The weights count against values in raw rewards, rather than standardised advantages."""
 
-    WEIGHTS: ClassVar = {"convex": 1.0, "pgd": 3.0}
+    WEIGHTS: ClassVar = {"worst_case": 0.0, "convex": 1.0, "pgd": 3.0}
+
+    method: Literal["worst_case", "convex", "pgd"] | None = None
+    """By default `worst_case`. docs/robustness.md compares them."""
 
 
 class ContinuousConfig(OffPolicyConfig):
@@ -32,7 +35,7 @@ class ContinuousConfig(OffPolicyConfig):
     hidden: Widths = (256, 256)
     tau: Annotated[Positive, Field(le=1)] = 0.005
     """How far each update of a target network moves it toward the online one."""
-    robust: RobustDeterministic = RobustDeterministic()
+    robust: RobustContinuous = RobustContinuous()
 
 
 class ContinuousAgent(OffPolicyAgent):
@@ -67,8 +70,30 @@ class ContinuousAgent(OffPolicyAgent):
         action = actor.rule.sample(actor.network(features), None, noise[..., 0, :])
         return or_random(action, noise), memory
 
+    def outputs(
+        self, actor: Actor, observation: Observation, critic: Network, sample: Sample
+    ) -> Array:
+        """The actor's outputs; or under `worst_case`, the worst that the bounds leave possible.
+
+        Critics then learn the values under attack, and the actor raises those (Liang et al. 2022).
+        """
+        features, robust = sample.preprocess(observation), self.config.robust
+        outputs = actor.network(features)
+        if sample.reach is None or robust.method != "worst_case":
+            return outputs
+        model = self._model(actor._replace(network=plain(actor.network)), sample.preprocess)
+        box = sample.reach.around(observation)
+        low, high = sum(
+            part * jnp.stack(model.lever_bounds(box, kind, rounding=0.0))
+            for kind, part in robust.solvers(model, sample.reach).items()
+        )
+        # Near its peak a value is about quadratic, so the slope midway tells which end is lower.
+        middle = jax.lax.stop_gradient(jnp.tanh(low) + jnp.tanh(high)) / 2
+        slope = jax.grad(lambda action: values((critic,), features, action).sum())(middle)
+        return outputs.at[:, : low.shape[-1]].set(jnp.where(slope > 0, low, high))
+
     def robust_loss(self, actor: Actor, sample: Sample, key: Array) -> Array:
-        if sample.reach is None:
+        if sample.reach is None or self.config.robust.method == "worst_case":
             return 0.0
         robust, observation = self.config.robust, sample.transitions.observation
         model = self._model(actor._replace(network=plain(actor.network)), sample.preprocess)

@@ -170,6 +170,8 @@ class DQN(OffPolicyAgent):
         self, state: State, sample: Sample, key: Array, clock: Clock
     ) -> tuple[State, Metrics, Array]:
         config, steps = self.config, sample.transitions
+        if config.robust.method == "distill":
+            return self._distill(state, sample, clock)
         period = clock.step // config.target_every
         tau = jnp.where(period > state.target_period, config.tau, 0.0)
         target = optax.incremental_update(state.online, state.target, tau)
@@ -200,6 +202,22 @@ class DQN(OffPolicyAgent):
         epsilon = config.explore.epsilon(clock, config.warmup)
         metrics = {"loss": loss, "value": value, "epsilon": epsilon}
         return State(online, target, period, optimizer), metrics, errors
+
+    def _distill(self, state: State, sample: Sample, clock: Clock) -> tuple[State, Metrics, Array]:
+        """The target network never moves, so it is still the policy that the run began with."""
+        config, seen = self.config, sample.transitions.observation
+        taught = self._as_model(state.target, sample).outputs(seen)
+
+        def objective(network: Network) -> tuple[Array, Array]:
+            assert sample.reach is not None
+            model = self._as_model(network, sample)
+            return config.robust.distillation(model, taught, seen, sample.reach)
+
+        (loss, errors), slope = jax.value_and_grad(objective, has_aux=True)(state.online)
+        online, optimizer = OPTIMIZER.step(state.online, slope, state.optimizer, config, clock)
+        epsilon = config.explore.epsilon(clock, config.warmup)
+        metrics = {"loss": loss, "value": taught.max(axis=-1).mean(), "epsilon": epsilon}
+        return state._replace(online=online, optimizer=optimizer), metrics, errors
 
     def _bootstrap(self, online: Network, target: Network, sample: Sample) -> Array:
         """The target network's outputs for the best allowed action at the next observation."""

@@ -63,11 +63,11 @@ class Robust(Hyperparameters):
 
     @property
     def needs_bounds(self) -> bool:
-        return self.method in ("worst_case", "gap", "convex")
+        return self.method not in ("pgd", "adversarial")
 
     @property
     def acts_under_attack(self) -> bool:
-        return self.method in ("worst_case", "adversarial")
+        return False
 
     def share(self, clock: Clock) -> Array:
         """How much of the threat is in force."""
@@ -94,11 +94,8 @@ def robust_of(config: AgentConfig) -> Robust | None:
     return robust if isinstance(robust, Robust) and robust.method else None
 
 
-class RobustActor(Robust):
-    WEIGHTS: ClassVar = {"convex": 0.3, "pgd": 0.3}
-
-    method: Literal["convex", "pgd"] | None = None
-    """How the largest change of action is found: from bounds, the default, or by Langevin steps."""
+class Regularized(Robust):
+    """Robust training by a penalty on how far the box can move an actor."""
 
     def loss(
         self, model: Model, observation: Observation, memory: Array, reach: Reach, key: Array
@@ -120,6 +117,13 @@ class RobustActor(Robust):
             return position.divergence(worst).mean()
         solvers = self.solvers(model, reach).items()
         return sum(part * divergence_bound(position, kind).mean() for kind, part in solvers)
+
+
+class RobustActor(Regularized):
+    WEIGHTS: ClassVar = {"convex": 0.3, "pgd": 0.3}
+
+    method: Literal["convex", "pgd"] | None = None
+    """How the largest change of action is found: from bounds, the default, or by Langevin steps."""
 
 
 def divergence_bound(position: Position, method: Method) -> Array:

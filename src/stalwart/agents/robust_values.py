@@ -7,12 +7,15 @@
 - `worst_case` adds to that: some episodes, and all targets, take the lowest-valued action that the
   bounds leave possible (after Liang et al. 2022). The values are then those under attack.
 - `adversarial` has no regulariser. It acts on, and learns from, attacked observations.
+- `distill` learns no values. It copies the choices of the `init` policy where they matter, and
+  makes its own certain throughout the box.
 """
 
 from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from stalwart.agents.robust import SOLVER_STEPS, Robust
 from stalwart.policy.arrays import Array
@@ -31,14 +34,19 @@ class RobustValues(Robust):
         "convex": 0.004,
         "pgd": 0.004,
         "adversarial": 0.0,
+        "distill": 0.5,
     }
 
-    method: Literal["worst_case", "gap", "convex", "pgd", "adversarial"] | None = None
+    method: Literal["worst_case", "gap", "convex", "pgd", "adversarial", "distill"] | None = None
     """By default `worst_case`. docs/robustness.md compares them."""
     hinge: NonNegative = 0.004
     """For `convex` and `pgd`: the margin, in scaled rewards, past which more earns nothing."""
     attacked: Share = 0.5
     """For `worst_case` and `adversarial`: the share of episodes that are played under attack."""
+
+    @property
+    def acts_under_attack(self) -> bool:
+        return self.method in ("worst_case", "adversarial")
 
     def penalty(self, model: Model, observation: Observation, weight: Array, reach: Reach) -> Array:
         """The robust term, on average over a batch whose transitions have these weights."""
@@ -57,6 +65,24 @@ class RobustValues(Robust):
             gaps = jnp.where(is_rival, values.max(axis=-1, keepdims=True) - values, 0)
             losses = (gaps / (gaps.mean() + 1e-12) * jnp.maximum(-margins, 0)).sum(axis=-1)
         return (weight * losses).mean()
+
+    def distillation(
+        self, model: Model, taught: Array, observation: Observation, reach: Reach
+    ) -> tuple[Array, Array]:
+        """The whole loss, given the teacher's values; and each transition's part in copying it."""
+        mask = observation.get("mask")
+        values, taught = model.scores(model.outputs(observation), mask), model.scores(taught, mask)
+        best = taught.max(axis=-1, keepdims=True)
+        gaps = jnp.where(taught > FORBIDDEN, best - taught, 0)
+        unit = gaps.max(axis=-1).mean() + 1e-12
+        chosen = (values * model.leaders(taught)).sum(axis=-1, keepdims=True)
+        regrets = (gaps / unit * jax.nn.softplus((values - chosen) / unit)).sum(axis=-1)
+        copying = regrets + optax.huber_loss(chosen, best)[:, 0]
+
+        position = Position.of(model, self.thinned(observation), None, reach)
+        is_allowed = position.scores(position.outputs) > FORBIDDEN
+        doubt = jax.nn.logsumexp(-self._margins(position, reach) / unit, -1, where=is_allowed)
+        return copying.mean() + self.strength * doubt.mean(), copying
 
     def worst_values(self, model: Model, observation: Observation, reach: Reach) -> Array:
         """Scores that put first the lowest-valued action that the bounds leave possible."""

@@ -75,8 +75,9 @@ class SAC(ContinuousAgent):
         noise_key, critic_key, actor_key = jax.random.split(key, 3)
         noise, next_noise = jax.random.normal(noise_key, (2, *steps.action.shape))
 
-        after = sample.preprocess(steps.next_observation)
-        next_action, next_log_prob = squashed_sample(rule, state.actor(after), next_noise)
+        after, judge = sample.preprocess(steps.next_observation), state.target_critics[0]
+        aim = self.outputs(Actor(state.actor, rule), steps.next_observation, judge, sample)
+        next_action, next_log_prob = squashed_sample(rule, aim, next_noise)
         next_value = values(state.target_critics, after, next_action).min(axis=0)
         soft_value = next_value - temperature * next_log_prob
         slope, metrics, errors = critic_gradients(state.critics, sample, soft_value, critic_key)
@@ -85,10 +86,11 @@ class SAC(ContinuousAgent):
         )
 
         def objective(actor: Network) -> tuple[Array, Array]:
-            features = sample.preprocess(steps.observation)
-            action, log_prob = squashed_sample(rule, with_noise(actor, actor_key)(features), noise)
-            value = values(critics, features, action).min(axis=0)
-            robust = self.robust_loss(Actor(actor, rule), sample, actor_key)
+            noisy = Actor(with_noise(actor, actor_key), rule)
+            outputs = self.outputs(noisy, steps.observation, critics[0], sample)
+            action, log_prob = squashed_sample(rule, outputs, noise)
+            value = values(critics, sample.preprocess(steps.observation), action).min(axis=0)
+            robust = self.robust_loss(noisy, sample, actor_key)
             return (temperature * log_prob - value).mean() + robust, -log_prob.mean()
 
         (loss, entropy), actor_slope = jax.value_and_grad(objective, has_aux=True)(state.actor)

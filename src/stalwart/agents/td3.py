@@ -118,16 +118,18 @@ class TD3(ContinuousAgent):
         after = sample.preprocess(steps.next_observation)
         noise = config.smoothing * jax.random.normal(noise_key, steps.action.shape)
         noise = jnp.clip(noise, -config.smoothing_clip, config.smoothing_clip)
-        next_action = jnp.clip(jnp.tanh(delayed.target_actor(after)) + noise, -1, 1)
+        rule, judge = self.policy(state).rule, delayed.target_critics[0]
+        aim = self.outputs(Actor(delayed.target_actor, rule), steps.next_observation, judge, sample)
+        next_action = jnp.clip(jnp.tanh(aim) + noise, -1, 1)
         next_value = values(delayed.target_critics, after, next_action).min(axis=0)
         slope, metrics, errors = critic_gradients(state.critics, sample, next_value, critic_key)
         critics, optimizer = OPTIMIZER.step(state.critics, slope, state.optimizer, config, clock)
 
         def objective(actor: Network) -> Array:
-            features = sample.preprocess(steps.observation)
-            action = jnp.tanh(with_noise(actor, actor_key)(features))
-            robust = self.robust_loss(self.policy(state)._replace(network=actor), sample, actor_key)
-            return robust - values(critics[:1], features, action).mean()
+            noisy = Actor(with_noise(actor, actor_key), rule)
+            action = jnp.tanh(self.outputs(noisy, steps.observation, critics[0], sample))
+            value = values(critics[:1], sample.preprocess(steps.observation), action)
+            return self.robust_loss(noisy, sample, actor_key) - value.mean()
 
         def improve(_: Array, old: Delayed) -> Delayed:
             loss, slope = jax.value_and_grad(objective)(old.actor)

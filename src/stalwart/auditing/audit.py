@@ -22,7 +22,7 @@ from stalwart.threats.arena import Arena, Onlooker, play_naturally
 from stalwart.threats.bounds import unreadable
 from stalwart.threats.box import Reach
 from stalwart.threats.scales import deviations, reach_of, settled
-from stalwart.threats.threat import QUICK, Threat
+from stalwart.threats.threat import QUICK, SLOW, Threat
 from stalwart.threats.victims import Victim
 from stalwart.views.pictures import destination
 from stalwart.views.progress import choose_display
@@ -31,7 +31,6 @@ LADDER = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0)  # In standard deviati
 GREY_LEVELS = (1, 2, 4, 8, 16)
 DELAYS = (1, 2, 4, 8)
 DROPS = (0.1, 0.3, 0.5, 0.8)
-PRESSING = ("lookahead", "learned", "sarsa")  # By their chance of breaking a policy, for the cost.
 MOST_STATES_PROVEN = 1_000
 
 
@@ -147,7 +146,7 @@ class _Examiner:
         """
         first = levels[0]
         found: dict[str, float] = {}
-        for name in (name for name in PRESSING if name in self._attacks):
+        for name in (name for name in SLOW if name in self._attacks):
             found |= under_each([name], self._arena, self._reach(first.eps), self._trial)
             self._say(f"{self._label}: {name} at ε = {first.eps:g} leaves {number(found[name])}")
             if found[name] < self._limit:

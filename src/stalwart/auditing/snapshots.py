@@ -8,7 +8,7 @@ import copy
 import pickle
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from enum import Enum
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
@@ -90,8 +90,10 @@ def obstacle(factory: EnvFactory, actions: Sequence[Any], seed: int, exact: bool
     environment. With `exact`, it must come out the same, must draw no random number, and must be
     the step that a third environment takes from the same seed.
     """
-    with closing(factory()) as env, closing(factory()) as other, closing(factory()) as twin:
-        repeats = data_equivalence(env.reset(seed=seed)[0], twin.reset(seed=seed)[0], True)
+    with ExitStack() as stack:
+        env, other, *twins = (stack.enter_context(closing(factory())) for _ in range(2 + exact))
+        first = env.reset(seed=seed)[0]
+        repeats = all(data_equivalence(first, twin.reset(seed=seed)[0], True) for twin in twins)
         other.reset(seed=seed + 1)
         before = entropy(env)
         for action in actions:
@@ -104,7 +106,8 @@ def obstacle(factory: EnvFactory, actions: Sequence[Any], seed: int, exact: bool
             real = env.step(action)
             if exact and entropy(env) != before:
                 return f"{factory.name} draws random numbers as it steps"
-            if exact and not (repeats and data_equivalence(real[:4], twin.step(action)[:4], True)):
+            repeats &= all(data_equivalence(real[:4], t.step(action)[:4], True) for t in twins)
+            if not repeats:
                 return f"{factory.name} does not repeat an episode from its seed"
             if exact and not data_equivalence(real[:4], copied[:4], True):
                 return f"a copy of the state of {factory.name} does not step as the original does"

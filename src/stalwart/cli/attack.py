@@ -5,8 +5,8 @@ import typer
 
 import stalwart
 from stalwart.cli.common import Json, OtherEnv, PolicyPath, count, report, stdout_kept_clean
+from stalwart.cli.process import tune_process
 from stalwart.cli.threats import Budget, Episodes, Eps, Scale, listed, threat_of
-from stalwart.cli.training import keep_compiled_programs
 from stalwart.cli.watch import FirstSeed
 
 
@@ -31,7 +31,7 @@ def command(
     """Report a policy's return under attacks on its observations."""
     from stalwart.threats.threat import describe_radii
 
-    keep_compiled_programs()
+    tune_process()
     with stdout_kept_clean(as_json):
         result = stalwart.attack(
             policy,

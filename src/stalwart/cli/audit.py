@@ -6,8 +6,8 @@ import typer
 
 import stalwart
 from stalwart.cli.common import Json, OtherEnv, report, stdout_kept_clean
+from stalwart.cli.process import tune_process
 from stalwart.cli.threats import Budget, Episodes, Scale, listed
-from stalwart.cli.training import keep_compiled_programs
 from stalwart.cli.watch import FirstSeed
 
 
@@ -30,7 +30,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Find how far policies can be trusted: attacks, certificates and sensor faults."""
-    keep_compiled_programs()
+    tune_process()
     with stdout_kept_clean(as_json):
         result = stalwart.audit(
             policies,

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import stalwart
 from stalwart.cli.common import Json, OtherEnv, PolicyPath, count, report, stdout_kept_clean
+from stalwart.cli.process import tune_process
 from stalwart.cli.threats import Budget, Episodes, Eps, Scale, threat_of
-from stalwart.cli.training import keep_compiled_programs
 from stalwart.cli.watch import FirstSeed
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Prove where a policy's action cannot change, and a floor under its return."""
-    keep_compiled_programs()
+    tune_process()
     with stdout_kept_clean(as_json):
         threat = threat_of(eps, scale)
         result = stalwart.certify(

@@ -1,10 +1,8 @@
-"""What `train` and `resume` share: setting up the process, and reporting the run."""
+"""What `train` and `resume` share: their options, and reporting the run."""
 
-import os
 import shlex
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +10,7 @@ import typer
 
 import stalwart
 from stalwart.cli.common import count, report, stdout_kept_clean
+from stalwart.cli.process import tune_process
 
 if TYPE_CHECKING:
     from stalwart.launch.seeds import Runs
@@ -25,11 +24,9 @@ Ray = Annotated[
     ),
 ]
 
-CACHE_BYTES = 500_000_000
-
 
 def run_and_report(work: Callable[[], "Run | Runs"], as_json: bool) -> None:
-    keep_compiled_programs()
+    tune_process()
     from stalwart.launch.seeds import Runs, SeedsInterrupted
 
     try:
@@ -61,16 +58,6 @@ def run_and_report(work: Callable[[], "Run | Runs"], as_json: bool) -> None:
 
 def run_fields(run: "Run") -> dict[str, Any]:
     return {"run": str(run.path), **run._totals()}
-
-
-def keep_compiled_programs() -> None:
-    """Turn on JAX's persistent cache, before JAX is imported, unless the user has set it up."""
-    with suppress(OSError, RuntimeError):  # Without a home to write to, compile each time.
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "stalwart")
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Whoever can write here runs code.
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(CACHE_BYTES))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def _totals(run: "Run") -> str:

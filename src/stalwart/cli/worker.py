@@ -6,7 +6,7 @@ import typer
 
 import stalwart
 from stalwart.cli.common import OtherEnv, count
-from stalwart.cli.training import keep_compiled_programs
+from stalwart.cli.process import tune_process
 from stalwart.errors import InputError
 
 
@@ -29,6 +29,6 @@ def command(
     if key is None:
         raise InputError("Give --key FILE: a copy of worker.key, from the learner's run folder.")
     os.environ["JAX_PLATFORMS"] = "cpu"  # Or each worker would claim most of a GPU's memory.
-    keep_compiled_programs()
+    tune_process()
     sent = stalwart.work(address, key, env=env, trust=trust, patience=patience)
     print(f"The run has ended. This worker sent {count(sent, 'gradient')}.")

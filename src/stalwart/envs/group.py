@@ -12,8 +12,8 @@ from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.board import Board
 from stalwart.envs.factory import EnvFactory, env_error
 from stalwart.envs.journal import Bookmark, episode_seed
-from stalwart.envs.readings import as_reward, checked_mask, plain_info, read_mask
-from stalwart.errors import EnvError, InputError, NonFiniteError, RunError
+from stalwart.envs.readings import as_reward, checked_mask, plain_info, read_mask, require_finite
+from stalwart.errors import EnvError, InputError, RunError
 from stalwart.policy.task import Task
 from stalwart.replay.transition import CUT
 
@@ -74,7 +74,8 @@ class EnvGroup:
         ended = self._step(enumerate(self._plan.task.actions.decode(step.action)))
         for buffer in self._floats:
             if not math.isfinite(buffer.dot(buffer)):  # The cheapest test that can miss none.
-                self._blame({"reward": step.reward, **step.next_observation, "action": step.action})
+                fields = {"reward": step.reward, **step.next_observation, "action": step.action}
+                require_finite(fields, self._where)
         for key, array in shown.items():
             array[...] = step.next_observation[key]
         for row in ended:
@@ -138,7 +139,7 @@ class EnvGroup:
             raise self._failure(row, error) from error
         for array in self.board.observation.values():
             if array.dtype.kind == "f" and not np.isfinite(array[row]).all():
-                self._blame(self.board.observation)
+                require_finite(self.board.observation, self._where)
 
     def _mask(self, row: int, info: Any, is_last: bool) -> np.ndarray | bool:
         return checked_mask(self._plan.task, read_mask(self._envs[row], info), is_last)
@@ -156,12 +157,6 @@ class EnvGroup:
             for key, array in shown.items():
                 array[row] = step.next_observation[key][row]
         return all(np.array_equal(shown[key][row], a) for key, a in bookmark.observation.items())
-
-    def _blame(self, fields: dict[str, np.ndarray]) -> None:
-        for name, array in fields.items():
-            for row, *_ in np.argwhere(~np.isfinite(array)):
-                field = name if name in ("reward", "action") else "observation"
-                raise NonFiniteError(f"{self._where(row)}: the {field} holds NaN or infinity.")
 
     def _failure(self, row: int, error: BaseException) -> RunError:
         if isinstance(error, InputError):

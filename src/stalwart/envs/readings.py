@@ -1,11 +1,12 @@
 """Rewards, masks and info fields, in the many forms that environments give them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from stalwart.envs.factory import Env
-from stalwart.errors import InputError
+from stalwart.errors import InputError, NonFiniteError
 from stalwart.policy.task import Task
 
 
@@ -37,6 +38,14 @@ def checked_mask(task: Task, mask: Any, is_last: bool) -> np.ndarray | bool:
     if not is_last:
         raise InputError("The action mask forbids every action.")
     return True
+
+
+def require_finite(fields: dict[str, np.ndarray], where: Callable[[int], str]) -> None:
+    """`where` names the environment of a row."""
+    for name, array in fields.items():
+        for row, *_ in np.argwhere(~np.isfinite(array)):
+            field = name if name in ("reward", "action") else "observation"
+            raise NonFiniteError(f"{where(row)}: the {field} holds NaN or infinity.")
 
 
 def plain_info(value: Any) -> float | str | None:

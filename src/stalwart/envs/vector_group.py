@@ -10,7 +10,7 @@ from stalwart.envs.board import Board
 from stalwart.envs.factory import env_error
 from stalwart.envs.group import Episode, Plan
 from stalwart.envs.journal import Bookmark, episode_seed
-from stalwart.envs.readings import as_reward, checked_mask, plain_info
+from stalwart.envs.readings import as_reward, checked_mask, plain_info, require_finite
 from stalwart.envs.vectors import Info, Outcome, ReadyMade, Unbatched
 from stalwart.errors import EnvError, InputError, NonFiniteError
 from stalwart.policy.observations import Observation
@@ -47,7 +47,7 @@ class VectorGroup:
                 self.is_real[row] = outcome is not None
                 if outcome is not None and (episode := self._note(row, outcome)):
                     episodes.append(episode)
-            self._require_finite({"reward": step.reward, **step.next_observation})
+            require_finite({"reward": step.reward, **step.next_observation}, self._where)
             self._show_all()
         return episodes
 
@@ -79,7 +79,7 @@ class VectorGroup:
             self._write(
                 self.board.observation, row, observation, info, self._steps.is_resetting[row]
             )
-        self._require_finite(self.board.observation)
+        require_finite(self.board.observation, self._where)
 
     def _write(self, into: Observation, row: int, raw: object, info: Info, is_last: bool) -> None:
         task = self._plan.task
@@ -87,12 +87,8 @@ class VectorGroup:
         if task.masked:
             into["mask"][row] = checked_mask(task, info.get("action_mask"), is_last)
 
-    def _require_finite(self, fields: Observation) -> None:
-        for name, array in fields.items():
-            for row, *_ in np.argwhere(~np.isfinite(array)):
-                field = name if name == "reward" else "observation"
-                where = f"{self._plan.factory.name} (environment {row})"
-                raise NonFiniteError(f"{where}: the {field} holds NaN or infinity.")
+    def _where(self, row: int) -> str:
+        return f"{self._plan.factory.name} (environment {row})"
 
     @contextmanager
     def _reporting_failures(self) -> Iterator[None]:

@@ -5,7 +5,6 @@ import os
 import pickle
 import signal
 import sys
-import threading
 import time
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from stalwart.envs.group import EnvGroup
 from stalwart.envs.imports import load_module
 from stalwart.envs.registry import adopt_registry
 from stalwart.errors import InputError, RunError
+from stalwart.processes import when_orphaned
 
 
 def main() -> None:
@@ -24,7 +24,7 @@ def main() -> None:
     # A scheduler signals every process of a job. The parent saves first, and then ends this one.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
-    threading.Thread(target=_exit_with_parent, args=(int(sys.argv[1]),), daemon=True).start()
+    when_orphaned(int(sys.argv[1]), _give_up)
 
     group = None
     try:
@@ -58,10 +58,8 @@ def _open(
         return EnvGroup(pickle.loads(plan), rows, mmap.mmap(file.fileno(), 0))
 
 
-def _exit_with_parent(parent: int) -> None:
-    """The end of the pipe says so too, but not to a worker that is stuck in a step."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
+def _give_up() -> None:
+    """The end of the pipe stops a worker by itself, unless that is stuck in a step."""
     time.sleep(1)
     os.killpg(0, signal.SIGKILL)  # With any simulator that it started.
 

@@ -76,23 +76,24 @@ class Builder:
 
     def encoder(self, height: int, width: int, channels: int) -> tuple[Layers, int]:
         """A convolutional encoder for one image, and the width of its output."""
-        convolutions, outputs, starts_from_contrast = choose_encoder(
-            self.encoder_name, height, width
-        )
+        shape = choose_encoder(self.encoder_name, height, width)
         layers: list[Layer] = []
-        for filters, kernel, stride in convolutions:
+        for filters, kernel, stride in shape.convolutions:
             rows, columns = min(kernel, height), min(kernel, width)
+            if shape.reaches_edges:
+                rows += (height - rows) % stride
+                columns += (width - columns) % stride
             flat = self.dense(rows * columns * channels, filters, _HIDDEN_GAIN)
             weight = flat.weight.reshape(rows, columns, channels, filters)
-            if starts_from_contrast and not layers:
+            if shape.starts_from_contrast and not layers:
                 # Filters that sum to 0 ignore a plain background. Otherwise it swamps a small
                 # sprite, and its steady gradient soon silences most of the later units.
                 weight = _CONTRAST_GAIN * (weight - weight.mean(axis=(0, 1)))
             layers += [Conv(weight, flat.bias, stride), Activation("relu")]
             height, width = (height - rows) // stride + 1, (width - columns) // stride + 1
             channels = filters
-        dense = self.dense(height * width * channels, outputs, _HIDDEN_GAIN)
-        return (*layers, Flatten(), dense, Activation("relu")), outputs
+        dense = self.dense(height * width * channels, shape.outputs, _HIDDEN_GAIN)
+        return (*layers, Flatten(), dense, Activation("relu")), shape.outputs
 
     def lstm(self, inputs: int, size: int) -> LSTM:
         weight = np.concatenate([self._orthogonal(n, 4 * size) for n in (inputs, size)])

@@ -11,6 +11,8 @@ class Encoder(NamedTuple):
     convolutions: tuple[tuple[int, int, int], ...]  # The channels, kernel and stride of each.
     outputs: int  # Of the dense layer that follows.
     starts_from_contrast: bool = False
+    # Where strides do not tile the image, widen the kernel rather than go blind at the far edges.
+    reaches_edges: bool = True
 
     @property
     def least_side(self) -> int:
@@ -21,23 +23,20 @@ class Encoder(NamedTuple):
         return side
 
 
-_NATURE = Encoder(((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512)
+_NATURE = Encoder(((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512, reaches_edges=False)
 _FOR_ICONS = Encoder(((16, 4, 2), (32, 3, 2)), 128)
 _FOR_BOARDS = Encoder(((16, 3, 1),), 128)
+_COARSE_SIDES = {"small": 20, "tiny": 13}  # About what the first layer brings any image down to.
 
 
 def choose_encoder(name: EncoderName, height: int, width: int) -> Encoder:
     side = min(height, width)
     if name == "auto":
         return _NATURE if side >= _NATURE.least_side else _FOR_ICONS if side >= 12 else _FOR_BOARDS
-    # The first layer brings any image down to about 20 × 20. At 84, this is Mnih et al. 2013.
-    stride = max(round(side / 20), 1)
-    small = (16, 2 * stride, stride), (32, 4, 2)
-    encoder = {
-        "nature": _NATURE,
-        "small": Encoder(small, 256, starts_from_contrast=True),
-        "tiny": Encoder((*small, (32, 3, 2)), 256, starts_from_contrast=True),
-    }[name]
+    encoder = _NATURE
+    if name != "nature":  # At 84 pixels, `small` is the network of Mnih et al. 2013.
+        stride = max(round(side / _COARSE_SIDES[name]), 1)
+        encoder = Encoder(((16, 2 * stride, stride), (32, 4, 2)), 256, starts_from_contrast=True)
     if side < encoder.least_side:
         least = encoder.least_side
         raise InputError(

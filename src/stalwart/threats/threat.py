@@ -14,8 +14,8 @@ from stalwart.settings import NonNegative, Settings, as_list
 
 SCALES = ("raw", "std", "range")
 QUICK = ("random", "fgsm", "pgd", "targeted", "cw", "mad", "critic")
-SLOW = ("sarsa", "lookahead", "learned")
-"""These spend a budget of steps on studying the victim."""
+SLOW = ("lookahead", "learned", "sarsa")
+"""These spend a budget of steps on studying the victim. The first does the most for its cost."""
 ATTACKS = QUICK + SLOW
 
 

@@ -78,7 +78,7 @@ class Experiment:
         origin = Origin(settings.init, factory, network) if settings.init and is_new else None
         given = origin.settings(build, given) if origin else given
         agent = build(with_deviations(given, config, factory, origin.policy if origin else None))
-        require_trainable(agent)
+        require_trainable(agent, settings.init)
         _require_fitting_images(agent)
         device = choose_device(settings.device)
         _require_memory(Learner.of(agent, settings.seed, None, None, stacking), device)
@@ -86,12 +86,11 @@ class Experiment:
         twin = _choose_twin(factory, source, settings)
         if settings.processes and isinstance(twin, str):
             pickle_plan(Plan(factory, task, config.envs, settings.seed))
-        fitting_threads = _thread_count(agent, settings.overlap)
         fitting_runner = "host" if isinstance(twin, str) else "compiled"
         decided = {
             "runner": fitting_runner if settings.runner == "auto" else settings.runner,
             "device": device,
-            "threads": settings.threads or fitting_threads,
+            "threads": settings.threads or _thread_count(agent, settings.overlap),
             "network": PYTHON_OBJECT if sources.network else settings.network,
         }
         settings = settings.model_copy(update=decided)

@@ -46,10 +46,12 @@ def with_deviations(
     return normalized
 
 
-def require_trainable(agent: Agent) -> None:
+def require_trainable(agent: Agent, init: str | None) -> None:
     robust, layout = robust_of(agent.config), agent.task.observations
     if robust is None:
         return
+    if robust.method == "distill" and init is None:
+        raise InputError("robust.method=distill copies a trained policy. Name one with init=.")
     warn_if_idle(Reach.of(layout, robust.eps, robust.scale, np.ones(layout.values, np.float32)))
     if robust.needs_bounds:
         network = agent.policy(agent.init(np.random.default_rng(0))).network

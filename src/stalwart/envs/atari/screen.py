@@ -46,13 +46,14 @@ class Screen:
         self._palette, self._is_unknown = np.zeros((_COLOURS, 3), np.uint8), np.ones(_COLOURS, bool)
         self._pooled = np.zeros((_COLOURS**2, 3 if protocol.rgb else 1), np.float32)
         self._learn_colours(self._screens[0].whole)
-        planes = np.zeros((self._pooled.shape[-1], bottom - top, width), np.float32)
+        self._planes = planes = np.zeros((self._pooled.shape[-1], bottom - top, width), np.float32)
         self._runs = planes.reshape(len(planes), -1, _RUN).transpose(1, 2, 0)
+        self._narrowed = np.zeros((*planes.shape[:2], columns), np.float32)
 
         # Each band of rows shrinks alike, so one small matrix serves them all.
         bands = math.gcd(bottom - top, rows)
         band = (bottom - top) // bands
-        self._bands = planes.reshape(-1, band, width)
+        self._bands = self._narrowed.reshape(-1, band, columns)
         self._down = _overlaps(0, band, rows // bands, band)
         self._across = _overlaps(left, right, columns, width).T.copy()
         self._area = np.float32(band * (right - left))
@@ -74,10 +75,12 @@ class Screen:
         pairs = earlier.runs.take(changed, axis=0) * _COLOURS + later.runs.take(changed, axis=0)
         self._runs[changed] = self._pooled.take(pairs, axis=0)
         # Sums of whole numbers below 2²⁴ are exact, so frames are the same on every machine.
-        sums = (self._down @ self._bands).reshape(-1, len(self._across)).dot(self._across)
+        rows = np.bincount(changed // (len(self._across) // _RUN)).nonzero()[0]
+        self._narrowed[:, rows] = self._planes.take(rows, axis=1) @ self._across
+        sums = (self._down @ self._bands).reshape(-1, *into.shape[:2])
         sums /= self._area
         sums += 0.5
-        into[...] = sums.reshape(3, *into.shape[:2]).transpose(1, 2, 0) if self._is_rgb else sums
+        into[...] = sums.transpose(1, 2, 0) if self._is_rgb else sums[0]
 
     def _learn_colours(self, screen: np.ndarray) -> None:
         """ale-py does not give its palette away, except by using it."""

@@ -11,8 +11,9 @@ atari: &any_game
 # With ACKTR's network and steps, so that the two can be compared.
 PongNoFrameskip-v4: &pong
   <<: *any_game
-  steps: 1024000
-  atari.size: 40
+  steps: 512000
+  atari.size: 39
+  atari.stack: 2
   atari.crop: [34, 194, 0, 160]
   atari.actions: [NOOP, RIGHT, LEFT]
   atari.terminal: score

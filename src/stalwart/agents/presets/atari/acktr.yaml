@@ -8,8 +8,9 @@ atari: &any_game
   eval.every: 0
 PongNoFrameskip-v4: &pong
   <<: *any_game
-  steps: 1024000
-  atari.size: 40
+  steps: 512000
+  atari.size: 39
+  atari.stack: 2
   atari.crop: [34, 194, 0, 160]
   atari.actions: [NOOP, RIGHT, LEFT]
   atari.terminal: score

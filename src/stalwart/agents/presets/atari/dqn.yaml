@@ -17,15 +17,26 @@ atari: &any_game
   eval.every: 0
 PongNoFrameskip-v4: &pong
   <<: *any_game
-  steps: 448000
-  atari.size: 40
+  steps: 576000
+  atari.size: 39
+  atari.stack: 2
   atari.crop: [34, 194, 0, 160]
   atari.actions: [NOOP, RIGHT, LEFT]
   atari.terminal: score
   atari.fire: false
   gamma: 0.98
+  encoder: tiny
+  threads: 1
+  envs: 16
+  train_every: 16
   buffer: 100000
-  warmup: 10000
-  lr: 0.0005
+  warmup: 8000
+  n_step: 8
+  prioritized: true
+  double: false
+  lr: 0.001
+  lr_decay: 1.0
   target_every: 2000
-ALE/Pong-v5: {<<: *pong, steps: 896000}
+  explore.final: 0.005
+  explore.fraction: 0.08
+ALE/Pong-v5: {<<: *pong, steps: 1152000}

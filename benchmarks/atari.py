@@ -1,0 +1,192 @@
+"""What the Atari presets score, and how soon. Prints the tables of docs/atari.md.
+
+    python benchmarks/atari.py scores [PATTERN ...] [--out runs/atari]
+    python benchmarks/atari.py robust | curves | phases | replay
+
+A pattern picks rows by their `agent game`, as in `dqn` or Breakout. Runs already in the folder are
+kept, so a table can be filled in a piece at a time.
+"""
+
+import argparse
+import re
+import resource
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import gymnasium
+import numpy as np
+import yaml
+
+import stalwart
+from stalwart.training.experiment import Experiment
+from stalwart.training.signals import StopSignals
+from stalwart.training.sources import Sources
+
+PONG, EPISODES = "PongNoFrameskip-v4", 10
+ONE_GREY_LEVEL = stalwart.Threat("1/255", "range")
+HARDENING = Path(__file__).parents[1] / "examples/robust_pong.yaml"
+
+
+class Row(NamedTuple):
+    agent: str
+    game: str
+    seeds: int
+
+
+ROWS = [Row("ppo", PONG, 3), Row("dqn", PONG, 3), Row("ppo", "BreakoutNoFrameskip-v4", 1)]
+
+
+def trained(agent: str, game: str, seed: int, home: Path, name: str = "", **config) -> stalwart.Run:
+    folder = home / f"{name or agent}-{game}" / f"seed-{seed}"
+    if (folder / "config.yaml").exists():
+        return stalwart.resume(folder, progress=False)
+    config |= {"eval.episodes": 1}
+    return stalwart.train(agent, game, seed=seed, out=folder, config=config, progress=False)
+
+
+def shown(score: float) -> str:
+    return f"{score:.1f}".replace("-", "−")
+
+
+def scores(options: argparse.Namespace) -> None:
+    print("| game | agent | steps | score, by seed | minutes, by seed |\n|---|---|--:|---|---|")
+    for agent, game, seeds in ROWS:
+        if any(re.search(pattern, f"{agent} {game}") for pattern in options.patterns):
+            runs = [trained(agent, game, seed, options.out) for seed in range(seeds)]
+            means = (shown(stalwart.evaluate(run.policy, EPISODES).return_mean) for run in runs)
+            minutes = (f"{run.seconds / 60:.1f}" for run in runs)
+            cells = game, agent, f"{runs[0].steps:,}", ", ".join(means), ", ".join(minutes)
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def robust(options: argparse.Namespace) -> None:
+    plain = trained("dqn", PONG, 0, options.out)
+    config = yaml.safe_load(HARDENING.read_text()) | {"init": str(plain.path)}
+    hardened = trained("dqn", PONG, 0, options.out, "robust", **config)
+    print("| policy | minutes | natural | under PGD | certified |\n|---|--:|--:|--:|--:|")
+    for name, run in {"plain": plain, "robust": hardened}.items():
+        attacked = stalwart.attack(run.policy, ONE_GREY_LEVEL, "pgd", episodes=EPISODES)
+        proof = stalwart.certify(run.policy, ONE_GREY_LEVEL, episodes=EPISODES, budget=1e-9)
+        returns = " | ".join(map(shown, (attacked.natural, attacked.attacks["pgd"])))
+        print(f"| {name} | {run.seconds / 60:.1f} | {returns} | {proof.certified_rate:.1%} |")
+
+
+def curves(options: argparse.Namespace) -> None:
+    runs = [trained(agent, PONG, 0, options.out) for agent in ("acktr", "a2c")]
+    picture = options.out / "pong-curves.png"
+    stalwart.plot(*(run.path for run in runs), out=picture, smooth=16, labels=["ACKTR", "A2C"])
+    print("| agent | steps | minutes | score |\n|---|--:|--:|--:|")
+    for run in runs:
+        score = shown(stalwart.evaluate(run.policy, EPISODES).return_mean)
+        print(f"| {run.agent} | {run.steps:,} | {run.seconds / 60:.1f} | {score} |")
+    print(f"The curves are in {picture}.")
+
+
+def phases(_: argparse.Namespace) -> None:
+    """Where a step's time goes with the Nature CNN, in the speed benchmark's settings."""
+    print("| agent | emulation | making frames | acting | learning |\n|---|--:|--:|--:|--:|")
+    shared = {"preset": "none", "hidden": [], "processes": 0}
+    for agent, rollouts, settings in (
+        ("ppo", 2, {"epochs": 4}),
+        ("dqn", 24, {"batch": 32, "warmup": 0, "double": False}),
+    ):
+        experiment = Experiment.prepare(Sources(agent, PONG), shared | settings)
+        with closing(experiment.make_runner(StopSignals())) as runner:
+            runner.start(0, None)
+            seconds = timers(runner, "_step_environments", "_act", "_learn_from")
+            runner.advance(rollouts, 1_000)
+            playing, *rest = (total / runner.steps for total in seconds.values())
+        parts = (bare := emulation_seconds()), playing - bare, *rest
+        print(f"| {agent} | {' | '.join(f'{1e3 * part:.2f} ms' for part in parts)} |", flush=True)
+
+
+def timers(owner: object, *methods: str) -> Counter:
+    """The seconds that each method takes from now on."""
+    seconds = Counter(dict.fromkeys(methods, 0.0))
+
+    def timed(name: str, method):
+        def call(*args):
+            began = time.perf_counter()
+            result = method(*args)
+            seconds[name] += time.perf_counter() - began
+            return result
+
+        return call
+
+    for name in methods:
+        setattr(owner, name, timed(name, getattr(owner, name)))
+    return seconds
+
+
+def emulation_seconds(steps: int = 700) -> float:
+    with gymnasium.make(f"ale_py:{PONG}") as env:
+        env.reset(seed=0)
+        ale, random = env.unwrapped.ale, np.random.default_rng(0)
+        buttons = random.choice(ale.getMinimalActionSet(), steps).repeat(4).tolist()
+        began = time.perf_counter()
+        for button in buttons:
+            ale.act(button)
+        return (time.perf_counter() - began) / steps
+
+
+class Frames(gymnasium.Env):
+    """Frames of Atari's size, which take no time to make."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8)
+    action_space = gymnasium.spaces.Discrete(6)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.frame, self.steps = self.np_random.integers(256, size=(84, 84), dtype=np.uint8), 0
+        return self.frame, {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.frame, 0.0, self.steps == 1_000, False, {}
+
+
+def replay(_: argparse.Namespace) -> None:
+    """Fills a buffer of a million, and goes on past its end."""
+    config = {
+        "preset": "none",
+        "buffer": 1_000_000,
+        "warmup": 2_000_000,
+        "envs": 16,
+        "rollout": 16,
+        "n_step": 3,
+        "prioritized": True,
+        "encoder": "tiny",
+        "wrappers": [{"FrameStackObservation": {"stack_size": 4}}],
+        "processes": 0,
+        "eval": {"every": 0, "episodes": 1},
+        "log.every": 256,
+        "checkpoint.every": 100_000,
+    }
+    times: list[float] = []
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"steps": 1_100_000, "out": folder, "config": config, "progress": False}
+        stalwart.train("dqn", Frames, callback=lambda _: times.append(time.monotonic()), **options)
+        disk = sum(path.stat().st_size for path in Path(folder, "checkpoint").iterdir())
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    stall = max(after - before for before, after in pairwise(times))
+    print("| the process's peak memory | checkpoints on disk | longest stall |\n|--:|--:|--:|")
+    print(f"| {peak / 1e9:.2f} GB | {disk / 1e9:.2f} GB | {stall:.1f} s |")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (scores, robust, curves, phases, replay)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("patterns", nargs="*", default=[""])
+    parser.add_argument("--out", type=Path, default=Path("runs/atari"))
+    options = parser.parse_args()
+    parts[options.part](options)
+
+
+if __name__ == "__main__":
+    main()
