@@ -107,16 +107,15 @@ def soak(kind: tuple[str, str], kills: int, rng: random.Random, home: Path) -> C
     struck(whole, kind, "none", rng)
     faults = rng.choices(["training", "saving", "starting"], [6, 3, 1], k=kills)
     faults.insert(rng.randrange(kills), "disk")
-    for number in itertools.count():
-        folder = home / f"broken-{number}"
+    while faults:
+        folder = home / f"broken-{len(faults)}"
         while what := struck(folder, kind, faults[-1] if faults else "none", rng):
             faults.pop()
             tally[what] += 1
             if not tally["damaged checkpoints"]:
                 tally["damaged checkpoints"] += damage(folder, rng)
         assert_same_run(folder, whole)
-        if not faults:
-            return tally
+    return tally
 
 
 def main() -> None:

@@ -82,6 +82,15 @@ def measure(peers: str, name: str, repeats: int, device: str) -> dict[str, list[
     return results
 
 
+def limits(name: str) -> dict[str, float]:
+    """The highest rate that each of our runners could reach."""
+    command = [sys.executable, Path(__file__).with_name("limits.py"), name]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": str(ROWS[name].threads)}
+    output = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
+    seconds = json.loads(output)
+    return {"compiled": 1 / seconds["arithmetic"], "host": 1 / sum(seconds.values())}
+
+
 def ratio(ours: list[Result], theirs: list[Result] | None) -> str:
     if theirs is None:
         return ""
@@ -96,16 +105,18 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, choices=range(2, 100), metavar="N")
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     args = parser.parse_args()
-    print("| row | library | steps/s | over SB3 | over rejax or SBX | cold s | warm s | peak MB |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    columns = "steps/s | of its limit | over SB3 | over rejax or SBX | cold s | warm s | peak MB"
+    print(f"| row | library | {columns} |\n|---|---|{'--:|' * 7}")
     for name in args.rows:
         results = measure(args.peers, name, args.repeats, args.device)
+        highest = limits(name) if args.device == "cpu" else {}
         for library, runs in results.items():
-            rival = results.get(RIVALS.get(library, ""))
+            rate, rival = median(run.rate for run in runs), results.get(RIVALS.get(library, ""))
             cells = [
                 name,
                 NAMES[library],
-                f"{median(run.rate for run in runs):,.0f}",
+                f"{rate:,.0f}",
+                f"{rate / highest[library]:.0%}" if library in highest else "",
                 ratio(runs, None if library == "sb3" else results["sb3"]),
                 ratio(runs, rival),
                 f"{runs[0].seconds:.1f}",
