@@ -11,8 +11,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+Line: TypeAlias = "Connection[Any, Any]"
+
+_SECONDS_TO_LEAVE = 3
 
 
 def start_module(
@@ -34,6 +40,40 @@ def start_module(
 def beside_training() -> dict[str, str]:
     """The environment of a child that must leave the GPU, and most cores, to its parent."""
     return {"OMP_NUM_THREADS": "1", **os.environ, "JAX_PLATFORMS": "cpu"}
+
+
+class Child:
+    """A module run as a process of its own, with a line to its parent.
+
+    The module is to leave when the line closes, so that it cannot outlive its parent.
+    """
+
+    def __init__(self, module: str) -> None:
+        self.line, theirs = Pipe()
+        with theirs:
+            self._process = start_module(
+                module,
+                theirs.fileno(),
+                environment=beside_training() | {"PYGAME_HIDE_SUPPORT_PROMPT": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=2,
+                pass_fds=[theirs.fileno()],
+            )
+
+    def close(self) -> None:
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_SECONDS_TO_LEAVE)
+        with suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        self.line.close()
+
+
+def line_to_parent() -> Line:
+    """In the child. It also makes SIGTERM unwind, so that scratch files are removed."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    return Connection(int(sys.argv[1]))
 
 
 def when_orphaned(parent: int, action: Callable[[], None]) -> None:

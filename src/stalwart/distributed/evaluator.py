@@ -16,8 +16,7 @@ from stalwart.files import writing
 from stalwart.formats.loading import load
 from stalwart.policy.file import write_policy
 from stalwart.policy.policy import Policy
-from stalwart.processes import when_orphaned
-from stalwart.views.playback.child import Child, line_to_parent
+from stalwart.processes import Child, line_to_parent, when_orphaned
 
 _MOST_WAITING = 10
 _ORDER, _POLICY = "evaluation.pickle", "policy.safetensors"

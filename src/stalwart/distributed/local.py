@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax
 
-from stalwart.views.playback.child import Child
+from stalwart.processes import Child
 
 _CACHE_OPTIONS = ("jax_compilation_cache_dir", "jax_compilation_cache_max_size")
 

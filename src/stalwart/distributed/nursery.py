@@ -22,9 +22,8 @@ from stalwart.distributed.link import Link
 from stalwart.distributed.local import Briefing
 from stalwart.distributed.worker import Worker
 from stalwart.errors import InputError, RunError
-from stalwart.processes import describe_exit, when_orphaned
+from stalwart.processes import Line, describe_exit, line_to_parent, when_orphaned
 from stalwart.training.signals import Stop
-from stalwart.views.playback.child import Line, line_to_parent
 from stalwart.views.progress import Display
 
 _SECONDS_TO_LEAVE = 2

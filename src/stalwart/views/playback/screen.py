@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from stalwart.errors import InputError, RunError
-from stalwart.views.playback.child import Child
+from stalwart.processes import Child
 from stalwart.views.playback.moment import Cue, Moment, News
 
 

@@ -18,8 +18,8 @@ from stalwart.envs.factory import EnvFactory
 from stalwart.envs.imports import load_object
 from stalwart.errors import InputError, RunError
 from stalwart.formats.loading import load
+from stalwart.processes import Child, Line, line_to_parent
 from stalwart.views.playback.camera import require_pictures
-from stalwart.views.playback.child import Child, Line, line_to_parent
 from stalwart.views.playback.performance import Performance, Programme
 from stalwart.views.playback.recording import record_on
 from stalwart.views.playback.screen import NoDisplayError, Screen

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pygame
 
-from stalwart.views.playback.child import Line, line_to_parent
+from stalwart.processes import Line, line_to_parent
 from stalwart.views.playback.headless import quiet_if_headless
 from stalwart.views.playback.moment import Cue, Moment, News
 from stalwart.views.playback.overlay import Overlay, natural_size
