@@ -4,10 +4,17 @@ from typing import Annotated
 import typer
 
 import stalwart
-from stalwart.cli.common import Json, OtherEnv, PolicyPath, count, report, stdout_kept_clean
+from stalwart.cli.common import (
+    FirstSeed,
+    Json,
+    OtherEnv,
+    PolicyPath,
+    count,
+    report,
+    stdout_kept_clean,
+)
 from stalwart.cli.process import tune_process
 from stalwart.cli.threats import Budget, Episodes, Eps, Scale, listed, threat_of
-from stalwart.cli.watch import FirstSeed
 
 
 def command(

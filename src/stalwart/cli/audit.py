@@ -5,10 +5,9 @@ from typing import Annotated
 import typer
 
 import stalwart
-from stalwart.cli.common import Json, OtherEnv, report, stdout_kept_clean
+from stalwart.cli.common import FirstSeed, Json, OtherEnv, report, stdout_kept_clean
 from stalwart.cli.process import tune_process
 from stalwart.cli.threats import Budget, Episodes, Scale, listed
-from stalwart.cli.watch import FirstSeed
 
 
 def command(

@@ -4,10 +4,17 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import stalwart
-from stalwart.cli.common import Json, OtherEnv, PolicyPath, count, report, stdout_kept_clean
+from stalwart.cli.common import (
+    FirstSeed,
+    Json,
+    OtherEnv,
+    PolicyPath,
+    count,
+    report,
+    stdout_kept_clean,
+)
 from stalwart.cli.process import tune_process
 from stalwart.cli.threats import Budget, Episodes, Eps, Scale, threat_of
-from stalwart.cli.watch import FirstSeed
 
 if TYPE_CHECKING:
     from stalwart.auditing.certifying import Certificate

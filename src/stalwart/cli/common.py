@@ -21,6 +21,10 @@ OtherEnv = Annotated[
     str | None,
     typer.Option("--env", metavar="ENV", help="The environment. By default, the one trained on."),
 ]
+FirstSeed = Annotated[int, typer.Option(metavar="S", help="Episode i is reset with S+i.")]
+Stochastic = Annotated[
+    bool, typer.Option("--stochastic", help="Sample actions instead of taking the best.")
+]
 
 
 @contextmanager

@@ -4,17 +4,24 @@ from typing import Annotated
 import typer
 
 import stalwart
-from stalwart.cli.common import Json, OtherEnv, PolicyPath, count, report, stdout_kept_clean
+from stalwart.cli.common import (
+    FirstSeed,
+    Json,
+    OtherEnv,
+    PolicyPath,
+    Stochastic,
+    count,
+    report,
+    stdout_kept_clean,
+)
 
 
 def command(
     policy: PolicyPath,
     episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 10,
-    seed: Annotated[int, typer.Option(metavar="S", help="Episode i is reset with S+i.")] = 0,
+    seed: FirstSeed = 0,
     env: OtherEnv = None,
-    stochastic: Annotated[
-        bool, typer.Option("--stochastic", help="Sample actions instead of taking the best.")
-    ] = False,
+    stochastic: Stochastic = False,
     as_json: Json = False,
 ) -> None:
     """Play whole episodes with a policy, and report its return."""

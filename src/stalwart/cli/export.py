@@ -14,9 +14,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Write a policy as an ONNX model: raw observations in, actions out."""
-    from stalwart.formats.onnx.exporting import export
-
     with stdout_kept_clean(as_json):
-        difference = export(stalwart.load(policy, env=env), out)
+        difference = stalwart.export(stalwart.load(policy, env=env), out)
     text = f"In ONNX Runtime, it matches the policy to {difference:.1g}.\nSaved in {out}"
     report(as_json, {"out": str(out), "difference": difference}, text)

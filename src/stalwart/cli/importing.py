@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+import stalwart
 from stalwart.cli.common import Json, report, stdout_kept_clean
 
 
@@ -20,11 +21,9 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Turn a Stable-Baselines3 model into a policy file."""
-    from stalwart.formats.loading import load, save
-
     with stdout_kept_clean(as_json):
-        policy = load(file, env=env, normalizer=normalizer)
-        save(policy, out)
+        policy = stalwart.load(file, env=env, normalizer=normalizer)
+        stalwart.save(policy, out)
     is_normalized, place = policy.normalizer is not None, policy.recipe.id
     fields = {
         "agent": policy.agent,

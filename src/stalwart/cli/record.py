@@ -4,9 +4,18 @@ from typing import Annotated
 import typer
 
 import stalwart
-from stalwart.cli.common import Json, OtherEnv, PolicyPath, count, report, stdout_kept_clean
+from stalwart.cli.common import (
+    FirstSeed,
+    Json,
+    OtherEnv,
+    PolicyPath,
+    Stochastic,
+    count,
+    report,
+    stdout_kept_clean,
+)
 from stalwart.cli.threats import OneAttack, OptionalEps, Scale, optional_threat
-from stalwart.cli.watch import FirstSeed, Fps, Stochastic, summary
+from stalwart.cli.watch import Fps, summary
 
 
 def command(

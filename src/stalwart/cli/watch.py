@@ -4,16 +4,21 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import stalwart
-from stalwart.cli.common import Json, OtherEnv, PolicyPath, count, report, stdout_kept_clean
+from stalwart.cli.common import (
+    FirstSeed,
+    Json,
+    OtherEnv,
+    PolicyPath,
+    Stochastic,
+    count,
+    report,
+    stdout_kept_clean,
+)
 from stalwart.cli.threats import OneAttack, OptionalEps, Scale, optional_threat
 
 if TYPE_CHECKING:
     from stalwart.envs.evaluation import Evaluation
 
-FirstSeed = Annotated[int, typer.Option(metavar="S", help="Episode i is reset with S+i.")]
-Stochastic = Annotated[
-    bool, typer.Option("--stochastic", help="Sample actions instead of taking the best.")
-]
 Fps = Annotated[
     float | None,
     typer.Option(metavar="N", help="Steps a second. By default, the environment's own speed."),
