@@ -3,7 +3,6 @@
 import base64
 import io
 import math
-import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stalwart.errors import InputError
-from stalwart.files import replacing
+from stalwart.files import PathLike, replacing
 from stalwart.views.curves import Chart, style
 
 if TYPE_CHECKING:
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PICTURES = (".png", ".pdf", ".svg")
+MUTED = "#626a75"
 _DASHES = ("-", "--", ":", "-.")
 _LOOK: Any = {
     "font.size": 9,
@@ -40,7 +40,7 @@ _LOOK: Any = {
 }
 
 
-def destination(out: str | os.PathLike[str], suffixes: Collection[str]) -> Path:
+def destination(out: PathLike, suffixes: Collection[str]) -> Path:
     """`out`, with its folder made, if it names a kind of file that can be written."""
     path = Path(out).expanduser()
     if path.suffix.lower() not in suffixes or path.is_dir():
@@ -92,7 +92,7 @@ def draw_chart(chart: Chart) -> "Figure":
         axes = figure.add_subplot()
         lines = _draw(axes, chart)
         axes.set_ylabel(chart.quantity)
-        axes.set_title(chart.note, color="#626a75", fontsize=8)
+        axes.set_title(chart.note, color=MUTED, fontsize=8)
         labels = [curve.label for curve in chart.curves]
         if legend_rows:
             columns = 2 if max(map(len, labels)) < 45 else 1
@@ -121,7 +121,7 @@ def draw_row(charts: Sequence[Chart]) -> "Figure":
             axes = figure.add_subplot(1, len(charts), index)
             lines = _draw(axes, chart)
             axes.set_title(chart.quantity, pad=15)
-            axes.text(0, 1.02, chart.note, transform=axes.transAxes, color="#626a75", fontsize=8)
+            axes.text(0, 1.02, chart.note, transform=axes.transAxes, color=MUTED, fontsize=8)
             if index == 1:
                 axes.legend(lines, [curve.label for curve in chart.curves], loc="lower left")
     return figure
