@@ -1,3 +1,5 @@
+import io
+import json
 import signal
 import time
 
@@ -8,7 +10,10 @@ from gymnasium.envs.registration import EnvSpec
 
 import stalwart
 from stalwart.agents.a2c import A2C, A2CConfig
+from stalwart.launch.seed_worker import _ToParent
+from stalwart.launch.seeds import _combined
 from stalwart.statistics import interquartile_mean
+from stalwart.views.progress import Lines, Status
 from tests.support import runs
 from tests.support.envs import Counter
 
@@ -33,6 +38,19 @@ def test_seeds_are_ordinary_runs_that_stop_and_resume_together(cli, tmp_path):
     scores = [run["return_mean"] for run in result["runs"]]
     assert result["iqm"] == interquartile_mean(scores)
     assert min(scores) <= result["ci95"][0] <= result["ci95"][1] <= max(scores)
+
+
+def test_the_rate_of_resumed_seeds_counts_only_new_steps(monkeypatch, capsys):
+    pipe, display = io.StringIO(), Lines()
+    worker = _ToParent(pipe, "seed-0")
+    with worker.live(4_000):
+        worker.update(Status(5_000, 0.5, None))
+    status = Status(*json.loads(pipe.getvalue())[2])
+    monkeypatch.setattr(time, "monotonic", lambda: 0)
+    with display.live(0):
+        monkeypatch.setattr(time, "monotonic", lambda: 10)
+        display.update(_combined([status, status], 2))
+    assert "10,000 steps · 200 steps/s · 0:00:50 left" in capsys.readouterr().err
 
 
 def test_each_seed_is_the_run_that_it_gives_alone(tmp_path):

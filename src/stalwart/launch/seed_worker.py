@@ -5,7 +5,8 @@ import os
 import signal
 import sys
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -23,8 +24,13 @@ class _ToParent(Display):
         with suppress(BrokenPipeError):  # A run is saved even when its parent is gone.
             print(json.dumps([kind, self._path, body]), file=self._pipe, flush=True)
 
+    @contextmanager
+    def live(self, steps: int) -> Iterator[None]:
+        self._earlier_steps = steps
+        yield
+
     def update(self, status: Status) -> None:
-        self.send("status", status)
+        self.send("status", status._replace(earlier_steps=self._earlier_steps))
 
     def show_warning(self, message: Any, *_: Any, **__: Any) -> None:
         self.send("said", f"Warning: {message}")

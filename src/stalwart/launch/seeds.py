@@ -178,4 +178,5 @@ def _combined(statuses: Sequence[Status], runs: int) -> Status:
         steps=sum(status.steps for status in statuses),
         share_done=sum(status.share_done for status in statuses) / runs,
         recent_return=float(interquartile_mean(returns)) if returns else None,
+        earlier_steps=sum(status.earlier_steps for status in statuses),
     )

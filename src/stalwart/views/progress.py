@@ -14,6 +14,7 @@ class Status(NamedTuple):
     steps: int
     share_done: float
     recent_return: float | None
+    earlier_steps: int = 0  # Those of `steps` that were done before, but not known to `live`.
 
 
 class Display:
@@ -38,7 +39,8 @@ class _Forecast:
         self._began, self._steps = time.monotonic(), steps
 
     def describe(self, status: Status) -> str:
-        rate = (status.steps - self._steps) / max(time.monotonic() - self._began, 1e-9)
+        new_steps = status.steps - status.earlier_steps - self._steps
+        rate = new_steps / max(time.monotonic() - self._began, 1e-9)
         parts = [f"{status.steps:,} steps"]
         if status.recent_return is not None:
             parts.append(
