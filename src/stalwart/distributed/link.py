@@ -47,11 +47,8 @@ class Link:
             context = opened.enter_context(zmq.Context())
             dealer = self._dealer = opened.enter_context(context.socket(zmq.DEALER))
             dealer.linger, dealer.hwm, dealer.sndtimeo = 0, 16, 1_000
-            dealer.ipv6, dealer.connect_timeout, dealer.reconnect_ivl_max = (
-                "[" in address,
-                3_000,
-                500,
-            )
+            dealer.connect_timeout, dealer.reconnect_ivl_max = 3_000, 500
+            dealer.ipv6 = "[" in address
             if key is not None:
                 require_curve()
                 dealer.curve_serverkey, dealer.curve_secretkey = key

@@ -7,6 +7,7 @@ from stalwart.envs.evaluation import Evaluation
 from stalwart.envs.factory import Env, EnvFunction
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
+from stalwart.files import PathLike
 from stalwart.formats.loading import PolicyLike, as_policy
 from stalwart.policy.policy import Policy
 from stalwart.storage.folder import RunFolder
@@ -56,7 +57,7 @@ def watch(
 
 def record(
     policy: PolicyLike,
-    out: str | os.PathLike[str],
+    out: PathLike,
     episodes: int = 1,
     *,
     seed: int = 0,

@@ -94,10 +94,8 @@ class Report:
         if last := self._evals.latest:
             totals["Evaluation return"] = f"{last['return_mean']:,.2f} ± {last['return_std']:,.2f}"
         if last := self._progress.latest:
-            totals["Steps"], totals["Episodes"] = (
-                f"{last['steps']:,.0f}",
-                f"{last['episodes']:,.0f}",
-            )
+            totals["Steps"] = f"{last['steps']:,.0f}"
+            totals["Episodes"] = f"{last['episodes']:,.0f}"
             totals["Time"] = clock_time(last["seconds"])
             totals["Speed"] = f"{last['steps_per_second']:,.0f} steps/s"
         return totals
