@@ -15,6 +15,7 @@ from gymnasium.error import DependencyNotInstalled
 from stalwart.envs.atari.making import is_game, make_game, register_games
 from stalwart.envs.atari.protocol import Atari
 from stalwart.envs.imports import load_module, load_object, missing_extra
+from stalwart.envs.registry import portable
 from stalwart.envs.vectors import FirstOfVector
 from stalwart.errors import EnvError, InputError, unknown
 from stalwart.policy.task import Recipe
@@ -143,12 +144,7 @@ def find_spec(reference: str) -> EnvSpec | None:
         if name not in gymnasium.registry and (name.isidentifier() or hasattr(module, name)):
             load_object(reference)
             return None
-    spec = gymnasium.registry[canonical_id(name)]
-    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        # A worker has a main module of its own, so it needs the class itself.
-        creator: Any = load_env_creator(spec.entry_point)
-        return replace(spec, entry_point=creator)
-    return spec
+    return portable(gymnasium.registry[canonical_id(name)])
 
 
 def _wrap(env: Env, name: str, args: dict[str, Any]) -> Env:

@@ -8,7 +8,15 @@ from typing import Any
 
 import cloudpickle
 import gymnasium
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+
+def portable(spec: EnvSpec) -> EnvSpec:
+    """With the class itself in place of a name in `__main__`, which another process lacks."""
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        creator: Any = load_env_creator(spec.entry_point)
+        return replace(spec, entry_point=creator)
+    return spec
 
 
 def pickle_registry() -> dict[str, bytes]:
@@ -16,10 +24,7 @@ def pickle_registry() -> dict[str, bytes]:
     pickled = {}
     for name, spec in gymnasium.registry.items():
         with suppress(Exception):  # If the run needs this one, the other process will say so.
-            if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-                creator: Any = load_env_creator(spec.entry_point)
-                spec = replace(spec, entry_point=creator)
-            pickled[name] = cloudpickle.dumps(spec)
+            pickled[name] = cloudpickle.dumps(portable(spec))
     return pickled
 
 
