@@ -1,6 +1,7 @@
 import copy
 import functools
 import sys
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -9,10 +10,11 @@ import pytest
 import stalwart
 from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.atari.protocol import Atari
-from stalwart.envs.evaluation import play
+from stalwart.envs.evaluation import STEP_CAP, play, step_cap
 from stalwart.envs.factory import EnvFactory, canonical_id
 from stalwart.envs.group import EnvGroup, Plan
 from stalwart.envs.journal import Journal
+from stalwart.envs.survey import survey
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
 from stalwart.policy.file import write_policy
@@ -196,3 +198,37 @@ def test_a_missing_extra_is_answered_with_the_install_command(name, monkeypatch)
     monkeypatch.delitem(gymnasium.registry, name)
     with pytest.raises(InputError, match=r"pip install '\.\[atari\]'"):
         canonical_id(name)
+
+
+def test_a_terminal_at_the_time_limit_is_still_a_terminal():
+    atari = {"terminal": "score", "size": 20, "noops": 1}
+    env = game(**atari)
+    env.reset(seed=0)
+    first_point = next(step for step in range(1, 200) if env.step(0)[4][TERMINAL])
+    factory = EnvFactory(Recipe(PONG, max_episode_steps=first_point, atari=atari))
+    group = EnvGroup(
+        Plan(factory, Task.of(env.observation_space, env.action_space), 1, 0), range(1)
+    )
+    group.start()
+    assert [bool(group.step()) for _ in range(first_point)].index(True) == first_point - 1
+    step = group.board.transition
+    assert (step.terminated[0], step.truncated[0], step.was_reset[0]) == (1, 1, True)
+
+
+@pytest.mark.parametrize(("terminal", "depth"), [("game", 3), ("life", 1)])
+def test_a_stack_that_runs_on_past_a_lost_life_is_stored_whole(terminal, depth):
+    wrappers = [{"FrameStackObservation": {"stack_size": 3}}]
+    recipe = Recipe(BREAKOUT, wrappers=wrappers, atari={"stack": 1, "terminal": terminal})
+    assert survey(EnvFactory(recipe), use_masks=False).stacking.depth == depth
+
+
+def test_evaluation_leaves_a_game_to_its_own_time_limit():
+    assert step_cap(game()) == step_cap(game(preprocess=False)) == np.inf
+    assert step_cap(game(args={"max_num_frames_per_episode": 0})) == STEP_CAP
+
+
+def test_a_game_whose_actions_lack_noop_still_starts_idle():
+    env, pressed = game("ALE/Backgammon-v5", fire=True, sticky=0, frame_skip=1), []
+    env._ale = mock.Mock(wraps=env._ale, act=lambda button: pressed.append(button.name) or 0)
+    env.reset(seed=0)
+    assert pressed == ["NOOP", "FIRE", "RIGHT"]

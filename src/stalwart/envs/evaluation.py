@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from stalwart.envs.atari.game import TERMINAL, AtariGame
+from stalwart.envs.atari.game import TERMINAL
+from stalwart.envs.atari.making import has_frame_limit
 from stalwart.envs.factory import Env, EnvFactory, EnvFunction, env_error
 from stalwart.envs.readings import as_reward, read_mask
 from stalwart.envs.trust import factory_for
@@ -160,10 +161,8 @@ def _has_time_limit(env: Env) -> bool:
     while isinstance(env, gymnasium.Wrapper):
         if isinstance(env, gymnasium.wrappers.TimeLimit):
             return True
-        if isinstance(env, AtariGame):
-            return env.has_time_limit
         env = env.env
-    return False
+    return has_frame_limit(env.spec)
 
 
 def _where(seed: int, step: int) -> str:

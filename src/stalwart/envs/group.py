@@ -112,12 +112,13 @@ class EnvGroup:
                 returns[row] += reward
                 if masks is not None:
                     masks[row] = self._mask(row, info, is_last=terminated or truncated)
+                if self._is_game and info.get(TERMINAL):
+                    terminations[row], truncations[row] = True, CUT
                 if terminated or truncated:
-                    terminations[row], truncations[row] = bool(terminated), bool(truncated)
+                    terminations[row] = bool(terminated or terminations[row])
+                    truncations[row] = bool(truncated)
                     logged = tuple(plain_info(info.get(name)) for name in self._plan.logged_info)
                     ended[row] = Episode(returns[row], lengths[row], logged)
-                elif self._is_game and info.get(TERMINAL):
-                    terminations[row], truncations[row] = True, CUT
             except (Exception, SystemExit) as error:
                 raise self._failure(row, error) from error
         if self._clips:

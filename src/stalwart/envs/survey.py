@@ -3,6 +3,7 @@
 import copy
 import time
 import warnings
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -73,18 +74,23 @@ def _stacking(env: Env) -> Stacking:
     if isinstance(env, AtariGame):
         return Stacking(env.stack_size)
     if type(env) is FrameStackObservation and isinstance(env.observation_space, Box):
+        games = [layer for layer in _layers(env) if isinstance(layer, AtariGame)]
+        if any(game.protocol.terminal != "game" for game in games):
+            return Stacking()  # Replay would begin a new stack at a lost life, but this runs on.
         repeats_first = env.padding_type == "reset"
         if repeats_first or not np.any(env.padding_value):
             return Stacking(env.stack_size, repeats_first)
     return Stacking()
 
 
+def _layers(env: Any) -> Iterator[Any]:
+    while env is not None:
+        yield env
+        env = vars(env).get("env")
+
+
 def _warn_of_normalisers(*envs: Any) -> None:
-    names = set()
-    for env in envs:
-        while env is not None:
-            names.add(type(env).__name__)
-            env = vars(env).get("env")
+    names = {type(layer).__name__ for env in envs for layer in _layers(env)}
     for name in sorted(names & {"NormalizeObservation", "NormalizeReward"}):
         warnings.warn(
             f"The statistics of {name} reach neither evaluation nor the policy file, and logs show "

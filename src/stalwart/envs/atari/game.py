@@ -29,7 +29,8 @@ class AtariGame(gymnasium.Wrapper[Any, Any, Any, Any]):
         buttons = dict(zip(inner.get_action_meanings(), inner._action_set, strict=True))
         self._meanings = _kept_actions(list(buttons), protocol.actions)
         self._buttons = [buttons[name] for name in self._meanings]
-        self._idle, *others = buttons.values()
+        self._idle = self._ale.getLegalActionSet()[0]  # NOOP, which a few games' own sets lack.
+        others = [button for button in buttons.values() if button != self._idle]
         # Some games wait for FIRE, and some for the action after it.
         self._opening = others[:2] if protocol.fire and "FIRE" in buttons else []
         self._skip = protocol.frame_skip or (1, 1)
@@ -42,7 +43,6 @@ class AtariGame(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.observation_space = gymnasium.spaces.Box(0, 255, self._frames.shape, np.uint8)
         self.action_space = gymnasium.spaces.Discrete(len(self._buttons))
         self.metadata = {**env.metadata, "render_fps": 2 * _FRAMES_A_SECOND / sum(self._skip)}
-        self.has_time_limit = self._ale.getInt("max_num_frames_per_episode") > 0
 
     def get_action_meanings(self) -> list[str]:
         return list(self._meanings)

@@ -33,6 +33,12 @@ def is_game(spec: EnvSpec | None) -> bool:
     return spec is not None and spec.entry_point == _ENTRY_POINT
 
 
+def has_frame_limit(spec: EnvSpec | None) -> bool:
+    """Whether `spec` is of a game that the emulator itself cuts short."""
+    frames = spec.kwargs.get("max_num_frames_per_episode") if spec and is_game(spec) else None
+    return (frames or 0) > 0
+
+
 def make_game(
     make: Callable[..., gymnasium.Env[Any, Any]], args: Mapping[str, Any], protocol: Atari
 ) -> gymnasium.Env[Any, Any]:
