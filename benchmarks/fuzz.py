@@ -42,19 +42,8 @@ CLEAR_ERRORS = stalwart.InputError, wire.BadMessageError
 
 WORDS = [
     *"[]{}:,=.-#'\"\\\t\n\r\0&*!%;|",
-    *(
-        "nan",
-        "-inf",
-        "1e999",
-        "9" * 5000,
-        "null",
-        "true",
-        "<<: ",
-        "&a ",
-        "*a",
-        "!!binary ",
-        "\ufeff",
-    ),
+    *("nan", "-inf", "1e999", "9" * 5000, "null", "true", "<<: ", "&a ", "*a", "!!binary "),
+    "\ufeff",
     *("[" * 2000, "a." * 2000, "lin_", "dict(", "\u2028", "1/0", "-1", "0", "²", "~/", "env."),
 ]
 VALUES = [None, True, -1, 0, 2**31, 2**63, 1e308, float("nan"), "", "x", [], {}, [[]], {"a": 1}]

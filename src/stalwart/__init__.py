@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from stalwart.launch.api import resume as resume
     from stalwart.launch.api import train as train
     from stalwart.launch.seeds import Runs as Runs
+    from stalwart.launch.seeds import resume_seeds as resume_seeds
     from stalwart.launch.seeds import train_seeds as train_seeds
     from stalwart.launch.showing import record as record
     from stalwart.launch.showing import watch as watch
@@ -71,6 +72,7 @@ _HOMES = {
     "plot": "views.plot",
     "record": "launch.showing",
     "resume": "launch.api",
+    "resume_seeds": "launch.seeds",
     "save": "formats.loading",
     "train": "launch.api",
     "train_seeds": "launch.seeds",
@@ -82,7 +84,7 @@ __all__ = list(_HOMES)
 
 # A program can make `stalwart/Hypercube-v0` once it has imported this package. Our own command
 # leaves the registration until it needs Gymnasium, which would double the time that help takes.
-if not any(argument.endswith("stalwart") for argument in sys.orig_argv[1:3]):
+if not next((word for word in sys.orig_argv[1:] if word != "-m"), "").endswith("stalwart"):
     importlib.import_module("stalwart.envs")
 
 

@@ -70,6 +70,10 @@ def test_a_failure_in_one_process_shows_its_own_error(tmp_path):
         stalwart.train_seeds(
             "ppo", Breaks, 1, config=runs.TINY["ppo"], out=tmp_path, progress=False
         )
+    with pytest.raises(stalwart.RunError, match="the pump is dry"):
+        stalwart.resume_seeds(tmp_path, env=Breaks, progress=False)
+    with pytest.raises(stalwart.InputError, match="no runs of many seeds"):
+        stalwart.resume_seeds(tmp_path / "seed-0")
     with pytest.raises(stalwart.InputError, match="already holds a run"):
         stalwart.train_seeds("ppo", Breaks, 1, config=runs.TINY["ppo"], out=tmp_path)
     with pytest.raises(stalwart.InputError, match="holds many runs"):

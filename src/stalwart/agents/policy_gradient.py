@@ -36,7 +36,7 @@ class PolicyGradientAgent(OnPolicyAgent):
 
 
 class Experience(NamedTuple):
-    """Sequences of shape (steps, batch), with what the model that acted made of them."""
+    """Sequences of shape (steps, batch), with what `assess` made of them."""
 
     observation: Observation
     memory: Array  # Before each step.
@@ -75,7 +75,10 @@ def advantages(
 
 
 def assess(model: ActorCritic, rollout: Rollout, config: OnPolicyConfig) -> Experience:
-    """Score a rollout with the model that played it, in one pass rather than at every step."""
+    """Score a rollout in one pass, rather than at every step as it is played.
+
+    Under `overlap` the model is one update newer than the one that played, and nothing corrects it.
+    """
     steps, preprocess, first_memory, _ = rollout
     if preprocess.layout.images:
         outputs, value, memories = _unroll_in_pieces(model, rollout, config.batch_steps)

@@ -133,16 +133,17 @@ class Audit:
 
     def __str__(self) -> str:
         blocks = ["\n  ".join([each.label, *each.sentences()]) for each in self.policies]
-        return "\n\n".join([self.preamble(), *blocks])
+        return "\n\n".join([preamble(self), *blocks])
 
-    def preamble(self) -> str:
-        shown = [f"{name} {unit:.3g}" for name, unit in list(self.units.items())[:12]]
-        return (
-            f"Mean returns over {self.episodes} episodes of {self.env}. A policy counts as broken "
-            f"once it loses {BREAKING_LOSS:.0%} of its lead over random actions.\n"
-            f"Each reading may move by ε times its unit ({self.scale}): "
-            f"{', '.join(shown)}{', …' * (len(self.units) > len(shown))}."
-        )
+
+def preamble(audit: Audit) -> str:
+    shown = [f"{name} {unit:.3g}" for name, unit in list(audit.units.items())[:12]]
+    return (
+        f"Mean returns over {audit.episodes} episodes of {audit.env}. A policy counts as broken "
+        f"once it loses {BREAKING_LOSS:.0%} of its lead over random actions.\n"
+        f"Each reading may move by ε times its unit ({audit.scale}): "
+        f"{', '.join(shown)}{', …' * (len(audit.units) > len(shown))}."
+    )
 
 
 def breaking_limit(natural: float, random: float) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stalwart.auditing.findings import Assessment, Audit, Level, number
+from stalwart.auditing.findings import Assessment, Audit, Level, number, preamble
 from stalwart.threats.threat import ATTACKS
 from stalwart.views import page, pictures
 from stalwart.views.curves import Chart, Curve
@@ -24,7 +24,7 @@ def write_report(audit: Audit, path: Path) -> None:
     title = f"Audit on {audit.env}"
     body = [
         f"<h1>{escape(title)}</h1>",
-        *(f"<p>{escape(line)}</p>" for line in audit.preamble().splitlines()),
+        *(f"<p>{escape(line)}</p>" for line in preamble(audit).splitlines()),
         f'<section class="verdicts">{"".join(map(_verdict, audit.policies))}</section>',
         page.places(charts),
         *(_details(assessment) for assessment in audit.policies),

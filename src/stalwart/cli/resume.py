@@ -25,12 +25,11 @@ def command(
     """Continue a run exactly where it stopped."""
 
     def work() -> "Run | Runs":
-        from stalwart.launch.seeds import resume_seeds
         from stalwart.storage.folder import RunFolder
 
         folder = RunFolder(run)
         if folder.seeds and not (folder.config.exists() or render):
-            return resume_seeds(run, steps, env, ray)
+            return stalwart.resume_seeds(run, steps=steps, env=env, ray=ray)
         return stalwart.resume(run, steps=steps, env=env, render=render, ray=ray)
 
     run_and_report(work, as_json)

@@ -3,7 +3,6 @@
 import shlex
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -27,19 +26,18 @@ Ray = Annotated[
 
 def run_and_report(work: Callable[[], "Run | Runs"], as_json: bool) -> None:
     tune_process()
-    from stalwart.launch.seeds import Runs, SeedsInterrupted
+    from stalwart.launch.seeds import Runs
 
     try:
         with stdout_kept_clean(as_json):
             result = work()
     except stalwart.Interrupted as stopped:
-        advice = f"Stopped after {_totals(stopped.run)}.\n{_how_to_continue(stopped.run.path)}"
-        if as_json:
+        news = f"Stopped after {_totals(stopped.run)}." if stopped.run else stopped
+        advice = f"{news}\nTo continue: stalwart resume {shlex.quote(str(stopped.path))}"
+        if as_json or stopped.run is None:
             print(advice, file=sys.stderr)
-        report(as_json, run_fields(stopped.run), advice)
-        raise typer.Exit(128 + stopped.signal) from None
-    except SeedsInterrupted as stopped:
-        print(f"{stopped}\n{_how_to_continue(stopped.path)}", file=sys.stderr)
+        if stopped.run:
+            report(as_json, run_fields(stopped.run), advice)
         raise typer.Exit(128 + stopped.signal) from None
     if isinstance(result, Runs):
         lines = [f"Seed {run.seed}: {_score(run)}, after {_totals(run)}" for run in result.runs]
@@ -67,7 +65,3 @@ def _totals(run: "Run") -> str:
 
 def _score(run: "Run") -> str:
     return f"{run.return_mean:,.2f} ± {run.return_std:,.2f}"
-
-
-def _how_to_continue(path: Path) -> str:
-    return f"To continue: stalwart resume {shlex.quote(str(path))}"

@@ -24,7 +24,7 @@ from stalwart.envs.registry import pickle_registry
 from stalwart.envs.survey import Pace
 from stalwart.errors import EnvError, InputError
 from stalwart.files import writing
-from stalwart.processes import beside_training, start_module
+from stalwart.processes import beside_training, describe_exit, start_module
 
 # Estimated costs, in seconds.
 _WAKING = 60e-6  # For each step of the pool.
@@ -153,6 +153,5 @@ class _Worker:
     def _death(self) -> EnvError:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
-        status = self._process.returncode or 0
-        how = f"signal {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
+        how = describe_exit(self._process.returncode or 0)
         return EnvError(f"Worker {self._index} died ({how}) while running its environments.")

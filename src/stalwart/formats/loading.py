@@ -79,11 +79,11 @@ def as_policy(policy: object, env: str | Callable[..., Any] | None = None) -> Po
     return policy
 
 
-def save(policy: Policy, path: PathLike) -> None:
+def save(policy: Policy, out: PathLike) -> None:
     """Write a policy file, such as `policy.safetensors`."""
     if not isinstance(policy, Policy):
         raise InputError("save() takes a policy. Get one from stalwart.load or run.policy.")
-    file = Path(path).expanduser()
+    file = Path(out).expanduser()
     if file.suffix.lower() in (".zip", ".pkl") or find_model(file) == file:
         raise InputError(f"{file} is a name for another tool's file. End it with .safetensors.")
     make_room_for(file)

@@ -21,7 +21,7 @@ from stalwart.training.device import available_cores
 from stalwart.training.experiment import Experiment
 from stalwart.training.live import require_viewable
 from stalwart.training.opening import Config, reopen, settings_from, write_config
-from stalwart.training.run import Run
+from stalwart.training.run import Interrupted, Run
 from stalwart.training.signals import StopSignals
 from stalwart.training.sources import AgentSource, EnvSource, Sources
 from stalwart.views.progress import Display, Status, choose_display
@@ -52,14 +52,6 @@ class Runs:
         return [run.return_mean for run in self.runs if run.return_mean is not None]
 
 
-class SeedsInterrupted(KeyboardInterrupt):
-    """A signal stopped the runs in `path`, each of which has been saved."""
-
-    def __init__(self, path: Path, signal: int) -> None:
-        super().__init__(f"Stopped. The runs are saved in {path}.")
-        self.path, self.signal = path, signal
-
-
 class _Request(Settings):
     seeds: PositiveCount
 
@@ -81,7 +73,7 @@ def train_seeds(
     """Train with `seeds` seeds, counting up from `seed`, in the folders `out/seed-N`.
 
     With `ray`, the runs of any agent are spread over that cluster, and their folders brought back.
-    The other arguments are those of `train`. `resume` continues any one of the runs.
+    The other arguments are those of `train`. `resume_seeds` continues them.
     """
     count = _Request.parse({"seeds": seeds}).seeds
     if count > MOST_SEEDS:
@@ -105,13 +97,25 @@ def train_seeds(
         return _train_all(home, folders, experiment, job, choose_display(progress), cluster)
 
 
-def resume_seeds(path: Path, steps: str | None, env: str | None, ray: str | None) -> Runs:
-    """Continue every run that `train_seeds` made in `path`."""
-    home, address = RunFolder(path), ray_address(ray)
-    experiment = reopen(home.seeds[0], {"env": env})
-    job = parcel.wrap({"env": env, "steps": steps})
+def resume_seeds(
+    runs: PathLike,
+    *,
+    steps: int | str | None = None,
+    env: EnvSource | None = None,
+    agent: AgentSource | None = None,
+    network: NetworkFunction | None = None,
+    progress: bool = True,
+    ray: str | None = None,
+) -> Runs:
+    """Continue every run that `train_seeds` made in a folder. The arguments are as for `resume`."""
+    home, address = RunFolder(Path(runs).expanduser()), ray_address(ray)
+    if not home.seeds:
+        raise InputError(f"{home.path} holds no runs of many seeds, such as seed-0.")
+    objects = {"agent": agent, "env": env, "network": network}
+    experiment = reopen(home.seeds[0], objects)
+    job = parcel.wrap({**objects, "steps": steps})
     with joined(address) as cluster:
-        return _train_all(home, home.seeds, experiment, job, choose_display(True), cluster)
+        return _train_all(home, home.seeds, experiment, job, choose_display(progress), cluster)
 
 
 def _lay_out(home: RunFolder, experiment: Experiment, count: int) -> list[RunFolder]:
@@ -164,7 +168,7 @@ def _train_all(
             else:
                 errors.append((InputError if kind == "bad input" else RunError)(f"{path}: {body}"))
     if signals.received is not None:
-        raise SeedsInterrupted(home.path, signals.received)
+        raise Interrupted(home.path, signals.received)
     if errors:
         raise errors[0]
     if unfinished := [path for path in paths if path not in runs]:

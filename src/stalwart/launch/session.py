@@ -71,7 +71,7 @@ def conduct(
                 loop.run([*OBSERVERS, *views])
     run = _summarise(experiment, folder, ledger)
     if signals.received is not None:
-        raise Interrupted(run, signals.received)
+        raise Interrupted(run.path, signals.received, run)
     return run
 
 

@@ -17,6 +17,8 @@ from stalwart.policy.task import Recipe, Task
 class Policy:
     """Maps raw observations to actions. Get one from `stalwart.load` or `run.policy`.
 
+    Its methods, its two spaces and the attributes below are public. The other fields may change.
+
     Attributes:
         agent: The name of the agent that trained it.
         steps: How many steps it was trained for.

@@ -228,3 +228,4 @@ def _require_memory(learner: Learner, device: str) -> None:
                 f"{name} = {count:,} needs {size / 1e9:,.1f} GB of memory, but {free / 1e9:,.1f} "
                 f"GB is free on the {device}: room for {count * free // size:,} transitions."
             )
+        free -= size

@@ -139,7 +139,7 @@ class Learner(eqx.Module):
         agent = self._agent_at(clock)
         normalizers = state.normalizers.include(rollout, agent.config.gamma)
         if isinstance(agent, OnPolicyAgent):
-            # The statistics that the actor saw through, so that every ratio starts at 1.
+            # The statistics from before this rollout, which its actor saw through.
             preprocess = self.preprocessor(state)
             scaled = rollout._replace(reward=rollout.reward / normalizers.reward_unit())
             batch = Rollout(scaled, preprocess, memory, self._reach(preprocess, clock))

@@ -63,10 +63,12 @@ class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped a run. It has been saved, and `resume` continues it.
 
     Attributes:
-        run: The run so far.
+        path: The folder to resume.
+        run: The run so far, or None if there are many seeds.
         signal: The signal's number.
     """
 
-    def __init__(self, run: Run, signal: int) -> None:
-        super().__init__(f"Stopped at step {run.steps:,}. The run is saved in {run.path}.")
-        self.run, self.signal = run, signal
+    def __init__(self, path: Path, signal: int, run: Run | None = None) -> None:
+        what = f"Stopped at step {run.steps:,}. The run is" if run else "Stopped. The runs are"
+        super().__init__(f"{what} saved in {path}.")
+        self.path, self.signal, self.run = path, signal, run

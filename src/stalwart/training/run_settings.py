@@ -167,7 +167,7 @@ def _preset(agent: type[Agent], env_id: str | None, choice: Any) -> Tree:
     known = presets(agent) | _atari_presets(agent)
     if choice is True or str(choice).lower() == "auto":
         general = known.get(ANY_GAME, {}) if _is_atari(env_id) else {}
-        return nest(known.get(str(env_id), general))
+        return nest(known.get(str(env_id).removeprefix("ale_py:"), general))
     if not choice or str(choice).lower() == "none":
         return {}
     if str(choice) not in known:

@@ -8,21 +8,21 @@ from stalwart.files import PathLike, make_room_for, replacing
 from stalwart.policy.policy import Policy
 
 
-def export(policy: Policy, path: PathLike) -> float:
+def export(policy: Policy, out: PathLike) -> float:
     """Write a policy as an ONNX model, once it has acted like the policy in ONNX Runtime.
 
     The model maps a batch of raw observations to deterministic actions of the environment.
 
     Args:
         policy: The policy, from `stalwart.load` or `run.policy`.
-        path: A file that ends in `.onnx`.
+        out: A file that ends in `.onnx`.
 
     Returns:
         The largest difference that the check found, relative to the size of the outputs.
     """
     if not isinstance(policy, Policy):
         raise InputError("export() takes a policy. Get one from stalwart.load or run.policy.")
-    file = Path(path).expanduser()
+    file = Path(out).expanduser()
     if file.suffix.lower() != ".onnx":
         raise InputError(f"The model's name should end in .onnx, but it is {file}.")
     try:
