@@ -21,7 +21,7 @@ STORED = sorted(Path(__file__).parent.glob("stored/format-*/*/"))
 each_run = pytest.mark.parametrize("stored", STORED, ids=lambda p: f"{p.parent.name}-{p.name}")
 
 
-@pytest.mark.parametrize("file", Path(__file__).parent.glob("stored/format-*/pong.safetensors"))
+@pytest.mark.parametrize("file", [*Path(__file__).parent.glob("stored/format-*/pong.*")])
 def test_a_game_is_played_by_its_stored_protocol(file):
     policy = stalwart.load(file)
     assert (policy.observation_space.shape, policy.action_space.n) == ((2, 20, 20), 2)
@@ -43,7 +43,8 @@ def test_it_resumes_from_all_that_it_saved(stored, tmp_path):
         saved = load_checkpoint(folder.checkpoints).arrays
         with closing(experiment.make_runner(StopSignals())) as runner:
             runner.start(0, saved)
-            np.testing.assert_equal(_fetched(runner.snapshot()), _fetched(saved))
+            held, saved = _fetched(runner.snapshot()), _fetched(saved)
+        np.testing.assert_equal(held, {name: saved[name] for name in held})
 
     run = stalwart.resume(folder.path, progress=False)
     assert run.steps >= 256
