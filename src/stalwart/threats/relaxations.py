@@ -1,6 +1,7 @@
 """Two lines that hold an activation between them, over an interval (Zhang et al. 2018)."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -77,13 +78,14 @@ def lines(name: str, inputs: Interval, slopes: tuple[Array, Array]) -> tuple[Lin
         chord = jnp.where(is_in_doubt, chord, low >= 0)
         return Line(jnp.where(is_in_doubt, slopes[0], chord), 0.0), Line(chord, -chord * below)
 
-    def gaps(slope: Array) -> Array:
+    def gaps(slope: Array) -> list[Array]:
         """The curve minus the line is extreme at an end, or where their slopes agree."""
         turns = (jnp.clip(z, low, high) for z in _TURNS[name](slope))
         points = jnp.broadcast_arrays(low, high, *map(jax.lax.stop_gradient, turns))
-        return jnp.stack([ACTIVATIONS[name](jnp, z) - slope * z for z in points])
+        return [ACTIVATIONS[name](jnp, z) - slope * z for z in points]
 
+    # In pairs: the gradient of `min` is 0 / 0 if XLA recomputes its terms with other rounding.
     return (
-        Line(slopes[0], gaps(slopes[0]).min(axis=0) - CURVE_ERROR),
-        Line(slopes[1], gaps(slopes[1]).max(axis=0) + CURVE_ERROR),
+        Line(slopes[0], reduce(jnp.minimum, gaps(slopes[0])) - CURVE_ERROR),
+        Line(slopes[1], reduce(jnp.maximum, gaps(slopes[1])) + CURVE_ERROR),
     )
