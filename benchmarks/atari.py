@@ -23,6 +23,8 @@ import numpy as np
 import yaml
 
 import stalwart
+from stalwart.envs.evaluation import play
+from stalwart.envs.trust import factory_for
 from stalwart.training.experiment import Experiment
 from stalwart.training.signals import StopSignals
 from stalwart.training.sources import Sources
@@ -64,6 +66,13 @@ def scores(options: argparse.Namespace) -> None:
             print(f"| {' | '.join(cells)} |", flush=True)
 
 
+def visited(policy: stalwart.Policy) -> np.ndarray:
+    """The states of the natural episodes. `certify` would also find each one's radius, slowly."""
+    with closing(factory_for(policy, None)()) as env:
+        games = (play(env, policy, seed) for seed in range(EPISODES))
+        return np.array([np.array(step.observation) for game in games for step in game])
+
+
 def robust(options: argparse.Namespace) -> None:
     plain = trained("dqn", PONG, 0, options.out)
     config = yaml.safe_load(HARDENING.read_text()) | {"init": str(plain.path)}
@@ -71,9 +80,9 @@ def robust(options: argparse.Namespace) -> None:
     print("| policy | minutes | natural | under PGD | certified |\n|---|--:|--:|--:|--:|")
     for name, run in {"plain": plain, "robust": hardened}.items():
         attacked = stalwart.attack(run.policy, ONE_GREY_LEVEL, "pgd", episodes=EPISODES)
-        proof = stalwart.certify(run.policy, ONE_GREY_LEVEL, episodes=EPISODES, budget=1e-9)
+        rate = stalwart.is_certified(run.policy, visited(run.policy), ONE_GREY_LEVEL).mean()
         returns = " | ".join(map(shown, (attacked.natural, attacked.attacks["pgd"])))
-        print(f"| {name} | {run.seconds / 60:.1f} | {returns} | {proof.certified_rate:.1%} |")
+        print(f"| {name} | {run.seconds / 60:.1f} | {returns} | {rate:.1%} |")
 
 
 def curves(options: argparse.Namespace) -> None:

@@ -1,6 +1,6 @@
 """What stalwart's own features cost. Prints the docs' table.
 
-    python benchmarks/costs.py [help] [memory] [priorities] [seeds] [--repeats 3]
+    python benchmarks/costs.py [help] [scaling] [priorities] [seeds] [--repeats 3]
 
 Each measurement is of whole commands, and the two sides of a ratio take turns.
 """
@@ -50,16 +50,27 @@ def help_time(repeats: int) -> None:
     print(f"| `stalwart --help` | {spread(seconds, ' s')} |")
 
 
-def memory(_: int) -> None:
-    for command, steps in (
-        ("ppo CartPole-v1", 50_000),
-        ("ppo CartPole-v1 runner=host", 50_000),
-        ("dqn CartPole-v1 buffer=20k", 40_000),
+def scaling(_: int) -> None:
+    """Each command, and then with one size ten times as large. Compiling is done beforehand."""
+    cube = "stalwart/Hypercube-v0 preset=none --steps 50k"
+    for command, usual in (
+        ("ppo CartPole-v1 --steps {}", 200_000),
+        ("ppo CartPole-v1 runner=host --steps {}", 50_000),
+        ("dqn CartPole-v1 buffer=20k --steps {}", 40_000),
+        ("ppo CartPole-v1 envs={} --steps 200k", 8),
+        ("ppo CartPole-v1 runner=host envs={} --steps 50k", 8),
+        ("dqn CartPole-v1 preset=none envs=8 train_every=256 buffer={} --steps 1M", 100_000),
+        (f"ppo {cube} env.n_dimensions={{}}", 50),
     ):
-        cost(f"train {command} --steps 2000")  # Compiling has a peak of its own.
-        usual, long = (cost(f"train {command} --steps {n}").megabytes for n in (steps, 10 * steps))
-        name = f"Peak memory of `{command}`, {steps // 1000}k steps and ten times as many"
-        print(f"| {name} | {usual:.0f} MB and {long:.0f} MB |")
+        sides = []
+        for size in (usual, 10 * usual):
+            line = f"train {command.format(size)} eval.every=0 eval.episodes=1"
+            cost(f"{line} --steps 2000")
+            sides.append(cost(line))
+        seconds = " s and ".join(f"{side.seconds:.1f}" for side in sides)
+        sizes = " MB and ".join(f"{side.megabytes:.0f}" for side in sides)
+        name = f"`{command.format('N')}`, with N = {usual:,} and ten times that"
+        print(f"| {name} | {seconds} s; {sizes} MB |")
 
 
 def priorities(repeats: int) -> None:
@@ -89,7 +100,7 @@ def seeds(repeats: int) -> None:
 
 
 def main() -> None:
-    measures = {"help": help_time, "memory": memory, "priorities": priorities, "seeds": seeds}
+    measures = {"help": help_time, "scaling": scaling, "priorities": priorities, "seeds": seeds}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(measures))
     parser.add_argument("--repeats", type=int, default=3)

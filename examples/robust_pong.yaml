@@ -3,7 +3,6 @@
 steps: 192000
 train_every: 12
 rollout: 6
-prioritized: false
 n_step: 1
 explore: {initial: 0.05, final: 0.02}
-robust: {eps: 1/255, scale: range, method: distill, start: 0.05, end: 0.6, every: 2}
+robust: {eps: 1/255, scale: range, method: distill, start: 0, end: 0.3, every: 2}

@@ -11,13 +11,14 @@ import stalwart
 from tests.support import runs
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-# Random play scores about 22 on CartPole and -200 on the thermostat.
+# Random play scores about 22 on CartPole -200 on the thermostat and -30 on the tanks.
 LEAST_RETURNS = {
     "hidden_velocities.py": 100,
     "own_agent.py": 100,
     "own_jax_env.py": -50,
     "own_network.py": 100,
     "own_vector_env.py": 100,
+    "tanks.py": -10,
 }
 
 

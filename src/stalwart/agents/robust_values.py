@@ -15,7 +15,6 @@ from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from stalwart.agents.robust import SOLVER_STEPS, Robust
 from stalwart.policy.arrays import Array
@@ -72,17 +71,17 @@ class RobustValues(Robust):
         """The whole loss, given the teacher's values; and each transition's part in copying it."""
         mask = observation.get("mask")
         values, taught = model.scores(model.outputs(observation), mask), model.scores(taught, mask)
-        best = taught.max(axis=-1, keepdims=True)
-        gaps = jnp.where(taught > FORBIDDEN, best - taught, 0)
+        gaps = jnp.where(taught > FORBIDDEN, taught.max(axis=-1, keepdims=True) - taught, 0)
         unit = gaps.max(axis=-1).mean() + 1e-12
         chosen = (values * model.leaders(taught)).sum(axis=-1, keepdims=True)
-        regrets = (gaps / unit * jax.nn.softplus((values - chosen) / unit)).sum(axis=-1)
-        copying = regrets + optax.huber_loss(chosen, best)[:, 0]
+        # Squared, because small gaps are mostly the teacher's noise.
+        copying = ((gaps / unit) ** 2 * jax.nn.softplus((values - chosen) / unit)).sum(axis=-1)
 
         position = Position.of(model, self.thinned(observation), None, reach)
         is_allowed = position.scores(position.outputs) > FORBIDDEN
         doubt = jax.nn.logsumexp(-self._margins(position, reach) / unit, -1, where=is_allowed)
-        return copying.mean() + self.strength * doubt.mean(), copying
+        # A plain network's bounds are so loose that their own gradient would crush it.
+        return copying.mean() + self.strength * jnp.log1p(doubt).mean(), copying
 
     def worst_values(self, model: Model, observation: Observation, reach: Reach) -> Array:
         """Scores that put first the lowest-valued action that the bounds leave possible."""

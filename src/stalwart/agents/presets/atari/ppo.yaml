@@ -15,7 +15,7 @@ atari: &any_game
   eval.every: 0
 PongNoFrameskip-v4: &pong
   <<: *any_game
-  steps: 480256
+  steps: 614400
   atari.size: 39
   atari.stack: 2
   atari.crop: [34, 194, 0, 160]
@@ -27,4 +27,4 @@ PongNoFrameskip-v4: &pong
   batch: 128
   lr: 0.0015
   gamma: 0.98
-ALE/Pong-v5: {<<: *pong, steps: 1024000}
+ALE/Pong-v5: {<<: *pong, steps: 1228800}
