@@ -75,7 +75,8 @@ def visited(policy: stalwart.Policy) -> np.ndarray:
 
 def robust(options: argparse.Namespace) -> None:
     plain = trained("dqn", PONG, 0, options.out)
-    config = yaml.safe_load(HARDENING.read_text()) | {"init": str(plain.path)}
+    teacher = trained("ppo", PONG, 0, options.out)
+    config = yaml.safe_load(HARDENING.read_text()) | {"init": str(teacher.path)}
     hardened = trained("dqn", PONG, 0, options.out, "robust", **config)
     print("| policy | minutes | natural | under PGD | certified |\n|---|--:|--:|--:|--:|")
     for name, run in {"plain": plain, "robust": hardened}.items():

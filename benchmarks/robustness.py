@@ -40,9 +40,9 @@ class Row(NamedTuple):
 ROWS = [
     Row("Acrobot-v1", seeds=5),
     Row("Acrobot-v1", "worst_case", seeds=5),
-    *(Row("Acrobot-v1", method) for method in ("gap", "convex", "pgd", "adversarial")),
+    *(Row("Acrobot-v1", method, seeds=1) for method in ("gap", "convex", "pgd", "adversarial")),
     Row("InvertedPendulum-v5", seeds=1),
-    Row("InvertedPendulum-v5", "convex", seeds=1),
+    Row("InvertedPendulum-v5", "worst_case", seeds=1),
     Row("Hopper-v5"),
     Row("Hopper-v5", "convex"),
 ]

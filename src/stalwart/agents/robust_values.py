@@ -7,8 +7,8 @@
 - `worst_case` adds to that: some episodes, and all targets, take the lowest-valued action that the
   bounds leave possible (after Liang et al. 2022). The values are then those under attack.
 - `adversarial` has no regulariser. It acts on, and learns from, attacked observations.
-- `distill` learns no values. It copies the choices of the `init` policy where they matter, and
-  makes its own certain throughout the box.
+- `distill` learns no values. It copies the choices of the `init` policy, the confident ones
+  most, and makes its own certain throughout the box.
 """
 
 from typing import ClassVar, Literal
@@ -24,6 +24,8 @@ from stalwart.settings import NonNegative, Share
 from stalwart.threats.attacks import Position, climb, either
 from stalwart.threats.box import Reach
 from stalwart.threats.model import Model
+
+TYPICAL_LOG_ODDS = 4
 
 
 class RobustValues(Robust):
@@ -68,20 +70,19 @@ class RobustValues(Robust):
     def distillation(
         self, model: Model, taught: Array, observation: Observation, reach: Reach
     ) -> tuple[Array, Array]:
-        """The whole loss, given the teacher's values; and each transition's part in copying it."""
+        """The whole loss, given the teacher's outputs; and each transition's part in copying."""
         mask = observation.get("mask")
-        values, taught = model.scores(model.outputs(observation), mask), model.scores(taught, mask)
+        scores, taught = model.scores(model.outputs(observation), mask), model.scores(taught, mask)
         gaps = jnp.where(taught > FORBIDDEN, taught.max(axis=-1, keepdims=True) - taught, 0)
-        unit = gaps.max(axis=-1).mean() + 1e-12
-        chosen = (values * model.leaders(taught)).sum(axis=-1, keepdims=True)
-        # Squared, because small gaps are mostly the teacher's noise.
-        copying = ((gaps / unit) ** 2 * jax.nn.softplus((values - chosen) / unit)).sum(axis=-1)
+        # Values and logits differ widely in size. In these units a typical choice is a clear one.
+        unit = gaps.max(axis=-1).mean() / TYPICAL_LOG_ODDS + 1e-12
+        confidence = jax.nn.softmax(taught / unit).max(axis=-1)
+        surprise = -(jax.nn.log_softmax(scores / unit) * model.leaders(taught)).sum(axis=-1)
 
         position = Position.of(model, self.thinned(observation), None, reach)
         is_allowed = position.scores(position.outputs) > FORBIDDEN
         doubt = jax.nn.logsumexp(-self._margins(position, reach) / unit, -1, where=is_allowed)
-        # A plain network's bounds are so loose that their own gradient would crush it.
-        return copying.mean() + self.strength * jnp.log1p(doubt).mean(), copying
+        return (confidence * surprise).mean() + self.strength * doubt.mean(), surprise
 
     def worst_values(self, model: Model, observation: Observation, reach: Reach) -> Array:
         """Scores that put first the lowest-valued action that the bounds leave possible."""

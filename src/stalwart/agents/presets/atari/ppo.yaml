@@ -15,16 +15,12 @@ atari: &any_game
   eval.every: 0
 PongNoFrameskip-v4: &pong
   <<: *any_game
-  steps: 614400
-  atari.size: 39
-  atari.stack: 2
+  steps: 716800
+  atari.size: 42
   atari.crop: [34, 194, 0, 160]
   atari.actions: [NOOP, RIGHT, LEFT]
   atari.terminal: score
   atari.fire: false
-  rollout: 32
-  epochs: 4
-  batch: 128
-  lr: 0.0015
-  gamma: 0.98
-ALE/Pong-v5: {<<: *pong, steps: 1228800}
+  encoder: small
+  overlap: false
+ALE/Pong-v5: {<<: *pong, steps: 1433600}
