@@ -9,10 +9,8 @@ from tests.support.cli import Cli
 
 # Tests compile for far longer than they compute, and these cut that time to a fifth. XLA aborts on
 # a flag that it does not know. To test the optimised programs, set XLA_FLAGS to nothing.
-if version("jax").startswith("0.10."):
-    os.environ.setdefault(
-        "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
-    )
+_OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * version("jax").startswith("0.10.")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLD_EMITTERS)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -83,10 +83,11 @@ class ContinuousAgent(OffPolicyAgent):
             return outputs
         model = self._model(actor._replace(network=plain(actor.network)), sample.preprocess)
         box = sample.reach.around(observation)
-        low, high = sum(
+        ends = [
             part * jnp.stack(model.lever_bounds(box, kind, rounding=0.0))
             for kind, part in robust.solvers(model, sample.reach).items()
-        )
+        ]
+        low, high = jnp.stack(ends).sum(axis=0)
         # Near its peak a value is about quadratic, so the slope midway tells which end is lower.
         middle = jax.lax.stop_gradient(jnp.tanh(low) + jnp.tanh(high)) / 2
         slope = jax.grad(lambda action: values((critic,), features, action).sum())(middle)
