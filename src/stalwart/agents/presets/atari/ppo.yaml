@@ -15,7 +15,7 @@ atari: &any_game
   eval.every: 0
 PongNoFrameskip-v4: &pong
   <<: *any_game
-  steps: 716800
+  steps: 1024000
   atari.size: 42
   atari.crop: [34, 194, 0, 160]
   atari.actions: [NOOP, RIGHT, LEFT]
@@ -23,4 +23,4 @@ PongNoFrameskip-v4: &pong
   atari.fire: false
   encoder: small
   overlap: false
-ALE/Pong-v5: {<<: *pong, steps: 1433600}
+ALE/Pong-v5: {<<: *pong, steps: 2048000}
