@@ -23,6 +23,7 @@ import numpy as np
 import yaml
 
 import stalwart
+from stalwart.cli.process import tune_process
 from stalwart.envs.evaluation import play
 from stalwart.envs.trust import factory_for
 from stalwart.training.experiment import Experiment
@@ -38,9 +39,11 @@ class Row(NamedTuple):
     agent: str
     game: str
     seeds: int
+    goal: int
 
 
-ROWS = [Row("ppo", PONG, 3), Row("dqn", PONG, 3), Row("ppo", "BreakoutNoFrameskip-v4", 1)]
+BREAKOUT = "BreakoutNoFrameskip-v4"
+ROWS = [Row("ppo", PONG, 3, 18), Row("dqn", PONG, 3, 18), Row("ppo", BREAKOUT, 1, 100)]
 
 
 def trained(agent: str, game: str, seed: int, home: Path, name: str = "", **config) -> stalwart.Run:
@@ -55,14 +58,24 @@ def shown(score: float) -> str:
     return f"{score:.1f}".replace("-", "−")
 
 
+def minutes_until(goal: int, run: stalwart.Run) -> str:
+    """When ten training games in a row first averaged the goal."""
+    returns, _, seconds = np.loadtxt(run.path / "monitor.csv", delimiter=",", skiprows=2).T
+    means = np.lib.stride_tricks.sliding_window_view(returns, EPISODES).mean(axis=1)
+    times = seconds[EPISODES - 1 :][means >= goal]
+    return f"{times[0] / 60:.1f}" if len(times) else "never"
+
+
 def scores(options: argparse.Namespace) -> None:
-    print("| game | agent | steps | score, by seed | minutes, by seed |\n|---|---|--:|---|---|")
-    for agent, game, seeds in ROWS:
+    print("| game | agent | steps | final score | minutes in all | minutes to the goal |")
+    print("|---|---|--:|---|---|---|")
+    for agent, game, seeds, goal in ROWS:
         if any(re.search(pattern, f"{agent} {game}") for pattern in options.patterns):
             runs = [trained(agent, game, seed, options.out) for seed in range(seeds)]
             means = (shown(stalwart.evaluate(run.policy, EPISODES).return_mean) for run in runs)
             minutes = (f"{run.seconds / 60:.1f}" for run in runs)
-            cells = game, agent, f"{runs[0].steps:,}", ", ".join(means), ", ".join(minutes)
+            reached = (minutes_until(goal, run) for run in runs)
+            cells = game, agent, f"{runs[0].steps:,}", *map(", ".join, (means, minutes, reached))
             print(f"| {' | '.join(cells)} |", flush=True)
 
 
@@ -195,6 +208,7 @@ def main() -> None:
     parser.add_argument("patterns", nargs="*", default=[""])
     parser.add_argument("--out", type=Path, default=Path("runs/atari"))
     options = parser.parse_args()
+    tune_process()  # As the command line does.
     parts[options.part](options)
 
 
