@@ -1,10 +1,9 @@
 # docs/atari.md says where these depart from the usual protocol.
 atari: &any_game
-  steps: 2560000
-  atari.size: 52
-  encoder: tiny
+  steps: 3072000
+  atari.size: 42
+  encoder: small
   hidden: []
-  overlap: true
   envs: 16
   rollout: 64
   epochs: 3
@@ -16,11 +15,8 @@ atari: &any_game
 PongNoFrameskip-v4: &pong
   <<: *any_game
   steps: 1024000
-  atari.size: 42
   atari.crop: [34, 194, 0, 160]
   atari.actions: [NOOP, RIGHT, LEFT]
   atari.terminal: score
   atari.fire: false
-  encoder: small
-  overlap: false
 ALE/Pong-v5: {<<: *pong, steps: 2048000}
