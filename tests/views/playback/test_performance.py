@@ -1,4 +1,5 @@
 from contextlib import closing
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -112,3 +113,9 @@ def test_any_window_and_any_figures_can_be_drawn(size):
     overlay.announce(News(1e300, -1e-300, (End(1, 0), End(10**9, -1e12))), 0)
     size = size or natural_size(moment)
     assert overlay.draw(moment, size, 1.5, "30", "keys").size == size
+
+
+def test_signs_and_accents_each_have_a_shape_of_their_own():
+    moment, letters = perform(Arcade)[0], "ε×−…éüЖ\U0010ffff"  # No font has the last.
+    drawings = (Overlay().draw(replace(moment, title=c), (800, 400), 0, "30") for c in letters)
+    assert len({drawing.tobytes() for drawing in drawings}) == len(letters)

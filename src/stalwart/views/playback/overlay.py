@@ -3,6 +3,7 @@
 import math
 import statistics
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +63,7 @@ class Overlay:
         canvas.picture(moment.frame, 0, 0, width, height)
         if strength := self._end.strength(now):
             canvas.box(0, 0, width, 34, ACCENT, 0.92 * strength)
-            canvas.text(self._end.text, width / 2, 23, 15, BACKDROP, 0.5, strength, width)
+            canvas.text(self._end.text, width / 2, 23, 15, BACKDROP, 0.5, strength, width - MARGIN)
         self._draw_panel(canvas, moment, now, rate, footer)
         return canvas.image
 
@@ -83,10 +84,11 @@ class Overlay:
         figures = {"EPISODE": f"{moment.episode:,}", "STEP": f"{moment.step:,}"}
         if moment.lives is not None:
             figures["LIVES"] = str(moment.lives)
+        pitch = (room + 8) / (len(figures) + 1)
         for column, (label, figure) in enumerate((figures | {"FPS": rate}).items()):
-            x = left + column * (57 if moment.lives is not None else 72)
+            x = left + column * pitch
             canvas.text(label, x, 140, 10, MUTED)
-            canvas.text(figure, x, 159, 16, TEXT)
+            canvas.text(figure, x, 159, 15, TEXT, room=pitch - 6)
 
         decision = moment.decision
         canvas.text("ACTION", left, 187, 10, MUTED)
@@ -215,9 +217,11 @@ def _lettering(text: str, size: int, room: int) -> tuple[Image.Image, int]:
 
 @lru_cache(maxsize=32)
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    font = ImageFont.load_default(size)
-    assert isinstance(font, ImageFont.FreeTypeFont)
-    return font
+    """Matplotlib's, because Pillow's own has no ε, no × and no accents."""
+    from matplotlib import get_data_path  # Slow to import, and most runs draw nothing.
+
+    path = Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf")
+    return ImageFont.truetype(path, size, layout_engine=ImageFont.Layout.BASIC)
 
 
 def _number(value: float) -> str:
