@@ -4,6 +4,7 @@ It is A2C's gradient, preconditioned by K-FAC and scaled to bound the change in 
 """
 
 import importlib
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
@@ -64,8 +65,9 @@ class ACKTR(PolicyGradientAgent):
     def __check_init__(self) -> None:
         if self.network is not None:
             raise InputError("acktr cannot take network: K-FAC must see each layer's inputs.")
-        # JAX decomposes with SciPy's LAPACK, whose threads a run can limit only once it is loaded.
-        importlib.import_module("scipy.linalg")
+        # Older JAX decomposes with SciPy's LAPACK, whose threads a run can limit only once loaded.
+        with suppress(ModuleNotFoundError):
+            importlib.import_module("scipy.linalg")
 
     def init(self, rng: np.random.Generator) -> State:
         model = self.new_model(rng)

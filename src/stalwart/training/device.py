@@ -100,7 +100,7 @@ def _compile(
 
     # XLA splits work by the thread count, which JAX's persistent cache knows only from the name.
     program.__name__ = f"{function.__name__}_{device.threads}_threads"
-    place = jax.sharding.SingleDeviceSharding(device._handle)
+    place = jax.sharding.make_single_device_sharding(device._handle)
     args = structure.unflatten(jax.ShapeDtypeStruct(*shape, sharding=place) for shape in shapes)
     with jax.enable_x64(False):
         return jax.jit(program, donate_argnums=0 if donate else ()).lower(*args).compile()

@@ -36,14 +36,15 @@ def _write_film(path: Path, pictures: Iterable[Image.Image], fps: Fraction) -> N
     with av.open(str(path.absolute()), "w", options=layout) as file:
         stream = file.add_stream(codec, fps, quality)
         assert isinstance(stream, av.VideoStream)
-        stream.pix_fmt, stream.codec_context.colorspace = "yuv420p", _BT601
+        encoder = stream.codec_context
+        encoder.pix_fmt, encoder.colorspace = "yuv420p", _BT601
         for index, picture in enumerate(pictures):
             pixels = np.asarray(picture)
             if picture.width % 2 or picture.height % 2:  # Colour is stored for each 2 × 2 pixels.
                 odd = (0, picture.height % 2), (0, picture.width % 2), (0, 0)
                 pixels = np.pad(pixels, odd, mode="edge")
             if index == 0:
-                stream.height, stream.width = pixels.shape[:2]
+                encoder.height, encoder.width = pixels.shape[:2]
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
             frame.pts = index
             file.mux(stream.encode(frame))
