@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import gymnasium
+import jax
 import numpy as np
 import yaml
 
@@ -135,7 +136,7 @@ def timers(owner: object, *methods: str) -> Counter:
     def timed(name: str, method):
         def call(*args):
             began = time.perf_counter()
-            result = method(*args)
+            result = jax.block_until_ready(method(*args))  # Compiled calls return early.
             seconds[name] += time.perf_counter() - began
             return result
 
