@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from importlib.metadata import version
 
@@ -11,6 +12,8 @@ from tests.support.cli import Cli
 # a flag that it does not know. To test the optimised programs, set XLA_FLAGS to nothing.
 _OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * version("jax").startswith("0.10.")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLD_EMITTERS)
+# A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -72,7 +72,12 @@ class Child:
 
 def line_to_parent() -> Line:
     """In the child. It also makes SIGTERM unwind, so that scratch files are removed."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+
+    def leave(*_: object) -> None:
+        if threading.main_thread().is_alive():  # If it is already leaving, that would print.
+            sys.exit(1)
+
+    signal.signal(signal.SIGTERM, leave)
     return Connection(int(sys.argv[1]))
 
 
