@@ -25,11 +25,11 @@ import yaml
 
 import stalwart
 from stalwart.cli.process import tune_process
-from stalwart.envs.evaluation import play
 from stalwart.envs.trust import factory_for
-from stalwart.training.experiment import Experiment
-from stalwart.training.signals import StopSignals
-from stalwart.training.sources import Sources
+from stalwart.evaluation.episodes import play
+from stalwart.experiment.experiment import Experiment
+from stalwart.experiment.sources import Sources
+from stalwart.runners.signals import StopSignals
 
 PONG, EPISODES = "PongNoFrameskip-v4", 10
 ONE_GREY_LEVEL = stalwart.Threat("1/255", "range")

@@ -30,10 +30,10 @@ import yaml
 import stalwart
 from stalwart.agents.registry import AGENTS
 from stalwart.distributed import wire
-from stalwart.formats.histories import find_histories
+from stalwart.experiment.request import settings_from
+from stalwart.experiment.settings import resolve
+from stalwart.interop.logs.histories import find_histories
 from stalwart.policy.file import POLICY_FILE
-from stalwart.training.opening import settings_from
-from stalwart.training.run_settings import resolve
 from tests.support import sb3
 
 STORED = sorted(Path(__file__).parents[1].glob("tests/stored/format-*/*/"))

@@ -20,8 +20,8 @@ from unittest import mock
 import numpy as np
 
 import stalwart
-from stalwart.training import reporting
 from stalwart.training.loop import Loop
+from stalwart.training.observers import reporting
 
 PARTS = {
     "CSV logs and progress": [(Loop, "_record_steps"), (Loop, "_log_progress")],

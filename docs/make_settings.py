@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from stalwart.agents.registry import AGENTS
+from stalwart.experiment.settings import RunSettings
 from stalwart.settings import Settings
-from stalwart.training.run_settings import RunSettings
 
 PAGE = Path(__file__).with_name("settings.md")
 MARK = "<!-- docs/make_settings.py writes the rest. -->\n"

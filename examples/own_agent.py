@@ -46,8 +46,8 @@ class Reinforce(OnPolicyAgent):
                 advantage * optax.softmax_cross_entropy_with_integer_labels(logits, taken)
             ).mean()
 
-        value, slope = jax.value_and_grad(loss)(state["network"])
-        direction, adam = ADAM.update(slope, state["adam"])
+        value, grads = jax.value_and_grad(loss)(state["network"])
+        direction, adam = ADAM.update(grads, state["adam"])
         network = jax.tree.map(lambda w, d: w - self.config.lr * d, state["network"], direction)
         return {"network": network, "adam": adam}, {"loss": value}
 

@@ -10,8 +10,8 @@ import typer
 
 from stalwart.agents.registry import AGENTS
 from stalwart.cli import app
-from stalwart.training.opening import settings_from
-from stalwart.training.run_settings import resolve
+from stalwart.experiment.request import settings_from
+from stalwart.experiment.settings import resolve
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

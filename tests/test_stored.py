@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import stalwart
+from stalwart.experiment.request import reopen
+from stalwart.runners.signals import StopSignals
 from stalwart.storage.checkpoints import Piece, load_checkpoint
 from stalwart.storage.folder import RunFolder
-from stalwart.training.opening import reopen
-from stalwart.training.signals import StopSignals
 from tests.stored.make import outputs
 from tests.support import runs
 

@@ -15,7 +15,7 @@ import stalwart
 from stalwart import extend
 from stalwart.agents.registry import AGENTS
 from stalwart.cli import app
-from stalwart.training.run_settings import RunSettings
+from stalwart.experiment.settings import RunSettings
 from tests.support import runs
 from tests.support.cli import Cli
 

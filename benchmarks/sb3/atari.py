@@ -59,10 +59,10 @@ def theirs(name: str, args: dict[str, Any], options: dict[str, Any]) -> dict[str
 def ours(name: str, args: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     from stalwart.envs.atari.game import TERMINAL
     from stalwart.envs.factory import EnvFactory
-    from stalwart.formats.config import nest
-    from stalwart.formats.foreign.translation import Translation
-    from stalwart.formats.foreign.zoo_environments import translate_environment
-    from stalwart.formats.run_config import RunConfig
+    from stalwart.interop.configs.translation import Translation
+    from stalwart.interop.configs.zoo_environments import translate_environment
+    from stalwart.storage.config import nest
+    from stalwart.storage.run_config import RunConfig
 
     wrapper = {"stable_baselines3.common.atari_wrappers.AtariWrapper": options}
     entry = Translation({"env_wrapper": [wrapper], "env_kwargs": args, "frame_stack": FRAMES})

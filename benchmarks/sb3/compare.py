@@ -23,8 +23,8 @@ import numpy as np
 from cases import CASES, OBSERVATIONS, Noise
 
 import stalwart
-from stalwart.envs.evaluation import play
 from stalwart.envs.trust import factory_for
+from stalwart.evaluation.episodes import play
 
 TOLERANCE = 1e-5
 # From benchmark.md of DLR-RM/rl-baselines3-zoo: the mean, the deviation and the episodes.

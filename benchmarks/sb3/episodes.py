@@ -104,8 +104,8 @@ def save(case: Case, path: Path) -> None:
 
 def check(name: str, case: Case, path: Path) -> bool:
     import stalwart
-    from stalwart.envs.evaluation import play
     from stalwart.envs.trust import factory_for
+    from stalwart.evaluation.episodes import play
 
     policy, theirs = stalwart.load(path, env=case.env), np.load(path.with_suffix(".npz"))
     steps = list(play(factory_for(policy, None)(), policy, SEED))

@@ -16,7 +16,7 @@ import gymnasium
 import yaml
 
 import stalwart
-from stalwart.training.opening import settings_from
+from stalwart.experiment.request import settings_from
 
 AGENTS = ("ppo", "a2c", "dqn", "ddpg", "td3", "sac")
 FAMILIES = tuple(f"gymnasium.envs.{name}." for name in ("classic_control", "box2d", "mujoco"))

@@ -22,24 +22,24 @@ if TYPE_CHECKING:
     from stalwart.auditing.perturbing import AttackWrapper as AttackWrapper
     from stalwart.auditing.perturbing import perturb as perturb
     from stalwart.distributed.worker import work as work
-    from stalwart.envs.evaluation import Evaluation as Evaluation
-    from stalwart.envs.evaluation import evaluate as evaluate
     from stalwart.errors import InputError as InputError
     from stalwart.errors import RunError as RunError
-    from stalwart.formats.loading import load as load
-    from stalwart.formats.loading import save as save
-    from stalwart.formats.onnx.exporting import export as export
+    from stalwart.evaluation.episodes import Evaluation as Evaluation
+    from stalwart.evaluation.episodes import evaluate as evaluate
+    from stalwart.experiment.check import Findings as Findings
+    from stalwart.experiment.check import check as check
+    from stalwart.interop.loading import load as load
+    from stalwart.interop.loading import save as save
+    from stalwart.interop.onnx.exporting import export as export
     from stalwart.launch.api import resume as resume
     from stalwart.launch.api import train as train
+    from stalwart.launch.playback import record as record
+    from stalwart.launch.playback import watch as watch
     from stalwart.launch.seeds import Runs as Runs
     from stalwart.launch.seeds import resume_seeds as resume_seeds
     from stalwart.launch.seeds import train_seeds as train_seeds
-    from stalwart.launch.showing import record as record
-    from stalwart.launch.showing import watch as watch
     from stalwart.policy.policy import Policy as Policy
     from stalwart.threats.threat import Threat as Threat
-    from stalwart.training.checking import Findings as Findings
-    from stalwart.training.checking import check as check
     from stalwart.training.run import Interrupted as Interrupted
     from stalwart.training.run import Run as Run
     from stalwart.views.landscape import landscape as landscape
@@ -50,8 +50,8 @@ _HOMES = {
     "Attacked": "auditing.attacking",
     "Audit": "auditing.findings",
     "Certificate": "auditing.certifying",
-    "Evaluation": "envs.evaluation",
-    "Findings": "training.checking",
+    "Evaluation": "evaluation.episodes",
+    "Findings": "experiment.check",
     "InputError": "errors",
     "Interrupted": "training.run",
     "Policy": "policy.policy",
@@ -62,22 +62,22 @@ _HOMES = {
     "attack": "auditing.attacking",
     "audit": "auditing.audit",
     "certify": "auditing.certifying",
-    "check": "training.checking",
-    "evaluate": "envs.evaluation",
-    "export": "formats.onnx.exporting",
+    "check": "experiment.check",
+    "evaluate": "evaluation.episodes",
+    "export": "interop.onnx.exporting",
     "is_certified": "auditing.certifying",
     "landscape": "views.landscape",
-    "load": "formats.loading",
+    "load": "interop.loading",
     "perturb": "auditing.perturbing",
     "plot": "views.plot",
-    "record": "launch.showing",
+    "record": "launch.playback",
     "resume": "launch.api",
     "resume_seeds": "launch.seeds",
-    "save": "formats.loading",
+    "save": "interop.loading",
     "train": "launch.api",
     "train_seeds": "launch.seeds",
     "work": "distributed.worker",
-    "watch": "launch.showing",
+    "watch": "launch.playback",
 }
 
 __all__ = list(_HOMES)

@@ -6,7 +6,7 @@ from stalwart.agents.base import Rollout
 from stalwart.agents.policy_gradient import advantages, assess
 from stalwart.agents.ppo import PPO, PPOConfig
 from stalwart.policy.observations import Preprocessor
-from stalwart.training.learner import Learner
+from stalwart.runners.learner import Learner
 from tests.support.batches import TASK, f32, transitions
 
 

@@ -3,10 +3,10 @@ import pytest
 
 from stalwart.agents.config import AgentConfig
 from stalwart.agents.normalizers import Moments, Normalizers
-from stalwart.agents.optimizers import adam, shorten
+from stalwart.agents.optimizers import adam, clip_by_norm
 from stalwart.agents.rainbow import Rainbow, RainbowConfig
 from stalwart.agents.schedules import Exploration
-from stalwart.training.run_settings import resolve
+from stalwart.experiment.settings import resolve
 from tests.support.batches import TASK, clock, f32, transitions
 
 
@@ -78,7 +78,7 @@ def test_adams_first_step_is_the_decayed_learning_rate():
     ("given", "kept"), [([3, 4], [0.6, 0.8]), ([0.3, 0.4],) * 2, ([0, 0],) * 2]
 )
 def test_only_long_gradients_are_shortened(given, kept):
-    assert shorten([f32(x) for x in given], 1.0) == pytest.approx(kept)
+    assert clip_by_norm([f32(x) for x in given], 1.0) == pytest.approx(kept)
 
 
 def test_a_rare_reward_is_scaled_to_fit_a_histograms_default_range():

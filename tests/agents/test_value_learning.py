@@ -11,7 +11,7 @@ from stalwart.agents.td3 import TD3, TD3Config
 from stalwart.policy.layers import Dense, Network
 from stalwart.policy.observations import Features, Preprocessor
 from stalwart.policy.task import Task
-from stalwart.training.learner import Learner
+from stalwart.runners.learner import Learner
 from tests.support.batches import TASK, clock, f32, transitions
 
 KEY = jax.random.key(0)

@@ -83,7 +83,7 @@ def test_a_long_episode_is_attacked_whole_and_an_endless_one_is_cut(monkeypatch)
 
     result = stalwart.attack(walker(), Threat(0), [], env=Long, episodes=1)
     assert result.natural == stalwart.evaluate(walker(), 1, env=Long).return_mean
-    monkeypatch.setattr("stalwart.threats.arena.LONGEST_EPISODE", 10_100)
+    monkeypatch.setattr("stalwart.evaluation.arena.LONGEST_EPISODE", 10_100)
     with pytest.warns(UserWarning, match="cut at 10,000 steps"):
         assert stalwart.attack(walker(), Threat(0), [], env=Endless, episodes=1).natural > (
             result.natural

@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 import stalwart
-from stalwart.distributed.crew import Crew
-from stalwart.distributed.logbook import Logbook
+from stalwart.distributed.supervisor import Crew
+from stalwart.distributed.worker_log import Logbook
 from stalwart.views.progress import Display
 from tests.support import fleet, runs
 from tests.support.cli import finish, wait_until

@@ -10,13 +10,13 @@ import pytest
 import stalwart
 from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.atari.protocol import Atari
-from stalwart.envs.evaluation import STEP_CAP, play, step_cap
 from stalwart.envs.factory import EnvFactory, canonical_id
 from stalwart.envs.group import EnvGroup, Plan
 from stalwart.envs.journal import Journal
 from stalwart.envs.survey import survey
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
+from stalwart.evaluation.episodes import STEP_CAP, play, step_cap
 from stalwart.policy.file import write_policy
 from stalwart.policy.task import Recipe, Task
 from stalwart.replay.transition import TransitionPacking
@@ -114,13 +114,13 @@ def test_learning_sees_lives_and_signs_while_episodes_are_whole_raw_games():
     task = Task.of(spaces.observation_space, spaces.action_space)
     group, packing = EnvGroup(Plan(factory, task, 1, 0), range(1)), TransitionPacking(task)
     group.start()
-    journal, rows, episodes = Journal(group.board.observation, 1, 1), [], []
+    journal, rows, episodes = Journal(group.step_buffer.observation, 1, 1), [], []
     while not episodes:
         marks = copy.deepcopy(journal.bookmarks())
-        group.board.transition.action[:] = random.integers(6)
+        group.step_buffer.transition.action[:] = random.integers(6)
         episodes = group.step()
-        rows.append([buffer.copy() for buffer in group.board.packed])
-        journal.record(packing.unpack([b[None] for b in rows[-1]]), group.board.observation)
+        rows.append([buffer.copy() for buffer in group.step_buffer.packed])
+        journal.record(packing.unpack([b[None] for b in rows[-1]]), group.step_buffer.observation)
     steps = packing.unpack([np.concatenate(column) for column in zip(*rows, strict=True)])
 
     assert steps.terminated.sum() == 3
@@ -211,7 +211,7 @@ def test_a_terminal_at_the_time_limit_is_still_a_terminal():
     )
     group.start()
     assert [bool(group.step()) for _ in range(first_point)].index(True) == first_point - 1
-    step = group.board.transition
+    step = group.step_buffer.transition
     assert (step.terminated[0], step.truncated[0], step.was_reset[0]) == (1, 1, True)
 
 

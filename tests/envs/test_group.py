@@ -43,7 +43,7 @@ def test_only_the_environment_that_ends_is_reset():
     group = EnvGroup(plan(lambda: Counter(next(lengths)), 3), range(3))
     group.start()
     play(group, 2)
-    assert sorted(group.board.observation["values"][:, 0]) == [0, 2, 2]
+    assert sorted(group.step_buffer.observation["values"][:, 0]) == [0, 2, 2]
 
 
 class Copying(Walk):
@@ -130,13 +130,13 @@ def test_masks_travel_with_observations_and_may_be_empty_only_at_an_end():
 
 
 def journal_after(group, chunks, steps):
-    envs, width = group.board.transition.action.shape
-    journal = Journal(group.board.observation, envs, width)
+    envs, width = group.step_buffer.transition.action.shape
+    journal = Journal(group.step_buffer.observation, envs, width)
     for chunk in range(chunks):
         transitions, _ = play(group, steps, seed=chunk)
         fields = [np.array(field) for field in zip(*transitions, strict=True)]
-        journal.record(Transition(*fields), group.board.observation)
-    reloaded = Journal(group.board.observation, envs, width)
+        journal.record(Transition(*fields), group.step_buffer.observation)
+    reloaded = Journal(group.step_buffer.observation, envs, width)
     reloaded.restore(journal.snapshot())
     return reloaded
 
@@ -167,4 +167,4 @@ def test_an_environment_that_strays_in_any_way_starts_a_new_episode(changed):
     journal = journal_after(started(Counter, length=9), chunks=1, steps=4)
     new = EnvGroup(plan(changed), range(1))
     assert new.restore(journal.bookmarks()) == [0]
-    assert new.board.observation["values"][0, 0] <= 1
+    assert new.step_buffer.observation["values"][0, 0] <= 1

@@ -5,8 +5,8 @@ from gymnasium.spaces import Box, Discrete
 
 from stalwart.policy.task import Task
 from stalwart.replay import frames
-from stalwart.replay.frames import FrameRing
-from stalwart.replay.ring import Ring
+from stalwart.replay.buffer import ReplayBuffer
+from stalwart.replay.frames import FrameBuffer
 from stalwart.replay.transition import Stacking
 from tests.support.batches import transitions
 
@@ -51,9 +51,11 @@ def test_it_returns_what_a_ring_of_whole_stacks_does(monkeypatch, repeats_first,
     monkeypatch.setattr(frames, "BLOCK_BYTES", 5 * 72)
     stacking = Stacking(DEPTH, repeats_first)
     stream = list(rollouts(stacking, 12, truncations))
-    ring = FrameRing(TASK, CAPACITY, ENVS, False, stacking, ENVS * ROLLOUT)
+    ring = FrameBuffer(TASK, CAPACITY, ENVS, False, stacking, ENVS * ROLLOUT)
     lost, saved, new_blocks = 0, {}, []
-    pairs = zip(history(ring, stream), history(Ring(TASK, CAPACITY, ENVS), stream), strict=True)
+    pairs = zip(
+        history(ring, stream), history(ReplayBuffer(TASK, CAPACITY, ENVS), stream), strict=True
+    )
     for (state, (slots, ours, discount, weight)), (_, (_, whole, whole_discount, _)) in pairs:
         np.testing.assert_equal((*ours[:3], discount), (*whole[:3], whole_discount))
         matters = (discount > 0) & (weight > 0)
@@ -78,7 +80,7 @@ def test_it_returns_what_a_ring_of_whole_stacks_does(monkeypatch, repeats_first,
 
 def test_a_million_atari_transitions_fit_in_seven_and_a_half_gigabytes():
     task = Task.of(Box(0, 255, (4, 84, 84), np.uint8), Discrete(18))
-    ring = FrameRing(task, 1_000_000, 16, True, Stacking(4), 64)
+    ring = FrameBuffer(task, 1_000_000, 16, True, Stacking(4), 64)
     allocated = sum(leaf.nbytes for leaf in jax.tree.leaves(ring.init()))
     assert allocated < 7.5e9
     assert ring.nbytes == pytest.approx(allocated, rel=0.001)

@@ -8,8 +8,8 @@ import pytest
 
 import stalwart
 from stalwart import RunError
+from stalwart.runners.device import available_cores
 from stalwart.training import records
-from stalwart.training.device import available_cores
 from tests.support import runs
 from tests.support.cli import wait_until
 from tests.support.envs import Walk

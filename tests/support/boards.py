@@ -20,8 +20,8 @@ def play(envs, steps, seed=0):
     """A copy of each step's transition, and the episodes that ended. Actions are 0 or 1."""
     rng, transitions, episodes = np.random.default_rng(seed), [], []
     for _ in range(steps):
-        action = envs.board.transition.action
+        action = envs.step_buffer.transition.action
         action[...] = rng.integers(2, size=action.shape)
         episodes += envs.step()
-        transitions.append(copy.deepcopy(envs.board.transition))
+        transitions.append(copy.deepcopy(envs.step_buffer.transition))
     return transitions, episodes

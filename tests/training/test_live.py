@@ -12,8 +12,8 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 import stalwart
-from stalwart.training import live
-from stalwart.training.run_settings import EVALUATION_SEED
+from stalwart.experiment.settings import EVALUATION_SEED
+from stalwart.training.observers import live
 from tests.support import runs
 from tests.support.arcade import decode
 from tests.support.cli import REPOSITORY, SEARCH_PATH, wait_until

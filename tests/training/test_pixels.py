@@ -10,12 +10,12 @@ import stalwart
 from stalwart.agents.base import Rollout
 from stalwart.agents.policy_gradient import advantages, assess
 from stalwart.agents.registry import AGENTS
+from stalwart.experiment.settings import resolve
 from stalwart.policy.observations import Preprocessor
 from stalwart.policy.task import Task
 from stalwart.replay.transition import TransitionPacking
-from stalwart.training.learner import Learner
-from stalwart.training.run_settings import resolve
-from stalwart.training.trees import to_numpy
+from stalwart.runners.learner import Learner
+from stalwart.runners.trees import to_numpy
 from tests.support import runs
 from tests.support.batches import transitions
 

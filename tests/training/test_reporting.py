@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import (
 
 import stalwart
 from stalwart.storage.folder import RunFolder
-from stalwart.training import reporting
+from stalwart.training.observers import reporting
 from stalwart.views.report import Report
 from tests.support import runs
 from tests.support.browser import MARKUP, Page, needs_chromium
@@ -23,7 +23,7 @@ from tests.support.envs import Walk
 
 KILLED = """
 import os, signal
-from stalwart.training.reporting import TensorBoardEvents
+from stalwart.training.observers.reporting import TensorBoardEvents
 from tests.support import runs
 
 TensorBoardEvents.least_seconds, TensorBoardEvents.share_of_time = 0, 1e9

@@ -9,12 +9,12 @@ from gymnasium.vector import SyncVectorEnv
 
 import stalwart
 from stalwart import InputError
+from stalwart.experiment import experiment
+from stalwart.experiment.experiment import Experiment
+from stalwart.experiment.sources import Sources
 from stalwart.replay import frames
 from stalwart.replay.transition import GAP, TransitionPacking
-from stalwart.training import experiment
-from stalwart.training.experiment import Experiment
-from stalwart.training.learner import Learner
-from stalwart.training.sources import Sources
+from stalwart.runners.learner import Learner
 from tests.support import runs
 
 GRID = "tests.training.test_spaces:Grid"

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stalwart.formats.tail import Tail
+from stalwart.storage.tail import Tail
 from stalwart.views.curves import Envelope, thinned
 
 

@@ -61,13 +61,13 @@ class A2C(PolicyGradientAgent):
     def update(
         self, state: State, rollout: Rollout, key: Array, clock: Clock
     ) -> tuple[State, Metrics]:
-        slope, metrics = self.gradient(state.model, rollout, key)
-        return self.descend(state, slope, clock), metrics
+        grads, metrics = self.gradient(state.model, rollout, key)
+        return self.descend(state, grads, clock), metrics
 
     def gradient(
         self, model: ActorCritic, rollout: Rollout, key: Array
     ) -> tuple[ActorCritic, Metrics]:
         return gradients(model, rollout, key, self.config)
 
-    def descend(self, state: State, slope: ActorCritic, clock: Clock) -> State:
-        return State(*OPTIMIZER.step(state.model, slope, state.optimizer, self.config, clock))
+    def descend(self, state: State, grads: ActorCritic, clock: Clock) -> State:
+        return State(*OPTIMIZER.step(state.model, grads, state.optimizer, self.config, clock))

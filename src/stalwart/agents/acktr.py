@@ -15,7 +15,7 @@ from pydantic import Field
 from stalwart.agents import a2c, kfac
 from stalwart.agents.base import Metrics, Rollout
 from stalwart.agents.config import OnPolicyConfig
-from stalwart.agents.optimizers import learning_rate, shorten
+from stalwart.agents.optimizers import clip_by_norm, learning_rate
 from stalwart.agents.policy_gradient import PolicyGradientAgent
 from stalwart.agents.schedules import Clock
 from stalwart.errors import InputError
@@ -81,16 +81,16 @@ class ACKTR(PolicyGradientAgent):
     ) -> tuple[State, Metrics]:
         config, lr = self.config, learning_rate(self.config, clock)
         gradient_key, fisher_key = jax.random.split(key)
-        slope, metrics = a2c.gradients(state.model, rollout, gradient_key, config)
-        slope = shorten(slope, config.max_grad_norm)
+        grads, metrics = a2c.gradients(state.model, rollout, gradient_key, config)
+        grads = clip_by_norm(grads, config.max_grad_norm)
 
         measured = sampled_fisher(state.model, rollout, fisher_key)
         curvature = kfac.average(state.curvature, measured, config.fisher_decay, state.updates == 0)
         is_due = state.updates % config.invert_every == 0
         decomposed = jax.lax.cond(is_due, kfac.decompose, lambda _: state.decomposed, curvature)
 
-        natural = kfac.precondition(slope, decomposed, config.damping)
-        scale = kfac.trust_scale(slope, natural, lr, config.trust_region)
+        natural = kfac.precondition(grads, decomposed, config.damping)
+        scale = kfac.trust_scale(grads, natural, lr, config.trust_region)
         velocity = jax.tree.map(
             lambda v, n: config.momentum * v + scale * n, state.velocity, natural
         )

@@ -84,14 +84,14 @@ class ContinuousAgent(OffPolicyAgent):
         model = self._model(actor._replace(network=plain(actor.network)), sample.preprocess)
         box = sample.reach.around(observation)
         ends = [
-            part * jnp.stack(model.lever_bounds(box, kind, rounding=0.0))
+            part * jnp.stack(model.pre_action_bounds(box, kind, rounding=0.0))
             for kind, part in robust.solvers(model, sample.reach).items()
         ]
         low, high = jnp.stack(ends).sum(axis=0)
-        # Near its peak a value is about quadratic, so the slope midway tells which end is lower.
+        # Near its peak a value is about quadratic, so the grads midway tells which end is lower.
         middle = jax.lax.stop_gradient(jnp.tanh(low) + jnp.tanh(high)) / 2
-        slope = jax.grad(lambda action: values((critic,), features, action).sum())(middle)
-        return outputs.at[:, : low.shape[-1]].set(jnp.where(slope > 0, low, high))
+        grads = jax.grad(lambda action: values((critic,), features, action).sum())(middle)
+        return outputs.at[:, : low.shape[-1]].set(jnp.where(grads > 0, low, high))
 
     def robust_loss(self, actor: Actor, sample: Sample, key: Array) -> Array:
         if sample.reach is None or self.config.robust.method == "worst_case":
@@ -124,6 +124,6 @@ def critic_gradients(
         errors = values(with_noise(critics, key), features, steps.action) - target
         return (sample.weight * errors**2).mean(), errors
 
-    (loss, errors), slope = jax.value_and_grad(objective, has_aux=True)(critics)
+    (loss, errors), grads = jax.value_and_grad(objective, has_aux=True)(critics)
     metrics = {"value_loss": loss, "value": (errors + target).mean()}
-    return slope, metrics, jnp.abs(errors).mean(axis=0)
+    return grads, metrics, jnp.abs(errors).mean(axis=0)

@@ -204,8 +204,8 @@ class DQN(OffPolicyAgent):
                 loss += robust.strength * robust.penalty(model, seen, sample.weight, reach)
             return loss, (errors, self.returns.mean(outputs).mean())
 
-        (loss, (errors, value)), slope = jax.value_and_grad(objective, has_aux=True)(state.online)
-        online, optimizer = OPTIMIZER.step(state.online, slope, state.optimizer, config, clock)
+        (loss, (errors, value)), grads = jax.value_and_grad(objective, has_aux=True)(state.online)
+        online, optimizer = OPTIMIZER.step(state.online, grads, state.optimizer, config, clock)
         epsilon = config.explore.epsilon(clock, config.warmup)
         metrics = {"loss": loss, "value": value, "epsilon": epsilon}
         return State(online, target, period, optimizer), metrics, errors
@@ -220,8 +220,8 @@ class DQN(OffPolicyAgent):
             model = self._as_model(network, sample)
             return config.robust.distillation(model, taught, seen, sample.reach)
 
-        (loss, errors), slope = jax.value_and_grad(objective, has_aux=True)(state.online)
-        online, optimizer = OPTIMIZER.step(state.online, slope, state.optimizer, config, clock)
+        (loss, errors), grads = jax.value_and_grad(objective, has_aux=True)(state.online)
+        online, optimizer = OPTIMIZER.step(state.online, grads, state.optimizer, config, clock)
         epsilon = config.explore.epsilon(clock, config.warmup)
         metrics = {"loss": loss, "value": taught.max(axis=-1).mean(), "epsilon": epsilon}
         return state._replace(online=online, optimizer=optimizer), metrics, errors

@@ -76,9 +76,9 @@ def measure(model: Any, log_likelihood: Callable[[Any], Array], examples: int) -
     zeros = [jnp.zeros((shapes[i][1] if i in shapes else p).shape) for i, p in enumerate(parts)]
     slopes, seen = jax.grad(tapped, has_aux=True)(zeros)
 
-    def factors(inputs: Array, slope: Array) -> Factors:
+    def factors(inputs: Array, grads: Array) -> Factors:
         # A convolution has a row for each position: A sums over them, and G averages.
-        a, g = inputs.reshape(-1, inputs.shape[-1]), slope.reshape(-1, slope.shape[-1])
+        a, g = inputs.reshape(-1, inputs.shape[-1]), grads.reshape(-1, grads.shape[-1])
         a = jnp.concatenate([a, jnp.ones((len(a), 1))], axis=1)
         return Factors(a.T @ a / examples, g.T @ g / len(g))
 

@@ -32,7 +32,7 @@ class Optimizer(NamedTuple):
     ) -> tuple[Any, Any]:
         """The next parameters and optimiser state."""
         gradient, unravel = _joined(gradients)
-        direction, state = self.scaling.update(shorten(gradient, config.max_grad_norm), state)
+        direction, state = self.scaling.update(clip_by_norm(gradient, config.max_grad_norm), state)
         change = unravel(optax.tree.scale(-learning_rate(config, clock), direction))
         return optax.apply_updates(parameters, change), state
 
@@ -45,7 +45,7 @@ def _joined(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     return leaves, partial(jax.tree.unflatten, structure)
 
 
-def shorten(gradients: Any, limit: Array | None) -> Any:
+def clip_by_norm(gradients: Any, limit: Array | None) -> Any:
     """`gradients`, scaled down if their length is over `limit`."""
     if limit is None:
         return gradients

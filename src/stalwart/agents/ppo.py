@@ -87,8 +87,8 @@ class PPO(PolicyGradientAgent):
                 loss, metrics = self.loss(with_noise(model, key), batch, rollout.preprocess, clip)
                 return loss + self._robust_loss(model, batch, rollout, key), metrics
 
-            slope, metrics = jax.grad(objective, has_aux=True)(state.model)
-            stepped = OPTIMIZER.step(state.model, slope, state.optimizer, config, clock)
+            grads, metrics = jax.grad(objective, has_aux=True)(state.model)
+            stepped = OPTIMIZER.step(state.model, grads, state.optimizer, config, clock)
             return State(*stepped), metrics
 
         shuffling, dropping = jax.random.split(key)

@@ -16,7 +16,7 @@ from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.settings import NonNegative, PositiveCount, Share
 from stalwart.threats import attacks
-from stalwart.threats.attacks import Position
+from stalwart.threats.attacks import AttackInputs
 from stalwart.threats.bounds import Method
 from stalwart.threats.box import Reach
 from stalwart.threats.model import Model
@@ -109,14 +109,14 @@ class Regularized(Robust):
     ) -> Array:
         """The largest divergence from the clean policy within the box, on average over a batch."""
         observation, memory = self.thinned((observation, memory))
-        position = Position.of(model, observation, memory, reach)
+        inputs = AttackInputs.of(model, observation, memory, reach)
         if self.method == "pgd":
-            frozen, (starting, shaking) = jax.lax.stop_gradient(position), jax.random.split(key)
+            frozen, (starting, shaking) = jax.lax.stop_gradient(inputs), jax.random.split(key)
             start = attacks.anywhere(frozen, starting)
             worst, _ = attacks.diverge(frozen, start, shaking, SOLVER_STEPS)
-            return position.divergence(worst).mean()
+            return inputs.divergence(worst).mean()
         solvers = self.solvers(model, reach).items()
-        return sum(part * divergence_bound(position, kind).mean() for kind, part in solvers)
+        return sum(part * divergence_bound(inputs, kind).mean() for kind, part in solvers)
 
 
 class RobustActor(Regularized):
@@ -126,21 +126,21 @@ class RobustActor(Regularized):
     """How the largest change of action is found: from bounds, the default, or by Langevin steps."""
 
 
-def divergence_bound(position: Position, method: Method) -> Array:
-    """An upper bound on `position.divergence` over the box."""
-    model, outputs = position.model, position.outputs
+def divergence_bound(inputs: AttackInputs, method: Method) -> Array:
+    """An upper bound on `inputs.divergence` over the box."""
+    model, outputs = inputs.model, inputs.outputs
     total = jnp.zeros(len(outputs))
     if model.actions.continuous:
-        levers = model.levers(outputs)
-        ends = model.lever_bounds(position.box, method, rounding=0.0)
-        shifts = (position.shift(end, levers) ** 2 for end in ends)
+        pre_actions = model.pre_actions(outputs)
+        ends = model.pre_action_bounds(inputs.box, method, rounding=0.0)
+        shifts = (inputs.shift(end, pre_actions) ** 2 for end in ends)
         total += jnp.maximum(*shifts).sum(axis=-1)
     for span in model.spans():
         # With d the change in the logits, the KL divergence is log Σ p exp(d - p·d).
-        log_chances = jax.nn.log_softmax(position.scores(outputs)[:, span])
+        log_chances = jax.nn.log_softmax(inputs.scores(outputs)[:, span])
         rows = jnp.exp(log_chances) - np.eye(span.stop - span.start)[:, None]
         rows = jnp.pad(rows, ((0, 0), (0, 0), (span.start, 0)))
-        least = model.lower_bounds(position.box, rows, method, rounding=0.0)
+        least = model.lower_bounds(inputs.box, rows, method, rounding=0.0)
         rise = (rows * outputs[:, : span.stop]).sum(axis=-1) - least
         total += jax.nn.logsumexp(log_chances + rise.T, axis=-1)
     return total

@@ -21,7 +21,7 @@ from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.policy.rules import FORBIDDEN
 from stalwart.settings import NonNegative, Share
-from stalwart.threats.attacks import Position, climb, either
+from stalwart.threats.attacks import AttackInputs, climb, either
 from stalwart.threats.box import Reach
 from stalwart.threats.model import Model
 
@@ -52,14 +52,14 @@ class RobustValues(Robust):
     def penalty(self, model: Model, observation: Observation, weight: Array, reach: Reach) -> Array:
         """The robust term, on average over a batch whose transitions have these weights."""
         observation, weight = self.thinned((observation, weight))
-        position = Position.of(model, observation, None, reach)
-        values = jax.lax.stop_gradient(position.scores(position.outputs))
-        is_rival = ~position.leaders & (values > FORBIDDEN)
+        inputs = AttackInputs.of(model, observation, None, reach)
+        values = jax.lax.stop_gradient(inputs.scores(inputs.outputs))
+        is_rival = ~inputs.leaders & (values > FORBIDDEN)
         if self.method == "pgd":
-            outputs = position.look(attacked(position))
-            margins = (outputs * position.leaders).sum(axis=-1, keepdims=True) - outputs
+            outputs = inputs.look(attacked(inputs))
+            margins = (outputs * inputs.leaders).sum(axis=-1, keepdims=True) - outputs
         else:
-            margins = self._margins(position, reach)
+            margins = self._margins(inputs, reach)
         if self.method in ("convex", "pgd"):
             losses = jnp.where(is_rival, self.hinge - margins, 0).max(axis=-1, initial=0)
         else:
@@ -79,36 +79,36 @@ class RobustValues(Robust):
         confidence = jax.nn.softmax(taught / unit).max(axis=-1)
         surprise = -(jax.nn.log_softmax(scores / unit) * model.leaders(taught)).sum(axis=-1)
 
-        position = Position.of(model, self.thinned(observation), None, reach)
-        is_allowed = position.scores(position.outputs) > FORBIDDEN
-        doubt = jax.nn.logsumexp(-self._margins(position, reach) / unit, -1, where=is_allowed)
+        inputs = AttackInputs.of(model, self.thinned(observation), None, reach)
+        is_allowed = inputs.scores(inputs.outputs) > FORBIDDEN
+        doubt = jax.nn.logsumexp(-self._margins(inputs, reach) / unit, -1, where=is_allowed)
         return (confidence * surprise).mean() + self.strength * doubt.mean(), surprise
 
     def worst_values(self, model: Model, observation: Observation, reach: Reach) -> Array:
         """Scores that put first the lowest-valued action that the bounds leave possible."""
-        position = Position.of(model, observation, None, reach)
-        values = position.scores(position.outputs)
-        is_possible = position.leaders | (self._margins(position, reach) < 0) & (values > FORBIDDEN)
+        inputs = AttackInputs.of(model, observation, None, reach)
+        values = inputs.scores(inputs.outputs)
+        is_possible = inputs.leaders | (self._margins(inputs, reach) < 0) & (values > FORBIDDEN)
         return jnp.where(is_possible, -values, FORBIDDEN)
 
     def scores_under_attack(self, model: Model, observation: Observation, reach: Reach) -> Array:
         if self.method == "worst_case":
             return self.worst_values(model, observation, reach)
-        position = Position.of(model, observation, None, reach)
-        return position.look(attacked(position))
+        inputs = AttackInputs.of(model, observation, None, reach)
+        return inputs.look(attacked(inputs))
 
     def partly_attacked(self, model: Model, observation: Observation, reach: Reach) -> Observation:
         """A batch for `adversarial` to learn from."""
-        position = Position.of(model, observation, None, reach)
-        is_chosen = jnp.arange(len(position.outputs)) < self.attacked * len(position.outputs)
-        return either(is_chosen, attacked(position), position.clean)
+        inputs = AttackInputs.of(model, observation, None, reach)
+        is_chosen = jnp.arange(len(inputs.outputs)) < self.attacked * len(inputs.outputs)
+        return either(is_chosen, attacked(inputs), inputs.clean)
 
-    def _margins(self, position: Position, reach: Reach) -> Array:
-        model, box, leaders = position.model, position.box, position.leaders
+    def _margins(self, inputs: AttackInputs, reach: Reach) -> Array:
+        model, box, leaders = inputs.model, inputs.box, inputs.leaders
         solvers = self.solvers(model, reach).items()
         return sum(part * model.margins(box, leaders, kind, rounding=0.0) for kind, part in solvers)
 
 
-def attacked(position: Position) -> Observation:
-    frozen = jax.lax.stop_gradient(position)
+def attacked(inputs: AttackInputs) -> Observation:
+    frozen = jax.lax.stop_gradient(inputs)
     return climb(frozen.change, frozen.box, frozen.clean, SOLVER_STEPS)[0]

@@ -80,9 +80,9 @@ class SAC(ContinuousAgent):
         next_action, next_log_prob = squashed_sample(rule, aim, next_noise)
         next_value = values(state.target_critics, after, next_action).min(axis=0)
         soft_value = next_value - temperature * next_log_prob
-        slope, metrics, errors = critic_gradients(state.critics, sample, soft_value, critic_key)
+        grads, metrics, errors = critic_gradients(state.critics, sample, soft_value, critic_key)
         critics, critic_optimizer = OPTIMIZER.step(
-            state.critics, slope, state.critic_optimizer, config, clock
+            state.critics, grads, state.critic_optimizer, config, clock
         )
 
         def objective(actor: Network) -> tuple[Array, Array]:
@@ -94,7 +94,7 @@ class SAC(ContinuousAgent):
             return (temperature * log_prob - value).mean() + robust, -log_prob.mean()
 
         (loss, entropy), actor_slope = jax.value_and_grad(objective, has_aux=True)(state.actor)
-        # The slope of log temperature × (entropy - target): too little entropy turns the heat up.
+        # The grads of log temperature × (entropy - target): too little entropy turns the heat up.
         excess = config.learn_temperature * (entropy - config.target_entropy * rule.size)
         (actor, log_temperature), actor_optimizer = OPTIMIZER.step(
             (state.actor, state.log_temperature),

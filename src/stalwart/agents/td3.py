@@ -122,8 +122,8 @@ class TD3(ContinuousAgent):
         aim = self.outputs(Actor(delayed.target_actor, rule), steps.next_observation, judge, sample)
         next_action = jnp.clip(jnp.tanh(aim) + noise, -1, 1)
         next_value = values(delayed.target_critics, after, next_action).min(axis=0)
-        slope, metrics, errors = critic_gradients(state.critics, sample, next_value, critic_key)
-        critics, optimizer = OPTIMIZER.step(state.critics, slope, state.optimizer, config, clock)
+        grads, metrics, errors = critic_gradients(state.critics, sample, next_value, critic_key)
+        critics, optimizer = OPTIMIZER.step(state.critics, grads, state.optimizer, config, clock)
 
         def objective(actor: Network) -> Array:
             noisy = Actor(with_noise(actor, actor_key), rule)
@@ -132,8 +132,8 @@ class TD3(ContinuousAgent):
             return self.robust_loss(noisy, sample, actor_key) - value.mean()
 
         def improve(_: Array, old: Delayed) -> Delayed:
-            loss, slope = jax.value_and_grad(objective)(old.actor)
-            actor, optimizer = OPTIMIZER.step(old.actor, slope, old.optimizer, config, clock)
+            loss, grads = jax.value_and_grad(objective)(old.actor)
+            actor, optimizer = OPTIMIZER.step(old.actor, grads, old.optimizer, config, clock)
             target_actor = optax.incremental_update(actor, old.target_actor, config.tau)
             target_critics = optax.incremental_update(critics, old.target_critics, config.tau)
             return Delayed(actor, target_actor, target_critics, optimizer, loss)

@@ -5,16 +5,16 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from stalwart.auditing import arsenal
+from stalwart.auditing import registry
 from stalwart.auditing.subjects import EnvLike, Subject, as_victim
-from stalwart.envs.evaluation import Request
+from stalwart.evaluation.arena import Arena, open_arena, play_naturally
+from stalwart.evaluation.episodes import Request
+from stalwart.evaluation.scales import reach_of
+from stalwart.evaluation.victims import Victim
+from stalwart.runners.device import Device
 from stalwart.settings import Positive
-from stalwart.threats.arena import Arena, open_arena, play_naturally
 from stalwart.threats.box import Reach
-from stalwart.threats.scales import reach_of
 from stalwart.threats.threat import Threat, require_threat
-from stalwart.threats.victims import Victim
-from stalwart.training.device import Device
 from stalwart.views.progress import choose_display
 
 
@@ -83,7 +83,7 @@ def attack(
     """
     trial = Trial.parse({"episodes": episodes, "seed": seed, "budget": budget})
     threat, victim = require_threat(threat), as_victim(policy, env, trust)
-    names, reach = arsenal.choose(attacks, victim), reach_of(threat, victim)
+    names, reach = registry.choose(attacks, victim), reach_of(threat, victim)
     with trial.arena_for(victim) as arena:
         natural = play_naturally(arena, trial.seeds).score.return_mean
         returns = under_each(names, arena, reach, trial, choose_display(progress).say)
@@ -99,7 +99,7 @@ def under_each(
 ) -> dict[str, float]:
     returns = {}
     for name in names:
-        with arsenal.adversaries(name, arena.victim, reach, trial.seed, trial.budget) as variants:
+        with registry.adversaries(name, arena.victim, reach, trial.seed, trial.budget) as variants:
             returns[name] = min(arena.face(trial.seeds, each).return_mean for each in variants)
         say(f"Under {name}: {returns[name]:,.2f}")
     return returns

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stalwart.auditing import arsenal, faults
+from stalwart.auditing import faults, registry
 from stalwart.auditing.attacking import Trial, under_each
 from stalwart.auditing.findings import Assessment, Audit, Level, breaking_limit, number
 from stalwart.auditing.proofs import Prover
@@ -19,14 +19,14 @@ from stalwart.auditing.sensitivity import feature_names, sensitivities
 from stalwart.auditing.subjects import EnvLike, Subject, as_victim
 from stalwart.envs.factory import EnvFactory
 from stalwart.errors import InputError
+from stalwart.evaluation.arena import Arena, Onlooker, play_naturally
+from stalwart.evaluation.deviations import deviations
+from stalwart.evaluation.scales import reach_of, require_movement, settled
+from stalwart.evaluation.victims import RandomActions, Victim
 from stalwart.policy.policy import Policy
-from stalwart.threats.arena import Arena, Onlooker, play_naturally
 from stalwart.threats.bounds import unreadable
 from stalwart.threats.box import Reach
-from stalwart.threats.deviations import deviations
-from stalwart.threats.scales import reach_of, require_movement, settled
 from stalwart.threats.threat import QUICK, SLOW, Threat
-from stalwart.threats.victims import RandomActions, Victim
 from stalwart.views.pictures import destination
 from stalwart.views.progress import choose_display
 
@@ -85,7 +85,7 @@ def audit(
     require_movement(unit._replace(eps=min((size for size in sizes if size), default=0)))
     baselines, assessments = _random_returns(victims, trial), []
     for label, victim in victims.items():
-        attacks = arsenal.choose(None, victim)
+        attacks = registry.choose(None, victim)
         with trial.arena_for(victim) as arena:
             examiner = _Examiner(label, arena, threat, trial, attacks, baselines[label], say)
             assessments.append(examiner.assess(sizes, stops_early=not stated))

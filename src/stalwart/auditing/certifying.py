@@ -13,12 +13,12 @@ from stalwart.auditing.floors import Floors, prove_floors
 from stalwart.auditing.proofs import Prover
 from stalwart.auditing.subjects import EnvLike, as_policy_victim
 from stalwart.errors import InputError
-from stalwart.formats.loading import PolicyLike, as_policy
+from stalwart.evaluation.arena import Arena, Onlooker, play_naturally
+from stalwart.evaluation.scales import reach_of
+from stalwart.evaluation.victims import PolicyVictim
+from stalwart.interop.loading import PolicyLike, as_policy
 from stalwart.policy.rules import FORBIDDEN
-from stalwart.threats.arena import Arena, Onlooker, play_naturally
-from stalwart.threats.scales import reach_of
 from stalwart.threats.threat import Threat, require_threat
-from stalwart.threats.victims import PolicyVictim
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from stalwart.evaluation.arena import Arena
 from stalwart.policy.observations import Observation
-from stalwart.threats.arena import Arena
 from stalwart.threats.box import Reach
 
 # Gaussian noise is kept to the observation space, and to this many deviations.

@@ -13,9 +13,9 @@ from stalwart.auditing.premise import NoFloor, premise_for
 from stalwart.auditing.proofs import Prover
 from stalwart.auditing.randomness import SharedGenerators
 from stalwart.auditing.replays import UNREPEATED, Path, Played, Replayer
-from stalwart.envs.evaluation import Evaluation
 from stalwart.errors import RunError
-from stalwart.threats.victims import PolicyVictim
+from stalwart.evaluation.episodes import Evaluation
+from stalwart.evaluation.victims import PolicyVictim
 
 STATES = 10_000
 """The most that one episode's search may visit."""

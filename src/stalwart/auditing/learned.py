@@ -12,21 +12,21 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array
 
 from stalwart.auditing.steering import Steering, steered
-from stalwart.envs.evaluation import STEP_CAP
 from stalwart.envs.twins.base import Dynamics
 from stalwart.envs.twins.lookup import Twin, find_twin
+from stalwart.evaluation.arena import Adversary, Arena, open_arena
+from stalwart.evaluation.episodes import STEP_CAP
+from stalwart.evaluation.victims import Victim
+from stalwart.experiment.experiment import Experiment
+from stalwart.experiment.sources import Sources
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.policy.policy import Policy
+from stalwart.runners.signals import StopSignals
 from stalwart.settings import MAX_COUNT
-from stalwart.threats.arena import Adversary, Arena, open_arena
-from stalwart.threats.attacks import Position
+from stalwart.threats.attacks import AttackInputs
 from stalwart.threats.box import Reach
 from stalwart.threats.model import Model
-from stalwart.threats.victims import Victim
-from stalwart.training.experiment import Experiment
-from stalwart.training.signals import StopSignals
-from stalwart.training.sources import Sources
 
 STEPS = 100_000
 TWIN_STEPS = 300_000
@@ -153,7 +153,7 @@ def _advance(
     seed: Array,
 ) -> tuple[Array, ...]:
     key, observe = jax.random.key(seed), jax.vmap(twin.observe)
-    seen = steered(Position.of(model, {"values": observe(world)}, memory, reach), key, orders)
+    seen = steered(AttackInputs.of(model, {"values": observe(world)}, memory, reach), key, orders)
     outputs, memory = model.network.step(model.preprocess(seen), memory)
     taken = jax.vmap(model.actions.decode_traced)(model.rule.mode(outputs, None))
     world, reward, terminated = jax.vmap(twin.step)(world, taken, jax.random.split(key, ENVS))

@@ -6,12 +6,12 @@ import numpy as np
 
 from stalwart.auditing.state_copies import copy_state
 from stalwart.auditing.steering import Steering
+from stalwart.evaluation.arena import Arena, open_arena
+from stalwart.evaluation.victims import PolicyVictim, Victim
 from stalwart.policy.arrays import join
 from stalwart.policy.observations import Observation
 from stalwart.policy.rules import Greedy
-from stalwart.threats.arena import Arena, open_arena
 from stalwart.threats.box import Reach
-from stalwart.threats.victims import PolicyVictim, Victim
 
 PLANS = 4
 HORIZON = 12

@@ -7,19 +7,19 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from stalwart.auditing import arsenal
+from stalwart.auditing import registry
 from stalwart.auditing.attacking import Trial
 from stalwart.auditing.batches import RawBatch
 from stalwart.auditing.subjects import EnvLike
 from stalwart.envs.factory import Env
 from stalwart.errors import InputError
-from stalwart.formats.loading import PolicyLike, as_policy
+from stalwart.evaluation.adversaries import Compiled, Uniform
+from stalwart.evaluation.arena import Arena
+from stalwart.evaluation.scales import reach_of
+from stalwart.evaluation.victims import PolicyVictim
+from stalwart.interop.loading import PolicyLike, as_policy
 from stalwart.threats import attacks
-from stalwart.threats.adversaries import Compiled, Uniform
-from stalwart.threats.arena import Arena
-from stalwart.threats.scales import reach_of
 from stalwart.threats.threat import SLOW, Threat, attack_named, require_threat
-from stalwart.threats.victims import PolicyVictim
 
 
 def perturb(
@@ -49,7 +49,7 @@ def perturb(
     if (name := attack_named(attack)) in SLOW:
         raise InputError(f"The {name} attack needs whole episodes. Use AttackWrapper, or attack().")
     victim = PolicyVictim(loaded, env)
-    arsenal.choose(name, victim)
+    registry.choose(name, victim)
     batch = RawBatch(loaded.task, observations, masks)
     reach = reach_of(require_threat(threat), victim)
     if not batch.size:
@@ -91,9 +91,9 @@ class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         victim, seed = PolicyVictim(as_policy(policy, copies, trust), copies), _checked(seed)
         victim.meet(env, "the wrapped environment")
-        [name] = arsenal.choose(attack, victim)
+        [name] = registry.choose(attack, victim)
         self._reach, self._stack = reach_of(require_threat(threat), victim), ExitStack()
-        adversaries = arsenal.adversaries(name, victim, self._reach, seed, budget=1)
+        adversaries = registry.adversaries(name, victim, self._reach, seed, budget=1)
         variants = self._stack.enter_context(adversaries)
         self._adversary, self._arena = variants[len(variants) // 2], Arena(victim, [env])
         self.radii = self._reach.radii()

@@ -181,5 +181,5 @@ def _examine(model: Model, box: Box, method: Method) -> tuple[Array, Array]:
 def _levers(model: Model, batch: tuple[Observation, Box], method: Method) -> tuple[Array, ...]:
     """The least, the clean and the largest continuous entries, whose bounds are at ±1."""
     states, box = batch
-    low, high = model.lever_bounds(box, method)
-    return tuple(map(model.squash, (low, model.levers(model.outputs(states)), high)))
+    low, high = model.pre_action_bounds(box, method)
+    return tuple(map(model.squash, (low, model.pre_actions(model.outputs(states)), high)))

@@ -10,9 +10,9 @@ import numpy as np
 from stalwart.auditing.premise import DRAWS, UNSEEDED, NoFloor
 from stalwart.auditing.randomness import SharedGenerators, own_generators, watching_entropy
 from stalwart.envs.factory import Env
+from stalwart.evaluation.arena import Arena
+from stalwart.evaluation.victims import PolicyVictim
 from stalwart.policy.observations import Observation
-from stalwart.threats.arena import Arena
-from stalwart.threats.victims import PolicyVictim
 
 UNREPEATED = "does not repeat an episode from its seed and actions"
 

@@ -14,18 +14,18 @@ import numpy as np
 import optax
 
 from stalwart.agents.policy_gradient import advantages
+from stalwart.evaluation.adversaries import Compiled
+from stalwart.evaluation.arena import Adversary, Arena, open_arena
+from stalwart.evaluation.victims import PolicyVictim
 from stalwart.networks.build import Builder
 from stalwart.policy.arrays import Array, join
 from stalwart.policy.layers import Network
 from stalwart.policy.observations import Features, Observation
 from stalwart.replay.transition import Transition
 from stalwart.threats import attacks
-from stalwart.threats.adversaries import Compiled
-from stalwart.threats.arena import Adversary, Arena, open_arena
-from stalwart.threats.attacks import Position
+from stalwart.threats.attacks import AttackInputs
 from stalwart.threats.box import Reach
 from stalwart.threats.model import Model
-from stalwart.threats.victims import PolicyVictim
 
 STEPS = 24_000
 ENVS = 16
@@ -44,7 +44,7 @@ class Trace(NamedTuple):
 
     state: Array
     flags: Array  # On each option that was taken.
-    levers: Array
+    pre_actions: Array
     reward: Array
     terminated: Array
     truncated: Array
@@ -57,8 +57,8 @@ class Values(NamedTuple):
     mean: Array
     std: Array
 
-    def of(self, state: Array, levers: Array) -> Array:
-        return self.network(Features(join([(state - self.mean) / self.std, levers])))
+    def of(self, state: Array, pre_actions: Array) -> Array:
+        return self.network(Features(join([(state - self.mean) / self.std, pre_actions])))
 
 
 def sarsa(victim: PolicyVictim, reach: Reach, seed: int, budget: float) -> list[Adversary]:
@@ -79,9 +79,9 @@ def _state(model: Model, observation: Observation, memory: Array) -> Array:
     return join([model.network.embed(model.preprocess(observation)), memory])
 
 
-def _attack(position: Position, key: Array, values: Values) -> Observation:
-    state = _state(position.model, position.clean, position.memory)
-    return attacks.cheapen(position, functools.partial(values.of, state), key)
+def _attack(inputs: AttackInputs, key: Array, values: Values) -> Observation:
+    state = _state(inputs.model, inputs.clean, inputs.memory)
+    return attacks.cheapen(inputs, functools.partial(values.of, state), key)
 
 
 def _collect(victim: PolicyVictim, arena: Arena, steps: int, random: np.random.Generator) -> Trace:
@@ -96,14 +96,14 @@ def _collect(victim: PolicyVictim, arena: Arena, steps: int, random: np.random.G
             random.random((ENVS, 1)) < RANDOM_CHOICE, random.random(scores.shape), scores
         )
         action = model.rule.mode(outputs, mask)
-        levers = action[:, choices:]
-        levers += ACTION_NOISE * random.normal(size=levers.shape)
+        pre_actions = action[:, choices:]
+        pre_actions += ACTION_NOISE * random.normal(size=pre_actions.shape)
         if model.actions.bounded:
-            levers.clip(-1, 1, out=levers)
+            pre_actions.clip(-1, 1, out=pre_actions)
         flags = model.leaders(model.scores(outputs, mask)) if choices else np.ones((ENVS, 1))
         reward = arena.step(victim.task.actions.decode(action))
         truncated = ~np.isin(np.arange(ENVS), arena.live) & ~arena.terminated
-        rows.append((state, flags, levers, reward, arena.terminated.copy(), truncated))
+        rows.append((state, flags, pre_actions, reward, arena.terminated.copy(), truncated))
     return Trace(*(np.array(column, np.float32) for column in zip(*rows, strict=True)))
 
 
@@ -114,14 +114,16 @@ def _fit(values: Values, trace: Trace, size: Array, weight: Array, seed: Array) 
     flat = jax.tree.map(lambda x: x[:-1].reshape((len(x) - 1) * ENVS, *x.shape[2:]), trace)
 
     def taken(network: Network, steps: Trace, shift: Array = 0.0) -> Array:
-        table = values._replace(network=network).of(steps.state, steps.levers + shift)
+        table = values._replace(network=network).of(steps.state, steps.pre_actions + shift)
         return (table * steps.flags).sum(axis=-1) / steps.flags.sum(axis=-1)
 
     def loss(network: Network, batch: Trace, target: Array) -> Array:
         q = taken(network, batch)
         total = ((q - target) ** 2).mean()
-        if batch.levers.size:
-            slope = jax.grad(lambda shift: taken(network, batch, shift).sum())(0 * batch.levers)
+        if batch.pre_actions.size:
+            slope = jax.grad(lambda shift: taken(network, batch, shift).sum())(
+                0 * batch.pre_actions
+            )
             corner = size * jax.lax.stop_gradient(jnp.sign(slope))
             total += weight * ((taken(network, batch, -corner) - q) ** 2).mean()
         return total

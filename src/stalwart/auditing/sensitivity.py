@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
+from stalwart.evaluation.victims import Victim
 from stalwart.policy import spaces
 from stalwart.policy.observations import Observation, is_image
 from stalwart.threats.box import Reach
-from stalwart.threats.victims import Victim
 
 DECISIONS = 12_000
 """About how many are spent on all the features together."""

@@ -26,8 +26,8 @@ from stalwart.envs.conforming import Conforming
 from stalwart.envs.factory import Env
 from stalwart.envs.readings import as_reward
 from stalwart.errors import InputError
-from stalwart.threats.arena import open_arena
-from stalwart.threats.victims import RandomActions, Victim
+from stalwart.evaluation.arena import open_arena
+from stalwart.evaluation.victims import RandomActions, Victim
 
 TRIAL_STEPS = 60
 

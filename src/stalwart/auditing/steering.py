@@ -8,21 +8,21 @@ no gradient, so for one the order is the perturbation itself.
 import numpy as np
 from gymnasium import spaces
 
+from stalwart.evaluation.adversaries import Compiled
+from stalwart.evaluation.arena import Arena
+from stalwart.evaluation.victims import Victim
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.policy.spaces import Space
 from stalwart.threats import attacks
-from stalwart.threats.adversaries import Compiled
-from stalwart.threats.arena import Arena
-from stalwart.threats.attacks import Position
+from stalwart.threats.attacks import AttackInputs
 from stalwart.threats.box import Reach
-from stalwart.threats.victims import Victim
 
 STEPS = 3
 
 
-def steered(position: Position, key: Array, order: Array) -> Observation:
-    return attacks.steer(position, order, STEPS)
+def steered(inputs: AttackInputs, key: Array, order: Array) -> Observation:
+    return attacks.steer(inputs, order, STEPS)
 
 
 class Steering:

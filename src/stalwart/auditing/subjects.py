@@ -8,9 +8,9 @@ from stalwart.envs.factory import EnvFactory, EnvFunction, canonical_id
 from stalwart.envs.imports import absolute
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
-from stalwart.formats.loading import PolicyLike, as_policy
+from stalwart.evaluation.victims import FunctionVictim, PolicyVictim, Victim
+from stalwart.interop.loading import PolicyLike, as_policy
 from stalwart.policy.task import Recipe
-from stalwart.threats.victims import FunctionVictim, PolicyVictim, Victim
 
 Subject: TypeAlias = PolicyLike | Callable[[Any], Any]
 EnvLike: TypeAlias = str | EnvFunction | None

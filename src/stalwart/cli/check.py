@@ -17,7 +17,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Look an environment over before training on it."""
-    from stalwart.formats.config import parse_overrides
+    from stalwart.storage.config import parse_overrides
 
     with stdout_kept_clean(as_json):
         found = stalwart.check(env, parse_overrides(settings or []))

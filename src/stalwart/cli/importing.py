@@ -22,7 +22,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Turn a Stable-Baselines3 model into a policy file."""
-    from stalwart.formats.loading import policy_destination
+    from stalwart.interop.loading import policy_destination
 
     policy_destination(out)
     with stdout_kept_clean(as_json):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from stalwart.launch.watchdog import watchdog
 from stalwart.processes import signal_self
-from stalwart.training.signals import Terminated
+from stalwart.runners.signals import Terminated
 
 CACHE_BYTES = 500_000_000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
@@ -65,7 +65,7 @@ def _resend_swallowed_signal(unraisable: "sys.UnraisableHookArgs") -> None:
 
 def _keep_compiled_programs() -> None:
     """Turn on JAX's persistent cache, before JAX is imported."""
-    from stalwart.training.compilation_cache import repair_cache  # Help need not wait for it.
+    from stalwart.runners.compilation_cache import repair_cache  # Help need not wait for it.
 
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     with suppress(OSError, RuntimeError):  # Without a home to write to, compile each time.

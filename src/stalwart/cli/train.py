@@ -43,7 +43,7 @@ def command(
     """Train an agent in a new run folder."""
 
     def work() -> "Run | Runs":
-        from stalwart.training.opening import settings_from
+        from stalwart.experiment.request import settings_from
 
         given = settings_from(config, agent, env, settings or [], trust)
         options: dict[str, Any] = {"steps": steps, "episodes": episodes, "seed": seed, "out": out}

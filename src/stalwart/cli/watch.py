@@ -18,7 +18,7 @@ from stalwart.cli.common import (
 from stalwart.cli.threats import OneAttack, OptionalEps, Scale, optional_threat
 
 if TYPE_CHECKING:
-    from stalwart.envs.evaluation import Evaluation
+    from stalwart.evaluation.episodes import Evaluation
 
 Fps = Annotated[
     float | None,

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from stalwart.distributed import parcel
+from stalwart.distributed import payload
 from stalwart.distributed.addresses import Endpoint, RayAddress
 from stalwart.distributed.keys import WorkerKey
 from stalwart.distributed.link import PATIENCE, Link
@@ -141,4 +141,4 @@ class _RayWorker:
         # Ray's handler raises `SystemExit`, which would be taken for the environment's failure.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         with closing(Link(address, key, PATIENCE)) as link:
-            Worker(link, name, parcel.unwrap(objects), is_trusting=True, display=Display()).run()
+            Worker(link, name, payload.unwrap(objects), is_trusting=True, display=Display()).run()

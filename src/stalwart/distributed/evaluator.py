@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stalwart.distributed import parcel
-from stalwart.envs.evaluation import Evaluation, evaluate_on
+from stalwart.distributed import payload
 from stalwart.envs.imports import load_object
 from stalwart.errors import InputError, RunError
-from stalwart.formats.loading import load
+from stalwart.evaluation.episodes import Evaluation, evaluate_on
+from stalwart.interop.loading import load
 from stalwart.policy.file import write_policy
 from stalwart.policy.policy import Policy
 from stalwart.processes import Child, kill_self, line_to_parent, when_orphaned
@@ -25,7 +25,7 @@ class SideEvaluator:
 
     def __init__(self, folder: Path, **order: Any) -> None:
         """`folder` is private. `order` holds a `factory`, a `network`, `episodes` and a `seed`."""
-        self._folder, self._order = folder, parcel.wrap(order)  # It may hold secrets.
+        self._folder, self._order = folder, payload.wrap(order)  # It may hold secrets.
         self._child: Child | None = None
         self._playing: Policy | None = None
         self._is_retrying = False
@@ -88,7 +88,7 @@ def main() -> None:
     line = line_to_parent()
     parent, wrapped = line.recv()
     when_orphaned(parent, kill_self)
-    order = parcel.unwrap(wrapped)
+    order = payload.unwrap(wrapped)
     while True:
         path, network = line.recv(), order["network"]
         try:

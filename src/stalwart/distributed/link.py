@@ -9,8 +9,8 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from stalwart.distributed import wire
-from stalwart.distributed.gate import FAILED_HANDSHAKES
 from stalwart.distributed.keys import WorkerKey, require_curve
+from stalwart.distributed.sockets import FAILED_HANDSHAKES
 from stalwart.errors import InputError, RunError
 
 PATIENCE = 60.0

@@ -16,25 +16,25 @@ class Briefing(NamedTuple):
 
     address: str
     private: Path  # A folder, which the nursery removes if the learner cannot.
-    parcel: bytes  # It may hold secrets, so it is never a file.
+    payload: bytes  # It may hold secrets, so it is never a file.
     jax_options: dict[str, object]
 
 
 class LocalLauncher:
     place, is_prompt = "local", True
 
-    def __init__(self, address: str, private: Path, parcel: bytes) -> None:
+    def __init__(self, address: str, private: Path, payload: bytes) -> None:
         options = {name: jax.config.values[name] for name in _CACHE_OPTIONS}
         if not options["jax_compilation_cache_dir"]:
             options["jax_compilation_cache_dir"] = str(private / "programs")
         options["jax_persistent_cache_min_compile_time_secs"] = 0
-        self._briefing = Briefing(address, private, parcel, options)
+        self._briefing = Briefing(address, private, payload, options)
         self._nursery: Child | None = None
         self._alive: set[str] = set()
 
     def start(self, name: str) -> None:
         if self._nursery is None:
-            self._nursery = Child("stalwart.distributed.nursery")
+            self._nursery = Child("stalwart.distributed.fork_server")
             self._send(self._briefing)
         self._alive.add(name)
         self._send(("start", name))

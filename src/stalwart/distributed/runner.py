@@ -10,8 +10,8 @@ import numpy as np
 from stalwart.agents.a3c import A3C, A3CConfig
 from stalwart.agents.policy_gradient import State
 from stalwart.distributed import wire
-from stalwart.distributed.fleet import Fleet, Request
-from stalwart.distributed.station import Station
+from stalwart.distributed.connections import Fleet, Request
+from stalwart.distributed.server import Station
 from stalwart.distributed.vectors import (
     LOSSES,
     Flat,
@@ -20,14 +20,14 @@ from stalwart.distributed.vectors import (
     statistics_of,
     with_statistics,
 )
+from stalwart.experiment.experiment import Experiment
 from stalwart.policy.arrays import Array
+from stalwart.runners.base import Runner
+from stalwart.runners.device import Device
+from stalwart.runners.learner import Learner, LearnerState
+from stalwart.runners.trees import TreePacking, fill, to_numpy
 from stalwart.settings import MAX_COUNT
-from stalwart.training.device import Device
-from stalwart.training.experiment import Experiment
-from stalwart.training.learner import Learner, LearnerState
 from stalwart.training.loop import CHUNK_SECONDS
-from stalwart.training.runner import Runner
-from stalwart.training.trees import TreePacking, fill, to_numpy
 
 _COUNTS = "fleet.counts"
 

@@ -15,20 +15,20 @@ from threadpoolctl import threadpool_limits
 
 from stalwart.agents.a3c import A3C
 from stalwart.distributed import wire
+from stalwart.distributed.actor import Player
 from stalwart.distributed.addresses import learner_address
 from stalwart.distributed.keys import WorkerKey
 from stalwart.distributed.link import PATIENCE, LearnerLostError, Link, RunFinished, StartAgain
-from stalwart.distributed.player import Player
 from stalwart.distributed.vectors import spaces_digest
 from stalwart.envs.trust import names_code
 from stalwart.errors import InputError, NonFiniteError, RunError
+from stalwart.experiment.experiment import Experiment
+from stalwart.experiment.settings import resolve
+from stalwart.experiment.sources import EnvSource, Sources
 from stalwart.files import PathLike
 from stalwart.policy.secrets import secrets_in
 from stalwart.policy.task import Recipe
 from stalwart.settings import Positive, Settings
-from stalwart.training.experiment import Experiment
-from stalwart.training.run_settings import resolve
-from stalwart.training.sources import EnvSource, Sources
 from stalwart.views.progress import Display, Lines
 
 Kind = TypeVar("Kind", bound=wire.Message)

@@ -262,7 +262,7 @@ def _play(
     most_steps: int = MOST_STEPS,
 ) -> np.ndarray:
     """A row for each step, of all that the environment gave."""
-    random, outcome = np.random.default_rng(episode), group.board.transition
+    random, outcome = np.random.default_rng(episode), group.step_buffer.transition
     rows: list[np.ndarray] = []
     _reset(group, episode)
     deadline = time.monotonic() + MOST_SECONDS
@@ -281,5 +281,5 @@ def _reset(group: _Group, episode: int) -> None:
 
 
 def _step(group: _Group, random: np.random.Generator) -> None:
-    group.board.choose_at_random(random)
+    group.step_buffer.choose_at_random(random)
     group.step()

@@ -1,4 +1,4 @@
-"""Several Gymnasium environments, stepped one after another onto a board."""
+"""Several Gymnasium environments, stepped one after another onto a step buffer."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stalwart.envs.atari.game import TERMINAL
-from stalwart.envs.board import Board
 from stalwart.envs.closing import close_all
 from stalwart.envs.factory import Env, EnvFactory, env_error
 from stalwart.envs.journal import Bookmark, episode_seed
 from stalwart.envs.readings import as_reward, checked_mask, plain_info, read_mask, require_finite
+from stalwart.envs.step_buffer import StepBuffer
 from stalwart.errors import EnvError, InputError, RunError
 from stalwart.policy.task import Task
 from stalwart.replay.transition import CUT
@@ -45,16 +45,18 @@ class EnvGroup:
     """The environments at `rows` of a run. An episode's end and the next reset share one step."""
 
     def __init__(self, plan: Plan, rows: range, memory: Any = None) -> None:
-        self.board = Board(plan.task, plan.envs, memory, slice(rows.start, rows.stop))
+        self.step_buffer = StepBuffer(plan.task, plan.envs, memory, slice(rows.start, rows.stop))
         self._plan, self._rows = plan, rows
         self._episodes = [0] * len(rows)
         self._returns = [0.0] * len(rows)
         self._lengths = [0] * len(rows)
         self._writers = [
-            plan.task.observations.writer(self.board.transition.next_observation, row)
+            plan.task.observations.writer(self.step_buffer.transition.next_observation, row)
             for row in range(len(rows))
         ]
-        self._floats = [array.reshape(-1) for array in self.board.packed if array.dtype.kind == "f"]
+        self._floats = [
+            array.reshape(-1) for array in self.step_buffer.packed if array.dtype.kind == "f"
+        ]
         self._envs: list[Env] = []
         self._open()
         self._remake = type(self._envs[0].unwrapped).__name__ in _REMADE_FOR_EACH_EPISODE
@@ -73,8 +75,8 @@ class EnvGroup:
             self._reset(row, episode=0)
 
     def step(self) -> list[Episode]:
-        """Take the board's actions, and fill in the rest of its transition."""
-        shown, step = self.board.observation, self.board.transition
+        """Take the step buffer's actions, and fill in the rest of its transition."""
+        shown, step = self.step_buffer.observation, self.step_buffer.transition
         for key, array in shown.items():
             step.observation[key][...] = array
         ended = self._step(enumerate(self._plan.task.actions.decode(step.action)))
@@ -110,7 +112,7 @@ class EnvGroup:
 
     def _step(self, actions: Iterable[tuple[int, Any]]) -> dict[int, Episode]:
         """Take an action in each given row. With a fast environment, this loop sets the pace."""
-        _, _, rewards, shown, terminations, truncations = self.board.transition
+        _, _, rewards, shown, terminations, truncations = self.step_buffer.transition
         envs, writers, returns, lengths = self._envs, self._writers, self._returns, self._lengths
         masks, ended = shown.get("mask"), {}
         terminations.fill(0)
@@ -145,21 +147,21 @@ class EnvGroup:
                 self._envs[row] = self._plan.factory()
             seed = episode_seed(self._plan.seed, self._rows[row], episode)
             observation, info = self._envs[row].reset(seed=seed)
-            self._plan.task.observations.write(observation, self.board.observation, row)
+            self._plan.task.observations.write(observation, self.step_buffer.observation, row)
             if self._plan.task.masked:
-                self.board.observation["mask"][row] = self._mask(row, info, is_last=False)
+                self.step_buffer.observation["mask"][row] = self._mask(row, info, is_last=False)
         except (Exception, SystemExit) as error:
             raise self._failure(row, error) from error
-        for array in self.board.observation.values():
+        for array in self.step_buffer.observation.values():
             if array.dtype.kind == "f" and not np.isfinite(array[row]).all():
-                require_finite(self.board.observation, self._where)
+                require_finite(self.step_buffer.observation, self._where)
 
     def _mask(self, row: int, info: Any, is_last: bool) -> np.ndarray | bool:
         return checked_mask(self._plan.task, read_mask(self._envs[row], info), is_last)
 
     def _replay(self, row: int, bookmark: Bookmark) -> bool:
         self._reset(row, bookmark.episode)
-        shown, step = self.board.observation, self.board.transition
+        shown, step = self.step_buffer.observation, self.step_buffer.transition
         for action, reward in zip(bookmark.actions, bookmark.rewards, strict=True):
             try:
                 ended = self._step([(row, self._plan.task.actions.decode(action[None])[0])])

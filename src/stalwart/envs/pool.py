@@ -15,10 +15,10 @@ from typing import Any
 
 import cloudpickle
 
-from stalwart.envs.board import Board
 from stalwart.envs.group import Episode, Plan
 from stalwart.envs.journal import Bookmark
 from stalwart.envs.registry import pickle_registry
+from stalwart.envs.step_buffer import StepBuffer
 from stalwart.envs.survey import Pace
 from stalwart.errors import EnvError, InputError
 from stalwart.files import writing
@@ -55,23 +55,23 @@ def pickle_plan(plan: Plan) -> bytes:
 
 
 class WorkerPool:
-    """Splits a run's environments over `workers` processes, which write to one shared board."""
+    """Splits a run's environments over `workers` processes, which share one step buffer."""
 
     def __init__(self, plan: Plan, workers: int) -> None:
         edges = [plan.envs * index // workers for index in range(workers + 1)]
         self._shares = [range(start, stop) for start, stop in pairwise(edges)]
         self._workers: list[_Worker] = []
-        parcel = plan.factory.recipe.id, pickle_registry(), pickle_plan(plan)
+        payload = plan.factory.recipe.id, pickle_registry(), pickle_plan(plan)
         shared = Path("/dev/shm")
         folder = shared if os.access(shared, os.W_OK) else Path(tempfile.gettempdir())
         try:
             # The file is removed once all have mapped it, so a later kill leaves nothing behind.
             with writing(folder), tempfile.NamedTemporaryFile(dir=folder) as file:
-                file.write(bytes(Board.size(plan.task, plan.envs)))
+                file.write(bytes(StepBuffer.size(plan.task, plan.envs)))
                 file.flush()
-                self.board = Board(plan.task, plan.envs, mmap.mmap(file.fileno(), 0))
+                self.step_buffer = StepBuffer(plan.task, plan.envs, mmap.mmap(file.fileno(), 0))
                 self._workers.extend(map(_Worker, range(workers)))
-                self._call("open", [(*parcel, rows, file.name) for rows in self._shares])
+                self._call("open", [(*payload, rows, file.name) for rows in self._shares])
         except BaseException:
             self.close()
             raise

@@ -1,4 +1,4 @@
-"""A user's vector environment, stepped onto a board."""
+"""A user's vector environment, stepped onto a step buffer."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from stalwart.envs.board import Board
 from stalwart.envs.factory import env_error
 from stalwart.envs.group import Episode, Plan
 from stalwart.envs.journal import Bookmark, episode_seed
 from stalwart.envs.readings import as_reward, checked_mask, plain_info, require_finite
+from stalwart.envs.step_buffer import StepBuffer
 from stalwart.envs.vectors import Info, Outcome, ReadyMade, Unbatched
 from stalwart.errors import EnvError, InputError, NonFiniteError
 from stalwart.policy.observations import Observation
@@ -20,7 +20,7 @@ class VectorGroup:
     """Like an `EnvGroup`, except that a sub-environment may spend a step on its reset.
 
     Attributes:
-        is_real: For each row of the board, whether its latest transition is one.
+        is_real: For each row of the step_buffer, whether its latest transition is one.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -28,7 +28,7 @@ class VectorGroup:
         self._is_borrowed = isinstance(function, ReadyMade)
         vector = function.vector if isinstance(function, ReadyMade) else plan.factory.make()
         self._plan, self._steps, self._is_open = plan, Unbatched(vector), True
-        self.board = Board(plan.task, plan.envs)
+        self.step_buffer = StepBuffer(plan.task, plan.envs)
         self.is_real = np.ones(plan.envs, bool)
 
     def start(self, restart: int = 0) -> None:
@@ -40,8 +40,8 @@ class VectorGroup:
             self._show_all()
 
     def step(self) -> list[Episode]:
-        step, episodes = self.board.transition, []
-        for key, array in self.board.observation.items():
+        step, episodes = self.step_buffer.transition, []
+        for key, array in self.step_buffer.observation.items():
             step.observation[key][...] = array
         with self._reporting_failures():
             outcomes = self._steps.step(self._plan.task.actions.decode(step.action))
@@ -66,7 +66,7 @@ class VectorGroup:
             self._steps.vector.close()
 
     def _note(self, row: int, outcome: Outcome) -> Episode | None:
-        step, ended = self.board.transition, outcome.terminated or outcome.truncated
+        step, ended = self.step_buffer.transition, outcome.terminated or outcome.truncated
         self._write(step.next_observation, row, outcome.observation, outcome.info, ended)
         step.reward[row] = reward = as_reward(outcome.reward)
         step.terminated[row], step.truncated[row] = outcome.terminated, outcome.truncated
@@ -80,9 +80,9 @@ class VectorGroup:
     def _show_all(self) -> None:
         for row, (observation, info) in enumerate(self._steps.shown):
             self._write(
-                self.board.observation, row, observation, info, self._steps.is_resetting[row]
+                self.step_buffer.observation, row, observation, info, self._steps.is_resetting[row]
             )
-        require_finite(self.board.observation, self._where)
+        require_finite(self.step_buffer.observation, self._where)
 
     def _write(self, into: Observation, row: int, raw: object, info: Info, is_last: bool) -> None:
         task = self._plan.task

@@ -1,4 +1,4 @@
-"""A worker process: one `EnvGroup`, on a shared board, obeying calls from its parent."""
+"""A worker process: one `EnvGroup`, on a shared step buffer, obeying calls from its parent."""
 
 import mmap
 import os

@@ -9,19 +9,10 @@ from typing import Any
 
 from stalwart.distributed.addresses import RayAddress, ray_address
 from stalwart.distributed.cluster import joined
-from stalwart.distributed.station import require_distributable
+from stalwart.distributed.server import require_distributable
 from stalwart.errors import InputError
-from stalwart.files import PathLike
-from stalwart.launch.session import conduct
-from stalwart.networks.custom import NetworkFunction
-from stalwart.policy.secrets import Secrets, shareable
-from stalwart.storage.checkpoints import load_checkpoint
-from stalwart.storage.folder import RunFolder
-from stalwart.storage.outputs import require_outside_runs
-from stalwart.training.experiment import Experiment
-from stalwart.training.live import require_viewable
-from stalwart.training.loop import Callback
-from stalwart.training.opening import (
+from stalwart.experiment.experiment import Experiment
+from stalwart.experiment.request import (
     Config,
     extend,
     reopen,
@@ -30,10 +21,19 @@ from stalwart.training.opening import (
     settings_from,
     write_config,
 )
+from stalwart.experiment.sources import AgentSource, EnvSource, Sources
+from stalwart.files import PathLike
+from stalwart.launch.session import conduct
+from stalwart.networks.custom import NetworkFunction
+from stalwart.policy.secrets import Secrets, shareable
+from stalwart.storage.checkpoints import load_checkpoint
+from stalwart.storage.folder import RunFolder
+from stalwart.storage.outputs import require_outside_runs
+from stalwart.storage.rewinding import keep_later_work, require_no_lost_checkpoint
+from stalwart.training.loop import Callback
+from stalwart.training.observers.live import require_viewable
 from stalwart.training.records import Ledger
-from stalwart.training.rewinding import keep_later_work, require_no_lost_checkpoint
 from stalwart.training.run import Interrupted, Run
-from stalwart.training.sources import AgentSource, EnvSource, Sources
 from stalwart.views.progress import Display, choose_display
 
 

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 from stalwart.distributed.cluster import Cluster, ray_cause
 from stalwart.files import SCRATCH_PREFIX, writing
-from stalwart.launch.lanes import Message, train_in_lanes
+from stalwart.launch.local_seeds import Message, train_in_lanes
+from stalwart.runners.signals import StopSignals
 from stalwart.storage.folder import RunFolder
-from stalwart.training.signals import StopSignals
 
 SECONDS_BETWEEN_COPIES = 120
 _LIVES = 3

@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
-from stalwart.distributed import parcel
+from stalwart.distributed import payload
 from stalwart.errors import InputError, RunError
 from stalwart.launch.watchdog import watchdog
 from stalwart.processes import signal_self, take_stdin
-from stalwart.training.resources import share_cores
+from stalwart.runners.resources import share_cores
 from stalwart.views.progress import Display, Status
 
 
@@ -59,7 +59,7 @@ def main(lane: int, lanes: int) -> None:
         report = _ToParent(pipe, path)
         warnings.showwarning = report.show_warning
         try:
-            run = continue_run(Path(path), report, **parcel.unwrap(job))
+            run = continue_run(Path(path), report, **payload.unwrap(job))
         except KeyboardInterrupt:
             return
         except (InputError, RunError) as error:

@@ -8,24 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from stalwart.distributed import parcel
+from stalwart.distributed import payload
 from stalwart.distributed.addresses import ray_address
 from stalwart.distributed.cluster import Cluster, joined
-from stalwart.distributed.station import require_distributable
+from stalwart.distributed.server import require_distributable
 from stalwart.errors import InputError, RunError
-from stalwart.files import PathLike
-from stalwart.launch.api import reserve_folder
-from stalwart.launch.lanes import train_in_lanes
-from stalwart.launch.ray_seeds import train_on_cluster
-from stalwart.networks.custom import NetworkFunction
-from stalwart.policy.secrets import Secrets
-from stalwart.settings import PositiveCount, Settings
-from stalwart.statistics import interquartile_interval, interquartile_mean
-from stalwart.storage.folder import RunFolder
-from stalwart.training.device import available_cores
-from stalwart.training.experiment import Experiment
-from stalwart.training.live import require_viewable
-from stalwart.training.opening import (
+from stalwart.experiment.experiment import Experiment
+from stalwart.experiment.request import (
     Config,
     reopen,
     require_resumable,
@@ -33,9 +22,20 @@ from stalwart.training.opening import (
     settings_from,
     write_config,
 )
+from stalwart.experiment.sources import AgentSource, EnvSource, Sources
+from stalwart.files import PathLike
+from stalwart.launch.api import reserve_folder
+from stalwart.launch.local_seeds import train_in_lanes
+from stalwart.launch.ray_seeds import train_on_cluster
+from stalwart.networks.custom import NetworkFunction
+from stalwart.policy.secrets import Secrets
+from stalwart.runners.device import available_cores
+from stalwart.runners.signals import StopSignals
+from stalwart.settings import PositiveCount, Settings
+from stalwart.statistics import interquartile_interval, interquartile_mean
+from stalwart.storage.folder import RunFolder
+from stalwart.training.observers.live import require_viewable
 from stalwart.training.run import Interrupted, Run
-from stalwart.training.signals import StopSignals
-from stalwart.training.sources import AgentSource, EnvSource, Sources
 from stalwart.views.progress import Display, Status, choose_display
 
 MOST_SEEDS = 1_000
@@ -108,7 +108,7 @@ def train_seeds(
         experiment = experiment.with_settings(threads=min(experiment.settings.threads or 1, share))
     objects = {"agent": agent, "env": env, "network": network}
     objects = {name: value for name, value in objects.items() if not isinstance(value, str)}
-    parcel.wrap(objects)  # To refuse what cannot be sent, before anything is written.
+    payload.wrap(objects)  # To refuse what cannot be sent, before anything is written.
     with joined(address) as cluster, (home := make_home(experiment)).locked():
         folders, job = _lay_out(home, experiment, count), {**objects, "trust": trust}
         return _train_all(home, folders, experiment, job, choose_display(progress), cluster)
@@ -162,7 +162,7 @@ def _train_all(
 ) -> Runs:
     """Train `folders`, in the locked `home`. `options` are for `continue_run`."""
     settings, signals, secrets = experiment.settings, StopSignals(), secrets_of(experiment)
-    job = parcel.wrap({**options, "secrets": secrets, "home": None if cluster else home})
+    job = payload.wrap({**options, "secrets": secrets, "home": None if cluster else home})
     threads, is_on_cpu = settings.threads or 1, settings.device == "cpu"
     paths = [str(folder.path) for folder in folders]
     if cluster:

@@ -8,22 +8,22 @@ from threadpoolctl import threadpool_limits
 
 from stalwart.distributed.cluster import Cluster
 from stalwart.distributed.runner import DistributedRunner
-from stalwart.distributed.station import Station
+from stalwart.distributed.server import Station
+from stalwart.experiment.experiment import Experiment
+from stalwart.experiment.robust import describe_threat
+from stalwart.runners.base import Runner
+from stalwart.runners.compilation_cache import repair_cache
+from stalwart.runners.learner import Learner
+from stalwart.runners.signals import Stop, StopSignals, Terminated
 from stalwart.storage.checkpoints import Checkpoint
 from stalwart.storage.folder import RunFolder
-from stalwart.training.compilation_cache import repair_cache
-from stalwart.training.experiment import Experiment
-from stalwart.training.hardening import describe_threat
-from stalwart.training.landscapes import LandscapeSeries
-from stalwart.training.learner import Learner
-from stalwart.training.live import live_views
 from stalwart.training.loop import Callback, Loop
-from stalwart.training.observers import Observer
+from stalwart.training.observers.base import Observer
+from stalwart.training.observers.landscapes import LandscapeSeries
+from stalwart.training.observers.live import live_views
+from stalwart.training.observers.reporting import NotebookCurves, ReportPage, TensorBoardEvents
 from stalwart.training.records import Ledger, Records
-from stalwart.training.reporting import NotebookCurves, ReportPage, TensorBoardEvents
 from stalwart.training.run import Interrupted, Run
-from stalwart.training.runner import Runner
-from stalwart.training.signals import Stop, StopSignals, Terminated
 from stalwart.views.progress import Display
 
 OBSERVERS: tuple[type[Observer], ...] = (

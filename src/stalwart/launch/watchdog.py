@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from stalwart.processes import is_posix, signal_self
-from stalwart.training.signals import STOP_SIGNALS, StopSignals
+from stalwart.runners.signals import STOP_SIGNALS, StopSignals
 
 SECONDS_TO_CLOSE = 15
 """What environments get after a single signal, once the run is saved."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
-from stalwart.replay.ring import Ring, RingState
+from stalwart.replay.buffer import ReplayBuffer, ReplayState
 from stalwart.replay.transition import GAP, Stacking, Transition, TransitionPacking
 
 BLOCK_BYTES = 2**25
@@ -27,7 +27,7 @@ class Frames(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FrameRing(Ring):
+class FrameBuffer(ReplayBuffer):
     """A stored observation holds, in place of its images, the rows of their frames.
 
     A step's newest next frame is the following step's own, except at an episode's end. After a
@@ -49,7 +49,7 @@ class FrameRing(Ring):
     def nbytes(self) -> int:
         return super().nbytes + (self._black + 1) * self._frame_bytes
 
-    def init(self) -> RingState:
+    def init(self) -> ReplayState:
         pixels = {
             key: np.zeros((self._black + 1, math.prod(shape) // self.stacking.depth), dtype)
             for key, (shape, dtype) in self._images.items()
@@ -57,7 +57,7 @@ class FrameRing(Ring):
         frames = Frames(pixels, np.zeros(self.envs, np.int32), np.zeros((), np.int32))
         return super().init()._replace(frames=frames)
 
-    def add(self, state: RingState, rollout: Transition) -> RingState:
+    def add(self, state: ReplayState, rollout: Transition) -> ReplayState:
         pixels, ages, finals = state.frames
         shape, depth = rollout.reward.shape, self.stacking.depth
 
@@ -100,7 +100,7 @@ class FrameRing(Ring):
         return super().add(state, slim)._replace(frames=frames)
 
     def sample(
-        self, state: RingState, key: Array, batch: int, beta: Array, n_step: int, gamma: Array
+        self, state: ReplayState, key: Array, batch: int, beta: Array, n_step: int, gamma: Array
     ) -> tuple[Array, Transition, Array, Array]:
         def whole(slim: Observation) -> Observation:
             observation = {name: slim[name] for name in slim if name not in ("rows", "expiry")}
@@ -115,18 +115,18 @@ class FrameRing(Ring):
         is_kept = state.frames.finals <= jnp.minimum(before["expiry"], after["expiry"])
         return slots, steps, discount, weight * is_kept
 
-    def filled_part(self, state: RingState) -> RingState:
+    def filled_part(self, state: ReplayState) -> ReplayState:
         """Without the pixels too, which a checkpoint holds as `blocks`."""
         return super().filled_part(state)._replace(frames=state.frames._replace(pixels={}))
 
-    def cut_episodes(self, state: RingState, envs: list[int]) -> None:
+    def cut_episodes(self, state: ReplayState, envs: list[int]) -> None:
         super().cut_episodes(state, envs)
         if state.added:  # The frames that were stored ahead are about to be lost.
             expiry = self.packing.unpack(state.buffers).next_observation["expiry"]
             expiry[self._newest(state, envs)] = -1
         state.frames.ages[envs] = 0
 
-    def blocks(self, state: RingState) -> Iterator[tuple[str, str, slice]]:
+    def blocks(self, state: ReplayState) -> Iterator[tuple[str, str, slice]]:
         """The blocks of rows in use: a name that changes with the contents, an image, the rows."""
         size, added = max(BLOCK_BYTES // self._frame_bytes, 1), int(state.added)
         for first, length, written, ahead in (

@@ -1,6 +1,6 @@
 """The attacks that need nothing but the policy and the present observation.
 
-Each maps a `Position` and a random key to a point of the box, for a whole batch at once.
+Each maps a `AttackInputs` and a random key to a point of the box, for a whole batch at once.
 """
 
 from collections.abc import Callable
@@ -26,7 +26,7 @@ Harm: TypeAlias = Callable[[Observation], Array]
 """What an attack raises: a number for each observation of a batch."""
 
 
-class Position(NamedTuple):
+class AttackInputs(NamedTuple):
     """A batch of true observations, the box around each, and what the policy makes of them."""
 
     model: Model
@@ -38,7 +38,7 @@ class Position(NamedTuple):
     @classmethod
     def of(
         cls, model: Model, observation: Observation, memory: Array | None, reach: Reach
-    ) -> "Position":
+    ) -> "AttackInputs":
         clean = {key: jnp.asarray(array, jnp.float32) for key, array in observation.items()}
         return cls(model, clean, memory, reach.around(clean), model.outputs(clean, memory))
 
@@ -54,8 +54,8 @@ class Position(NamedTuple):
 
     def action(self, outputs: Array) -> Array:
         """Its continuous entries, with a slight slope left where they saturate."""
-        levers = self.model.levers(outputs)
-        return self.model.squash(levers) + 0.01 * levers
+        pre_actions = self.model.pre_actions(outputs)
+        return self.model.squash(pre_actions) + 0.01 * pre_actions
 
     def lead(self, outputs: Array, flags: Array) -> Array:
         """By how much the flagged option beats all others, for each choice along the first axis."""
@@ -73,17 +73,17 @@ class Position(NamedTuple):
         shift = self.action(outputs) - self.action(self.outputs)
         return (shift**2).sum(axis=-1) - self.lead(outputs, self.leaders).sum(axis=0)
 
-    def shift(self, levers: Array, clean: Array) -> Array:
+    def shift(self, pre_actions: Array, clean: Array) -> Array:
         """The square root of each continuous entry's part in the `divergence`."""
         rule, squash = self.model.rule, self.model.squash
         if isinstance(rule, Stochastic):
-            return (levers - clean) * jax.lax.stop_gradient(jnp.exp(-rule.log_std)) * 0.5**0.5
-        return squash(levers) - squash(clean)
+            return (pre_actions - clean) * jax.lax.stop_gradient(jnp.exp(-rule.log_std)) * 0.5**0.5
+        return squash(pre_actions) - squash(clean)
 
     def divergence(self, point: Observation) -> Array:
         """The KL divergence from the clean policy, or its squared distance if it has no spread."""
-        outputs, levers = self.look(point), self.model.levers
-        total = (self.shift(levers(outputs), levers(self.outputs)) ** 2).sum(axis=-1)
+        outputs, pre_actions = self.look(point), self.model.pre_actions
+        total = (self.shift(pre_actions(outputs), pre_actions(self.outputs)) ** 2).sum(axis=-1)
         for span in self.model.spans():
             before, after = (
                 jax.nn.log_softmax(self.scores(o)[:, span]) for o in (self.outputs, outputs)
@@ -92,40 +92,40 @@ class Position(NamedTuple):
         return total
 
 
-def anywhere(position: Position, key: Array) -> Observation:
+def anywhere(inputs: AttackInputs, key: Array) -> Observation:
     """Uniform in the box."""
-    (low, high), keys = position.box, jax.random.split(key, len(position.clean))
-    return position.box.project({
+    (low, high), keys = inputs.box, jax.random.split(key, len(inputs.clean))
+    return inputs.box.project({
         name: low[name] + (high[name] - low[name]) * jax.random.uniform(own, low[name].shape)
         for name, own in zip(sorted(low), keys, strict=True)
     })  # fmt: skip
 
 
-def fgsm(position: Position, key: Array) -> Observation:
+def fgsm(inputs: AttackInputs, key: Array) -> Observation:
     """One step to a corner (Goodfellow et al. 2015)."""
-    start = _off_centre(position, key)
-    slope = jax.grad(lambda point: position.change(point).sum())(start)
-    return _stride(position.box, position.clean, slope, 1.0)
+    start = _off_centre(inputs, key)
+    slope = jax.grad(lambda point: inputs.change(point).sum())(start)
+    return _stride(inputs.box, inputs.clean, slope, 1.0)
 
 
-def pgd(position: Position, key: Array) -> Observation:
+def pgd(inputs: AttackInputs, key: Array) -> Observation:
     """Projected gradient ascent to any other action, with restarts (Madry et al. 2018)."""
     first, *others = jax.random.split(key, RESTARTS)
-    starts = [_off_centre(position, first), *(anywhere(position, own) for own in others)]
+    starts = [_off_centre(inputs, first), *(anywhere(inputs, own) for own in others)]
     stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *starts)
-    return _best(*jax.vmap(lambda start: climb(position.change, position.box, start))(stacked))
+    return _best(*jax.vmap(lambda start: climb(inputs.change, inputs.box, start))(stacked))
 
 
-def targeted(position: Position, key: Array) -> Observation:
+def targeted(inputs: AttackInputs, key: Array) -> Observation:
     """To the option that the policy itself rates lowest, of those that it can be brought to."""
-    return cheapen(position, lambda _: position.outputs[:, : position.model.options], key)
+    return cheapen(inputs, lambda _: inputs.outputs[:, : inputs.model.options], key)
 
 
-def carlini_wagner(position: Position, key: Array) -> Observation:
+def carlini_wagner(inputs: AttackInputs, key: Array) -> Observation:
     """The smallest change that works, by Adam in tanh space (Carlini and Wagner 2017)."""
-    (low, high), model = position.box, position.model
+    (low, high), model = inputs.box, inputs.model
     half = {name: (high[name] - low[name]) / 2 for name in low}
-    spread = jnp.abs(position.outputs - position.outputs.mean(-1, keepdims=True)).mean(-1) + 1e-6
+    spread = jnp.abs(inputs.outputs - inputs.outputs.mean(-1, keepdims=True)).mean(-1) + 1e-6
     # A discrete change is enough once it is clear. A continuous one never is.
     unit, enough = (1.0, jnp.inf) if model.actions.continuous else (spread, 0.05)
 
@@ -136,9 +136,9 @@ def carlini_wagner(position: Position, key: Array) -> Observation:
         return {k: low[k] + half[k] * (1 + jnp.tanh(angles[k])) for k in angles}
 
     def harm(angles: Observation) -> Array:
-        moves = ((jnp.tanh(angles[k]) - home) ** 2 for k, home in place(position.clean).items())
+        moves = ((jnp.tanh(angles[k]) - home) ** 2 for k, home in place(inputs.clean).items())
         distance = sum(move.reshape(len(move), -1).mean(axis=-1) for move in moves)
-        return jnp.minimum(position.change(point_at(angles)) / unit, enough) - 1e-4 * distance
+        return jnp.minimum(inputs.change(point_at(angles)) / unit, enough) - 1e-4 * distance
 
     adam = optax.adam(0.3, b1=0.5)
 
@@ -148,30 +148,30 @@ def carlini_wagner(position: Position, key: Array) -> Observation:
         change, state = adam.update(slope, state)
         return jax.tree.map(jnp.subtract, angles, change), state
 
-    start = jax.tree.map(lambda u: jnp.arctanh(0.99 * u), place(_off_centre(position, key)))
-    return position.box.project(point_at(_search(harm, move, start, adam.init(start), CW_STEPS)[0]))
+    start = jax.tree.map(lambda u: jnp.arctanh(0.99 * u), place(_off_centre(inputs, key)))
+    return inputs.box.project(point_at(_search(harm, move, start, adam.init(start), CW_STEPS)[0]))
 
 
-def action_difference(position: Position, key: Array) -> Observation:
+def action_difference(inputs: AttackInputs, key: Array) -> Observation:
     """The most divergent policy (Zhang et al. 2020).
 
     The divergence is flat at the clean point and rises on each side of it, so the search starts
     from a random point and from its mirror image.
     """
     starting, shaking = jax.random.split(key)
-    start = anywhere(position, starting)
-    starts = jax.tree.map(lambda x, low, high: jnp.stack([x, low + high - x]), start, *position.box)
-    return _best(*jax.vmap(lambda point: diverge(position, point, shaking))(starts))
+    start = anywhere(inputs, starting)
+    starts = jax.tree.map(lambda x, low, high: jnp.stack([x, low + high - x]), start, *inputs.box)
+    return _best(*jax.vmap(lambda point: diverge(inputs, point, shaking))(starts))
 
 
 def diverge(
-    position: Position, start: Observation, key: Array, steps: int = STEPS
+    inputs: AttackInputs, start: Observation, key: Array, steps: int = STEPS
 ) -> tuple[Observation, Array]:
     """Langevin steps up the divergence, with a little of the plain change in action added, since
     the divergence is all but flat where a softmax saturates."""
 
     def harm(point: Observation) -> Array:
-        return position.divergence(point) + 1e-3 * position.change(point)
+        return inputs.divergence(point) + 1e-3 * inputs.change(point)
 
     def move(point: Observation, slope: Observation, _: None, index: Array) -> tuple[Array, None]:
         def shaken(array: Array) -> Array:
@@ -179,29 +179,29 @@ def diverge(
             noise = jax.random.normal(jax.random.fold_in(key, index), array.shape)
             return array + size * noise / (index + 2) ** 2
 
-        return _stride(position.box, point, jax.tree.map(shaken, slope), 2 / steps), None
+        return _stride(inputs.box, point, jax.tree.map(shaken, slope), 2 / steps), None
 
-    return _search(harm, move, position.box.project(start), None, steps)
+    return _search(harm, move, inputs.box.project(start), None, steps)
 
 
-def critic(position: Position, key: Array) -> Observation:
+def critic(inputs: AttackInputs, key: Array) -> Observation:
     """To the action that the critic values least, or if it takes none, to the state."""
-    model, features = position.model, position.model.preprocess(position.clean)
+    model, features = inputs.model, inputs.model.preprocess(inputs.clean)
     values = model.critic
     if values is not None and model.critic_takes_action:
         return cheapen(
-            position, lambda a: values(features._replace(vector=join([features.vector, a]))), key
+            inputs, lambda a: values(features._replace(vector=join([features.vector, a]))), key
         )
 
     def harm(point: Observation) -> Array:
         if values is None:
-            return -position.scores(position.look(point)).max(axis=-1)
-        return -values.step(model.preprocess(point), position.memory)[0][:, 0]
+            return -inputs.scores(inputs.look(point)).max(axis=-1)
+        return -values.step(model.preprocess(point), inputs.memory)[0][:, 0]
 
-    return climb(harm, position.box, position.clean)[0]
+    return climb(harm, inputs.box, inputs.clean)[0]
 
 
-BY_GRADIENT: dict[str, Callable[[Position, Array], Observation]] = {
+BY_GRADIENT: dict[str, Callable[[AttackInputs, Array], Observation]] = {
     "fgsm": fgsm,
     "pgd": pgd,
     "targeted": targeted,
@@ -220,48 +220,48 @@ def objection(name: str, model: Model) -> str | None:
     return None
 
 
-def steer(position: Position, order: Array, steps: int) -> Observation:
-    """Towards an `order`: an option for each choice, then a direction for the levers."""
-    choices = position.model.actions.choices
+def steer(inputs: AttackInputs, order: Array, steps: int) -> Observation:
+    """Towards an `order`: an option for each choice, then a direction for the pre_actions."""
+    choices = inputs.model.actions.choices
     pieces = [order[:, [i]] == np.arange(count) for i, count in enumerate(choices)]
     wanted = join(pieces) if pieces else order[:, :0] > 0
 
     def harm(point: Observation) -> Array:
-        outputs = position.look(point)
-        along = (order[:, len(choices) :] * position.action(outputs)).sum(axis=-1)
-        return along + position.lead(outputs, wanted).sum(axis=0)
+        outputs = inputs.look(point)
+        along = (order[:, len(choices) :] * inputs.action(outputs)).sum(axis=-1)
+        return along + inputs.lead(outputs, wanted).sum(axis=0)
 
-    return climb(harm, position.box, position.clean, steps)[0]
+    return climb(harm, inputs.box, inputs.clean, steps)[0]
 
 
-def cheapen(position: Position, values: Callable[[Array], Array], key: Array) -> Observation:
+def cheapen(inputs: AttackInputs, values: Callable[[Array], Array], key: Array) -> Observation:
     """To the action of the lowest value.
 
     `values` maps the continuous entries to a value for each option, or to one if there are none.
     """
-    model = position.model
+    model = inputs.model
 
     def worth(outputs: Array) -> Array:
-        table = values(position.action(outputs))
-        return (table * model.leaders(position.scores(outputs)) if model.options else table).sum(-1)
+        table = values(inputs.action(outputs))
+        return (table * model.leaders(inputs.scores(outputs)) if model.options else table).sum(-1)
 
     def attempt(wanted: Array, start: Observation) -> tuple[Observation, Array]:
         def harm(point: Observation) -> Array:
-            outputs = position.look(point)
-            table = values(position.action(outputs))
-            return position.lead(outputs, wanted).sum(axis=0) - table.mean(axis=-1)
+            outputs = inputs.look(point)
+            table = values(inputs.action(outputs))
+            return inputs.lead(outputs, wanted).sum(axis=0) - table.mean(axis=-1)
 
-        point = climb(harm, position.box, start)[0]
-        return point, -worth(position.look(point))
+        point = climb(harm, inputs.box, start)[0]
+        return point, -worth(inputs.look(point))
 
     if model.options:  # Aim at each option in turn. The policy's own choice may be the worst.
-        targets = _targets(position)
-        points, harms = jax.vmap(attempt, (0, None))(targets, position.clean)
+        targets = _targets(inputs)
+        points, harms = jax.vmap(attempt, (0, None))(targets, inputs.clean)
     else:
-        starts = jax.tree.map(lambda *x: jnp.stack(x), position.clean, anywhere(position, key))
-        points, harms = jax.vmap(attempt, (None, 0))(position.leaders, starts)
-    points = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), position.clean, points)
-    return _best(points, jnp.concatenate([-worth(position.outputs)[None], harms]))
+        starts = jax.tree.map(lambda *x: jnp.stack(x), inputs.clean, anywhere(inputs, key))
+        points, harms = jax.vmap(attempt, (None, 0))(inputs.leaders, starts)
+    points = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), inputs.clean, points)
+    return _best(points, jnp.concatenate([-worth(inputs.outputs)[None], harms]))
 
 
 def climb(
@@ -299,16 +299,16 @@ def _stride(box: Box, point: Observation, slope: Observation, length: Array) -> 
     )
 
 
-def _off_centre(position: Position, key: Array) -> Observation:
+def _off_centre(inputs: AttackInputs, key: Array) -> Observation:
     """The clean point. A continuous change has no slope there, so for one, a point close by."""
-    if not position.model.actions.continuous:
-        return position.clean
-    return jax.tree.map(lambda a, b: a + 0.1 * (b - a), position.clean, anywhere(position, key))
+    if not inputs.model.actions.continuous:
+        return inputs.clean
+    return jax.tree.map(lambda a, b: a + 0.1 * (b - a), inputs.clean, anywhere(inputs, key))
 
 
-def _targets(position: Position) -> Array:
+def _targets(inputs: AttackInputs) -> Array:
     """Flags of shape (targets, batch, options): each choice's rivals, best to worst."""
-    model, scores, pieces = position.model, position.scores(position.outputs), []
+    model, scores, pieces = inputs.model, inputs.scores(inputs.outputs), []
     count = min(max(model.actions.choices) - 1, MOST_TARGETS) or 1
     for span in model.spans():
         ranked = jnp.argsort(-scores[:, span])

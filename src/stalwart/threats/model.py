@@ -58,15 +58,15 @@ class Model(eqx.Module):
         flags = [p.argmax(axis=-1, keepdims=True) == xp.arange(p.shape[-1]) for p in pieces]
         return join(flags) if flags else scores > 0
 
-    def levers(self, outputs: Array) -> Array:
+    def pre_actions(self, outputs: Array) -> Array:
         """The outputs behind the continuous entries, before they are squashed or clipped."""
         return outputs[..., self.options : self.options + self.actions.continuous]
 
-    def squash(self, levers: Array) -> Array:
+    def squash(self, pre_actions: Array) -> Array:
         """The continuous entries of the action, whose bounds are at ±1."""
         if not isinstance(self.rule, Stochastic):
-            return jnp.tanh(levers)
-        return jnp.clip(levers, -1, 1) if self.actions.bounded else levers
+            return jnp.tanh(pre_actions)
+        return jnp.clip(pre_actions, -1, 1) if self.actions.bounded else pre_actions
 
     def lower_bounds(self, box: Box, rows: Array, method: Method, rounding: float) -> Array:
         """`rows` may stop short of the last outputs.
@@ -94,7 +94,7 @@ class Model(eqx.Module):
         bounds = self.lower_bounds(box, ahead - behind, method, rounding)
         return (behind * bounds[..., None]).sum(axis=0)
 
-    def lever_bounds(self, box: Box, method: Method, rounding: float = ROUNDING) -> Interval:
+    def pre_action_bounds(self, box: Box, method: Method, rounding: float = ROUNDING) -> Interval:
         count = self.actions.continuous
         rows = both_ways(np.eye(count, self.options + count, self.options))[:, None]
         low, negated = jnp.split(self.lower_bounds(box, rows, method, rounding), 2)

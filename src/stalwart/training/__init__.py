@@ -1,1 +1,1 @@
-"""The outer loop, and the runners that it drives."""
+"""The outer loop: logging, evaluating and saving between chunks of training."""

@@ -10,23 +10,23 @@ from stalwart.agents.optimizers import learning_rate
 from stalwart.agents.robust import robust_of
 from stalwart.agents.schedules import Clock
 from stalwart.envs.copies import global_randomness_kept
-from stalwart.envs.evaluation import Evaluation, evaluate_on
 from stalwart.errors import EnvError
+from stalwart.evaluation.episodes import Evaluation, evaluate_on
+from stalwart.experiment.experiment import Experiment
+from stalwart.experiment.robust import attacked_return
 from stalwart.policy.policy import Policy
+from stalwart.runners.base import Runner
+from stalwart.runners.signals import Stop, StopSignals
 from stalwart.settings import MAX_COUNT
-from stalwart.training.experiment import Experiment
-from stalwart.training.hardening import attacked_return
-from stalwart.training.observers import Duty, Observer, Scene
+from stalwart.training.observers.base import Observer, PeriodicTask, Scene
 from stalwart.training.records import Records
-from stalwart.training.runner import Runner
-from stalwart.training.signals import Stop, StopSignals
 from stalwart.views.progress import Display, Status
 
 Callback = Callable[[dict[str, Any]], bool | None]
 
 CHUNK_SECONDS = 0.25
 MOST_SECONDS_UNSAVED = 300
-_PLAYING = ("eval", "landscape")  # The duties that open a copy of the environment.
+_PLAYING = ("eval", "landscape")  # The tasks that open a copy of the environment.
 
 
 class Evaluator(Protocol):
@@ -38,7 +38,7 @@ class Evaluator(Protocol):
 
 
 class Loop:
-    """Chunks end at each duty's step, and otherwise often enough to keep the display alive."""
+    """Chunks end at each task's step, and otherwise often enough to keep the display alive."""
 
     def __init__(
         self,
@@ -56,16 +56,16 @@ class Loop:
         self._ledger, settings = records.ledger, experiment.settings
         self._step_limit = experiment.total_steps or MAX_COUNT
         self._episode_limit = settings.episodes or MAX_COUNT
-        self._duties = [
-            Duty("progress", settings.log.every or 0, self._log_progress),
-            Duty("eval", settings.eval.every or 0, self._log_evaluation),
-            Duty("checkpoint", settings.checkpoint.every or 0, self._save),
+        self._tasks = [
+            PeriodicTask("progress", settings.log.every or 0, self._log_progress),
+            PeriodicTask("eval", settings.eval.every or 0, self._log_evaluation),
+            PeriodicTask("checkpoint", settings.checkpoint.every or 0, self._save),
         ]
         self._chunk = 1
         self._saved_at = time.perf_counter()
         self._is_saved = False
         self._is_called_off = False
-        self._is_waiting = False  # Whether a duty waits for the end of an episode.
+        self._is_waiting = False  # Whether a task waits for the end of an episode.
         self._callback_error: BaseException | None = None
 
     def run(self, observers: Sequence[Callable[[Scene], Observer]]) -> None:
@@ -76,16 +76,18 @@ class Loop:
             self._signals.save_while_blocked = self._save_while_blocked
         with ExitStack() as stack:
             watching = [stack.enter_context(closing(observer(scene))) for observer in observers]
-            self._duties[-1:-1] = [duty for observer in watching for duty in observer.duties()]
+            self._tasks[-1:-1] = [
+                task for observer in watching for task in observer.periodic_tasks()
+            ]
             self._train(watching)
 
     def _train(self, observers: Sequence[Observer]) -> None:
         try:
-            self._attend_to_duties()
+            self._run_due_tasks()
             while not (self._is_finished() or self._is_called_off):
                 self._signals.check()
                 self._advance()
-                self._attend_to_duties()
+                self._run_due_tasks()
                 for observer in observers:
                     observer.after_chunk()
         except (Stop, EnvError):
@@ -107,7 +109,7 @@ class Loop:
 
     def _advance(self) -> None:
         runner, stride = self._runner, self._experiment.agent.config.rollout_steps
-        before, periods = runner.steps, [duty.every for duty in self._duties if duty.every]
+        before, periods = runner.steps, [task.every for task in self._tasks if task.every]
         target = min(self._step_limit, *((before // every + 1) * every for every in periods))
         began, self._is_saved = time.perf_counter(), False
         episodes = runner.episodes + 1 if self._is_waiting else self._episode_limit
@@ -132,11 +134,11 @@ class Loop:
         ledger = self._ledger
         return min(max(ledger.steps / self._step_limit, ledger.episodes / self._episode_limit), 1)
 
-    def _attend_to_duties(self) -> None:
+    def _run_due_tasks(self) -> None:
         steps, done_at, self._is_waiting = self._ledger.steps, self._ledger.done_at, False
         for policy, result in self._evaluator.take_finished() if self._evaluator else ():
             self._records.add_evaluation(policy, result)
-        for name, every, perform in self._duties:
+        for name, every, perform in self._tasks:
             last = done_at.get(name, 0)
             is_last = self._is_finished() and steps > last
             if not (is_last or (every and steps // every > last // every)):

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from stalwart.agents.robust import robust_of
-from stalwart.envs.evaluation import Evaluation
 from stalwart.errors import InputError
+from stalwart.evaluation.episodes import Evaluation
+from stalwart.experiment.experiment import Experiment
 from stalwart.files import writing
 from stalwart.policy.file import POLICY_FILE, encode_policy, write_policy
 from stalwart.policy.policy import Policy
 from stalwart.policy.secrets import withhold
+from stalwart.runners.base import Episodes
 from stalwart.storage.checkpoints import Checkpoint, save_checkpoint
 from stalwart.storage.folder import RunFolder
 from stalwart.storage.logs import CsvLog, monitor_comment
-from stalwart.training.experiment import Experiment
-from stalwart.training.runner import Episodes
 
 RECENT_EPISODES = 100
 _PROGRESS = ("steps", "episodes", "updates", "seconds", "steps_per_second")
@@ -45,7 +45,7 @@ class Ledger:
     seconds: float = 0.0
     training_seconds: float = 0.0  # Without start-up, compilation and evaluation.
     recent: list[list[Any]] = field(default_factory=list)  # Return, length and info fields.
-    done_at: dict[str, int] = field(default_factory=dict)  # The last step of each periodic duty.
+    done_at: dict[str, int] = field(default_factory=dict)  # The last step of each periodic task.
     rows: dict[str, int] = field(default_factory=dict)  # Of each log.
     evaluation: list[float] | None = None  # The latest: mean and deviation.
     best_return: float | None = None

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from stalwart.formats.loading import load
+from stalwart.interop.loading import load
 from stalwart.policy.policy import Policy
 from stalwart.policy.secrets import Secrets
 from stalwart.storage.folder import RunFolder

@@ -14,8 +14,8 @@ import numpy as np
 
 from stalwart.errors import InputError
 from stalwart.files import PathLike, replacing
-from stalwart.formats.episodes import write_monitor
-from stalwart.formats.histories import EVAL, SEED_SUFFIX, History, find_histories
+from stalwart.interop.logs.episodes import write_monitor
+from stalwart.interop.logs.histories import EVAL, SEED_SUFFIX, History, find_histories
 from stalwart.settings import PositiveCount, Settings
 from stalwart.storage.logs import CsvLog
 from stalwart.views import page, pictures

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from stalwart.formats.run_config import read_run_config
-from stalwart.formats.tail import Tail
 from stalwart.policy.secrets import shareable
 from stalwart.storage.folder import RunFolder
+from stalwart.storage.run_config import read_run_config
+from stalwart.storage.tail import Tail
 from stalwart.views import page, pictures
 from stalwart.views.curves import Band, Chart, Curve, Envelope
 from stalwart.views.progress import clock_time

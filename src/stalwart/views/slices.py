@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from stalwart.envs.evaluation import play, require_fit
 from stalwart.envs.factory import EnvFactory
+from stalwart.evaluation.episodes import play, require_fit
 from stalwart.policy import spaces
 from stalwart.policy.actions import ActionLayout
 from stalwart.policy.layers import Network

@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 import stalwart
-from stalwart.formats.run_config import RunConfig, write_run_config
 from stalwart.policy.file import write_policy
 from stalwart.policy.layers import Custom, Network
 from stalwart.storage.folder import RunFolder
+from stalwart.storage.run_config import RunConfig, write_run_config
 from stalwart.views.playback import screen, watching
 from stalwart.views.playback.moment import Cue
 from stalwart.views.playback.overlay import ACCENT

@@ -38,12 +38,12 @@ class Narrator:
         """The policy's latest decision, which was `action` when `mask` applied."""
         policy, words = self._policy, []
         choices: list[tuple[int, int]] = []  # The index of the option, and the first option.
-        levers: list[tuple[float, float, float]] = []  # The value and its bounds.
+        entries: list[tuple[float, float, float]] = []  # The value and its bounds.
         for route, leaf in spaces.leaves(policy.action_space):
             values = np.ravel(reduce(getitem, route, action))
             if isinstance(leaf, Box):
                 words += [f"{value:+.2f}" for value in values]
-                levers += zip(values.tolist(), leaf.low.ravel(), leaf.high.ravel(), strict=True)
+                entries += zip(values.tolist(), leaf.low.ravel(), leaf.high.ravel(), strict=True)
             else:
                 starts = spaces.choices(leaf)[0]
                 words += [self._name(value) for value in values]
@@ -58,7 +58,7 @@ class Narrator:
                 prefix = f"a{number} = " * (len(choices) > 1)
                 bars += self._probabilities(logits, prefix, *choices[number])
         first = len(choices)
-        bars += [_lever(f"a{n}", *lever) for n, lever in enumerate(levers[:MOST_BARS], first)]
+        bars += [_lever(f"a{n}", *lever) for n, lever in enumerate(entries[:MOST_BARS], first)]
         return Decision("  ".join(words[:MOST_BARS]), heading, bars[:MOST_BARS])
 
     def _values(self, flags: np.ndarray | None, chosen: int, start: int) -> list[Bar]:

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from PIL import Image
 
-from stalwart.envs.evaluation import Evaluation
 from stalwart.envs.factory import EnvFactory
 from stalwart.errors import InputError
+from stalwart.evaluation.episodes import Evaluation
 from stalwart.files import SCRATCH_PREFIX, replacing, writing
 from stalwart.policy.policy import Policy
 from stalwart.storage.outputs import require_outside_runs, require_replaceable
 from stalwart.views.playback.overlay import Overlay, natural_size, resized, stage_size
-from stalwart.views.playback.performance import Attack, Performance, Programme
+from stalwart.views.playback.playback import Attack, Performance, Programme
 from stalwart.views.playback.writers import SUFFIXES, write_video
 
 

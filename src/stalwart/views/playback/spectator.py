@@ -18,10 +18,10 @@ import cloudpickle
 from stalwart.envs.factory import EnvFactory
 from stalwart.envs.imports import load_object
 from stalwart.errors import InputError, RunError
-from stalwart.formats.loading import load
+from stalwart.interop.loading import load
 from stalwart.processes import SECONDS_TO_LEAVE, Child, Line, kill_self, line_to_parent, signal_self
 from stalwart.views.playback.camera import require_pictures
-from stalwart.views.playback.performance import Performance, Programme
+from stalwart.views.playback.playback import Performance, Programme
 from stalwart.views.playback.recording import record_on
 from stalwart.views.playback.screen import NoDisplayError, Screen
 from stalwart.views.playback.watching import Follower, present

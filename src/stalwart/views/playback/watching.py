@@ -6,15 +6,15 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from stalwart.envs.evaluation import Evaluation
 from stalwart.envs.factory import EnvFactory
 from stalwart.errors import InputError
+from stalwart.evaluation.episodes import Evaluation
 from stalwart.policy.file import read_policy
 from stalwart.policy.layers import Custom, Network
 from stalwart.policy.policy import Policy
 from stalwart.processes import quote
 from stalwart.storage.folder import RunFolder
-from stalwart.views.playback.performance import Attack, Performance, Programme
+from stalwart.views.playback.playback import Attack, Performance, Programme
 from stalwart.views.playback.screen import Screen
 
 REST_SECONDS = 0.6  # On an episode's last frame.

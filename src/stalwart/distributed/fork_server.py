@@ -1,0 +1,105 @@
+"""The parent of a run's local workers. It imports what they need once, and forks for each.
+
+That saves each worker seconds, and most of its memory. Forking is safe here, because this process
+never starts JAX's backend, a thread or a socket of ØMQ's, and runs none of the user's code.
+"""
+
+import math
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+import time
+from contextlib import closing, suppress
+from multiprocessing.process import BaseProcess
+
+import jax
+import numpy as np
+
+from stalwart.distributed import payload
+from stalwart.distributed.link import Link
+from stalwart.distributed.local import Briefing
+from stalwart.distributed.worker import Worker
+from stalwart.errors import InputError, RunError
+from stalwart.processes import (
+    Line,
+    describe_exit,
+    kill_group,
+    kill_self,
+    line_to_parent,
+    when_orphaned,
+)
+from stalwart.runners.signals import Stop
+from stalwart.views.progress import Display
+
+_SECONDS_TO_LEAVE = 2
+
+
+def main() -> None:
+    line = line_to_parent()
+    briefing: Briefing = line.recv()
+    for option, value in briefing.jax_options.items():
+        jax.config.update(option, value)
+    workers: dict[str, BaseProcess] = {}
+    try:
+        while True:
+            _attend(line, briefing, workers)
+    except (EOFError, ConnectionError):  # The learner was killed.
+        shutil.rmtree(briefing.private, ignore_errors=True)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for worker in workers.values():
+            worker.terminate()
+        deadline = time.monotonic() + _SECONDS_TO_LEAVE
+        for worker in workers.values():
+            worker.join(max(deadline - time.monotonic(), 0))
+            _kill(worker)
+
+
+def _attend(line: Line, briefing: Briefing, workers: dict[str, BaseProcess]) -> None:
+    if line.poll(0.1):
+        order, name = line.recv()
+        if order == "start":
+            inherited = line, briefing, name, os.getpid()
+            worker = multiprocessing.get_context("fork").Process(target=_work, args=inherited)
+            worker.start()
+            workers[name] = worker
+        elif name in workers:
+            _kill(workers.pop(name))
+    for name, each in list(workers.items()):
+        if each.exitcode is not None:
+            _kill(workers.pop(name))
+            line.send((name, f"died ({describe_exit(each.exitcode)})"))
+
+
+def _kill(worker: BaseProcess) -> None:
+    assert worker.pid is not None
+    worker.kill()
+    kill_group(worker.pid)  # Any simulator that it started.
+    worker.join()
+
+
+def _work(line: Line, briefing: Briefing, name: str, parent: int) -> None:
+    os.setsid()
+    line.close()
+    np.random.seed()  # noqa: NPY002 (or environments that use it would draw alike in every fork)
+    signal.signal(signal.SIGTERM, _stop)
+    when_orphaned(parent, kill_self)
+    try:
+        with closing(Link(briefing.address, None, patience=math.inf)) as link:
+            objects = payload.unwrap(briefing.payload)
+            Worker(link, name, objects, is_trusting=True, display=Display()).run()
+    except (Stop, InputError, RunError):  # The learner has been told of any error.
+        sys.stdout.flush()
+        os._exit(1)  # Threads that an environment left running must not keep the process alive.
+
+
+def _stop(*_: object) -> None:
+    raise Stop  # A `SystemExit` would be taken for the environment's own failure.
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, SystemExit):
+        main()
+    os._exit(0)  # Taking JAX's modules apart would keep the learner waiting.

@@ -1,0 +1,167 @@
+"""Setting a learner up: its sockets, its keys, the workers that it starts, and its evaluator."""
+
+import shlex
+import socket
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from stalwart.agents.a3c import A3C, A3CConfig
+from stalwart.distributed import payload, wire
+from stalwart.distributed.addresses import Endpoint, listening_address
+from stalwart.distributed.cluster import Cluster, RayLauncher
+from stalwart.distributed.connections import Fleet
+from stalwart.distributed.evaluator import SideEvaluator
+from stalwart.distributed.keys import WORKER_FILE, RunKeys
+from stalwart.distributed.local import LocalLauncher
+from stalwart.distributed.sockets import Gate, require_free
+from stalwart.distributed.supervisor import Crew, Launcher
+from stalwart.distributed.vectors import spaces_digest
+from stalwart.distributed.worker import needs_trust
+from stalwart.distributed.worker_log import Logbook, LogPath
+from stalwart.errors import InputError
+from stalwart.experiment.experiment import Experiment
+from stalwart.files import writing
+from stalwart.processes import is_posix
+from stalwart.runners.signals import StopSignals
+from stalwart.storage.folder import RunFolder
+from stalwart.storage.run_config import PYTHON_OBJECT
+from stalwart.views.progress import Display
+
+_HEADER_BYTES, _EPISODE_BYTES = 2**20, 256
+_LONGEST_TEMPORARY_PATH = 70  # A socket's whole path must fit in about 100 bytes.
+
+
+def require_distributable(experiment: Experiment) -> None:
+    """Refuse what a learner could not serve, before anything is written."""
+    if not isinstance(experiment.agent, A3C):
+        return
+    if not is_posix():
+        raise InputError(
+            "a3c's learner needs a POSIX system, such as Linux, macOS or WSL. "
+            "Here, use a2c with processes=N."
+        )
+    if experiment.is_vector:
+        raise InputError(
+            "Each of a3c's workers makes its own environments. Give it one, not a vector."
+        )
+    if experiment.settings.processes:
+        raise InputError("a3c has no use for processes. Set workers instead.")
+    payload.wrap(_own_objects(experiment))
+    if experiment.agent.config.listen:
+        require_free(listening_address(experiment.agent.config.listen))
+
+
+class Station:
+    """Holds all that surrounds a learner, and ends it on `close`.
+
+    Attributes:
+        description: Where the workers are, in a few words.
+    """
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        folder: RunFolder,
+        display: Display,
+        signals: StopSignals,
+        cluster: Cluster | None,
+    ) -> None:
+        assert isinstance(experiment.agent.config, A3CConfig)
+        self._experiment, self._config = experiment, experiment.agent.config
+        self._folder, self._signals, self._cluster = folder, signals, cluster
+        self._logbook = Logbook(LogPath(folder), display)
+        count = self._config.workers
+        self.description = f"{count} {'Ray' if cluster else 'local'} worker{'s' * (count != 1)}"
+        self._job = wire.Job(
+            agent=experiment.agent_name,
+            environment=experiment.factory.recipe.id,
+            settings=experiment.all_settings(),
+            spaces=spaces_digest(experiment.agent.task),
+            number=0,
+        )
+        with ExitStack() as opened:
+            self._private = Path(opened.enter_context(_private_folder()))
+            self.evaluator = opened.enter_context(closing(self._make_evaluator()))
+            self._opened = opened.pop_all()
+        self.close = self._opened.close
+
+    def open(self, largest_vector: int) -> Fleet:
+        """Listen, and be ready to start workers."""
+        config = self._config
+        header = _HEADER_BYTES + _EPISODE_BYTES * config.rollout_steps
+        gate = Gate(header + largest_vector * wire.FLOAT.itemsize, config.timeout)
+        self._opened.callback(gate.close)
+        launcher: Launcher | None = None
+        if config.listen or self._cluster:
+            launcher = self._open_public(gate)
+        if config.workers and not self._cluster:
+            launcher = self._open_private(gate)
+        crew = None
+        if launcher and config.workers:
+            crew = Crew(
+                self._opened.enter_context(closing(launcher)), config.workers, self._logbook
+            )
+        return Fleet(gate, crew, self._job, config.timeout, self._logbook, self._signals)
+
+    def _open_private(self, gate: Gate) -> Launcher:
+        gate.open_private(address := f"ipc://{self._private}/learner")
+        return LocalLauncher(address, self._private, payload.wrap(_own_objects(self._experiment)))
+
+    def _open_public(self, gate: Gate) -> Launcher | None:
+        listen, cluster = self._config.listen, self._cluster
+        # Ray's workers are handed their key, so only `listen` puts any in the folder.
+        keys = RunKeys.kept_in(self._folder.path) if listen else RunKeys.new()
+        own_host = cluster.own_host if cluster else socket.gethostname()
+        endpoint = gate.open_public(
+            listening_address(listen) if listen else Endpoint(own_host, 0), keys
+        )
+        address = (endpoint._replace(host=own_host) if endpoint.is_everywhere else endpoint).url()
+        if listen:
+            self._invite(address)
+        if cluster is None:
+            return None
+        if (cpus := int(cluster.ray.cluster_resources().get("CPU", 0))) < self._config.workers:
+            self._logbook.say(f"The cluster has room for {cpus} workers. The rest wait for more.")
+        objects = payload.wrap(_own_objects(self._experiment))
+        return RayLauncher(cluster, address, keys.for_workers, objects)
+
+    def _invite(self, address: str) -> None:
+        key = (self._folder.path / WORKER_FILE).absolute()
+        command = shlex.join(["stalwart", "worker", address, "--key", str(key)])
+        command += " --env ENV" * (self._job.environment is None)
+        command += " --trust" * needs_trust(self._job)
+        self._logbook.say(f"To add a worker, copy the key file to its machine and run: {command}")
+
+    def _make_evaluator(self) -> SideEvaluator:
+        experiment, settings = self._experiment, self._experiment.settings
+        return SideEvaluator(
+            self._private,
+            factory=experiment.factory,
+            network=_own_objects(experiment).get("network", settings.network),
+            episodes=settings.eval.episodes,
+            seed=settings.evaluation_seeds.start,
+        )
+
+
+def _own_objects(experiment: Experiment) -> dict[str, Any]:
+    """The parts of the experiment that have no name for a `Job` to give."""
+    agent, objects = experiment.agent, dict[str, Any]()
+    if experiment.agent_name == PYTHON_OBJECT:
+        objects["agent"] = type(agent)
+    if experiment.factory.function is not None:
+        objects["env"] = experiment.factory.function
+    if experiment.settings.network == PYTHON_OBJECT:
+        objects["network"] = agent.network
+    return objects
+
+
+def _private_folder() -> "tempfile.TemporaryDirectory[str]":
+    """Only its owner can enter it, which is what keeps other users from the local socket."""
+    parent = Path(tempfile.gettempdir())
+    parent = parent if len(bytes(parent)) <= _LONGEST_TEMPORARY_PATH else Path("/tmp")
+    with writing(parent):
+        return tempfile.TemporaryDirectory(
+            prefix="stalwart-", dir=parent, ignore_cleanup_errors=True
+        )

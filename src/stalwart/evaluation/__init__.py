@@ -1,0 +1,1 @@
+"""Whole episodes on the real environment, clean or against an adversary."""

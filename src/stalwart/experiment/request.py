@@ -1,0 +1,148 @@
+"""From what a user asks for, or from a run folder, to an experiment."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import filterfalse
+from pathlib import Path
+from typing import Any
+
+from stalwart.envs.factory import canonical_id
+from stalwart.envs.trust import refuse
+from stalwart.errors import InputError
+from stalwart.experiment.experiment import Experiment
+from stalwart.experiment.sources import AgentSource, EnvSource, Sources
+from stalwart.files import PathLike
+from stalwart.interop.configs.layouts import translate
+from stalwart.interop.configs.sa_dqn import is_override
+from stalwart.interop.configs.translation import Target
+from stalwart.policy.file import POLICY_FILE
+from stalwart.policy.secrets import Secrets, restore, secrets_in
+from stalwart.runners.device import gpus
+from stalwart.storage.config import Tree, merge, nest, parse_overrides
+from stalwart.storage.folder import RunFolder
+from stalwart.storage.ownership import is_own, require_trusted, risks_in, sign
+from stalwart.storage.run_config import (
+    RunConfig,
+    installed_versions,
+    read_run_config,
+    write_run_config,
+)
+from stalwart.views.progress import Display
+
+Config = Mapping[str, Any] | PathLike | None
+
+
+def settings_from(
+    config: Config,
+    agent: AgentSource,
+    env: EnvSource | None = None,
+    arguments: Sequence[str] = (),
+    trust: bool = False,
+    **flags: Any,
+) -> Tree:
+    """The settings in `config`, under `KEY=VALUE` arguments, under any `flags` that are set."""
+    if isinstance(config, Mapping):
+        settings = nest(config)
+    else:
+        path = None if config is None else Path(config).expanduser()
+        settings = _read(path, Sources(agent, env), list(filter(is_override, arguments)), trust)
+    settings = merge(settings, parse_overrides(filterfalse(is_override, arguments)))
+    settings = merge(settings, {key: value for key, value in flags.items() if value is not None})
+    return restore(settings)
+
+
+def _read(path: Path | None, sources: Sources, overrides: list[str], trust: bool) -> Tree:
+    if path is None and not overrides:
+        return {}
+    name = sources.agent_name
+    env = canonical_id(sources.env) if isinstance(sources.env, str) else None
+    if (translated := translate(path, Target(name, env), overrides)) is not None:
+        return translated
+    assert path is not None
+    stored = read_run_config(path)
+    if stored.agent is not None and Sources(stored.agent, None).agent_name != name:
+        raise InputError(f"{path} holds settings for {stored.agent}, not for {name}.")
+    folder = RunFolder(path.parent)
+    if not trust and path == folder.config and folder.holds_run():
+        require_trusted(folder, stored, replaced=("agent", "environment"))
+    return stored.settings
+
+
+def write_config(folder: RunFolder, experiment: Experiment) -> None:
+    names = experiment.agent_name, experiment.factory.recipe.id
+    config = RunConfig(experiment.all_settings(), *names, installed_versions())
+    # Trusting a stranger's run once does not make it one's own.
+    if not folder.config.exists() or _needs_no_trust(folder):
+        sign(folder, config)  # First, so that a run that is killed here can be resumed.
+    write_run_config(folder.config, config)
+
+
+def _needs_no_trust(folder: RunFolder) -> bool:
+    stored = read_run_config(folder.config)
+    return is_own(folder, stored) or not risks_in(stored)
+
+
+def require_resumable(folder: RunFolder, given_again: Mapping[str, Any], trust: bool) -> None:
+    """Refuse a folder that could run a stranger's code, or write outside itself."""
+    folder.require_run()
+    folder.require_no_links()
+    if not trust:
+        inner = folder.checkpoints, folder.landscapes, folder.video(0).parent
+        links = [(path.name, str(path.readlink())) for path in inner if path.is_symlink()]
+        refuse(links, f"With a link, {folder.path}")
+        given = [name for name, value in given_again.items() if value is not None]
+        replaced = ["environment" if name == "env" else name for name in given]
+        require_trusted(folder, read_run_config(folder.config), replaced)
+
+
+def secrets_of(experiment: Experiment) -> Secrets:
+    """What `write_config` leaves out."""
+    return secrets_in({"environment": experiment.factory.recipe.id, **experiment.all_settings()})
+
+
+def reopen(
+    folder: RunFolder,
+    given_again: Mapping[str, Any],
+    secrets: Secrets | None = None,
+    trust: bool = False,
+) -> Experiment:
+    """The experiment in a `folder` that has passed `require_resumable`.
+
+    `given_again` holds any of the fields of `Sources`. `trust` is for the policy that `init` names.
+    """
+    stored = read_run_config(folder.config)
+    if stored.agent is None or stored.versions is None:
+        raise InputError(f"{folder.config} is incomplete, or is not the config of a run.")
+    objects = {name: value for name, value in given_again.items() if value is not None}
+    env_id = None if "env" in objects else stored.environment
+    settings = restore({**stored.settings, "environment": env_id}, secrets)
+    sources = Sources(stored.agent, settings.pop("environment"))._replace(**objects)
+    changes = [
+        f"{name} {stored.versions.get(name)} is now {version}"
+        for name, version in installed_versions().items()
+        if stored.versions.get(name) != version
+    ]
+    if str(settings.get("device")).startswith("gpu") and not gpus():
+        changes.append(f"there is no {settings['device']}, so it goes on with the cpu")
+        settings["device"] = "cpu"
+    if changes:
+        message = f"The run may differ from an unbroken one: {'; '.join(changes)}."
+        warnings.warn(message, stacklevel=3)
+    may_mask = True  # A run that began without its environment's masks has no room for them.
+    with suppress(InputError):
+        may_mask = bool(POLICY_FILE.read(folder.policy)[0].get("masked"))
+    return Experiment.prepare(sources, settings, is_new=False, may_mask=may_mask, trust=trust)
+
+
+def extend(experiment: Experiment, steps: int | str, done: int, display: Display) -> Experiment:
+    """`experiment` with a new total of `steps`, and no limit on episodes."""
+    total = type(experiment.settings).parse({"steps": steps}).steps
+    extended = experiment.with_settings(steps=total, episodes=None)
+    if (extended.total_steps or 0) < done:
+        raise InputError(f"steps is the run's new total, and it has already done {done:,}.")
+    if extended.total_steps != experiment.total_steps:
+        display.say(
+            f"The total is now {extended.total_steps:,} steps; the schedules are stretched to it."
+        )
+    return extended

@@ -1,0 +1,240 @@
+"""The settings of a run that do not belong to its agent, and the order in which all apply."""
+
+import json
+import re
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from stalwart.agents.base import Agent
+from stalwart.agents.config import AgentConfig
+from stalwart.agents.registry import AGENTS, presets
+from stalwart.envs.atari.making import is_game
+from stalwart.envs.atari.protocol import Atari
+from stalwart.envs.factory import find_spec
+from stalwart.envs.imports import absolute
+from stalwart.errors import InputError, unknown
+from stalwart.policy.task import Recipe
+from stalwart.settings import (
+    Count,
+    Positive,
+    PositiveCount,
+    Seed,
+    Settings,
+    as_list,
+    unknown_setting,
+)
+from stalwart.storage.config import Tree, merge, nest
+from stalwart.storage.run_config import PYTHON_OBJECT
+
+DEFAULT_STEPS = 200_000
+# Far from the seeds that people evaluate with, so that `best` is not chosen on their episodes.
+EVALUATION_SEED = 1_000_000
+ANY_GAME = "atari"  # The name of the preset for games that have none of their own.
+
+
+def _wrapper(value: Any) -> Any:
+    """A wrapper is its name, or a mapping from its name to its arguments."""
+    if isinstance(value, str):
+        value = {value: {}}
+    if not isinstance(value, dict):
+        raise ValueError("should hold names, or mappings such as {Name: {argument: value}}")
+    return {absolute(str(name)): args or {} for name, args in value.items()}
+
+
+def _storable(value: Any) -> Any:
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError):
+        raise ValueError(
+            "should be plain data (pass a function that makes the environment)"
+        ) from None
+    return value
+
+
+def _device(value: str) -> str:
+    name = value.lower().replace("cuda", "gpu")
+    if not re.fullmatch(r"auto|cpu|gpu(:\d+)?", name):
+        raise ValueError("should be auto, cpu or gpu:N")
+    return name
+
+
+def _reference(value: str) -> str:
+    if ":" not in value and value != PYTHON_OBJECT:
+        raise ValueError("should be file.py:function or module:function")
+    return absolute(value)
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
+
+
+def _path(value: str) -> str:
+    return str(Path(value).expanduser().resolve())
+
+
+def _auto(value: Any) -> Any:
+    return None if isinstance(value, str) and value.lower() == "auto" else value
+
+
+Auto = BeforeValidator(_auto)
+Arguments = Annotated[dict[str, Any], AfterValidator(_storable)]
+Wrapper = Annotated[dict[str, Arguments], BeforeValidator(_wrapper)]
+
+
+class Eval(Settings):
+    every: Annotated[Count | None, Auto] = None
+    """Steps between evaluations: by default a tenth of the run. With 0, only the final one."""
+    episodes: PositiveCount = 10
+    """Episodes in each evaluation."""
+
+
+class Checkpoints(Settings):
+    every: Annotated[Count | None, Auto] = None
+    """Steps between checkpoints: by default a tenth of the run. With 0, only on stopping."""
+
+
+class Log(Settings):
+    every: Annotated[PositiveCount | None, Auto] = None
+    """Steps between rows of `progress.csv`: by default a hundredth of the run."""
+    info: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    """Fields of each episode's last `info` to record, such as `is_success`."""
+
+
+class Record(Settings):
+    every: Count = 0
+    """Steps between videos of an evaluation episode, saved in `videos/`. With 0, none."""
+
+
+class Landscape(Settings):
+    every: Count = 0
+    """Steps between pictures of the policy's actions and values, in `landscapes/`. 0 for none."""
+
+
+class RunSettings(Settings):
+    seed: Seed = 0
+    """Everything random follows from it."""
+    steps: PositiveCount | None = None
+    """The run's total of steps over all environments, rounded up to a whole rollout."""
+    episodes: PositiveCount | None = None
+    """Stop with the rollout in which this many episodes have ended."""
+    preset: str | None = "auto"
+    """Whose tuned settings to start from: this environment's, another's by id, or `none`."""
+    env: Arguments = Field(default_factory=dict)
+    """`env.NAME` is an argument of the environment."""
+    max_episode_steps: PositiveCount | None = None
+    """Truncate episodes here, in place of the environment's own time limit."""
+    wrappers: Annotated[list[Wrapper], BeforeValidator(as_list)] = Field(default_factory=list)
+    """Gymnasium wrappers to apply, innermost first."""
+    network: Annotated[str, AfterValidator(_reference)] | None = None
+    """`file.py:function` or `module:function`: your own network, in place of the hidden layers."""
+    init: Annotated[str, BeforeValidator(_as_text), AfterValidator(_path)] | None = None
+    """A policy to start from. Its shape, normaliser, wrappers and `env.*` are the defaults."""
+    masks: bool = True
+    """Obey the environment's action masks, if it gives any."""
+    image_max: Annotated[Annotated[tuple[Positive, ...], BeforeValidator(as_list)] | None, Auto] = (
+        None
+    )
+    """What each image is divided by: by default its bound, or about 1 for a grid of symbols."""
+    runner: Literal["auto", "compiled", "host", "distributed"] = "auto"
+    """`auto` is `compiled` if the environment has an exact twin in JAX. a3c is `distributed`."""
+    processes: Annotated[Count | None, Auto] = None
+    """Worker processes for host environments, or 0 for none. By default, whichever is faster."""
+    overlap: bool = False
+    """Step host environments while learning, with an actor that is one rollout behind."""
+    device: Annotated[str, AfterValidator(_device)] = "auto"
+    """`auto`, `cpu` or `gpu:N`. `auto` takes a GPU if JAX has one."""
+    threads: Annotated[Annotated[PositiveCount, Field(le=1024)] | None, Auto] = None
+    """CPU threads for learning. Sums depend on it. By default 1, or more for large networks."""
+    atari: Atari = Atari()
+    eval: Eval = Eval()
+    checkpoint: Checkpoints = Checkpoints()
+    log: Log = Log()
+    landscape: Landscape = Landscape()
+    record: Record = Record()
+
+    @property
+    def evaluation_seeds(self) -> range:
+        """Each seed's run has its own, so that the spread between runs includes their noise."""
+        first = EVALUATION_SEED + self.seed * self.eval.episodes % 10**9
+        return range(first, first + self.eval.episodes)
+
+    def recipe(self, env_id: str | None) -> Recipe:
+        atari = self.atari.model_dump(mode="json") if is_atari(env_id) else {}
+        if not atari and self.atari != Atari():
+            name = env_id or "an environment that a function makes"
+            raise InputError(f"atari.* is for the ids of Atari games, not for {name}.")
+        return Recipe(env_id, self.env, self.max_episode_steps, self.wrappers, atari)
+
+
+def resolve(agent: type[Agent], env_id: str | None, given: Tree) -> tuple[RunSettings, AgentConfig]:
+    """Lay `given` over the preset, over the defaults, and validate the result."""
+    preset = _preset(agent, env_id, given.get("preset", "auto"))
+    if "v_min" in preset and _outdates_range(given):
+        del preset["v_min"], preset["v_max"]
+        if given.get("distributional"):  # Raw returns would not fit the default range.
+            preset.get("normalize", {}).pop("rewards", None)
+    if not is_atari(env_id):
+        preset.pop("atari", None)
+    if given.get("episodes") is not None:
+        preset.pop("steps", None)
+    values = merge(preset, {**given, "preset": None})
+    for key in values.keys() - RunSettings.model_fields.keys() - agent.Config.model_fields.keys():
+        raise _unknown(agent, key, values[key])
+    own = {key: values.pop(key) for key in RunSettings.model_fields if key in values}
+    return _with_periods(RunSettings.parse(own)), agent.Config.parse(values)
+
+
+def _outdates_range(given: Tree) -> bool:
+    """A range of raw returns holds only for the task and the discount it was worked out for."""
+    normalize = given.get("normalize")
+    is_scaled = isinstance(normalize, dict) and normalize.get("rewards") not in (None, False)
+    return is_scaled or bool(given.keys() & {"preset", "gamma", "gamma_final", "env", "wrappers"})
+
+
+def _preset(agent: type[Agent], env_id: str | None, choice: Any) -> Tree:
+    known = presets(agent) | _atari_presets(agent)
+    if choice is True or str(choice).lower() == "auto":
+        general = known.get(ANY_GAME, {}) if is_atari(env_id) else {}
+        return nest(known.get(str(env_id).removeprefix("ale_py:"), general))
+    if not choice or str(choice).lower() == "none":
+        return {}
+    if str(choice) not in known:
+        raise unknown(f"{agent.name} preset", str(choice), known)
+    return nest(known[choice])
+
+
+def _atari_presets(agent: type[Agent]) -> dict[str, Tree]:
+    file = files("stalwart.agents") / "presets" / "atari" / f"{agent.name}.yaml"
+    if AGENTS.get(agent.name) is not agent or not file.is_file():
+        return {}
+    return yaml.safe_load(file.read_text(encoding="utf-8"))
+
+
+def is_atari(env_id: str | None) -> bool:
+    try:
+        return env_id is not None and is_game(find_spec(env_id))
+    except InputError:  # Making the environment will say what is wrong with its id.
+        return False
+
+
+def _unknown(agent: type[Agent], key: str, value: Any) -> InputError:
+    if owners := [name for name, other in AGENTS.items() if key in other.Config.model_fields]:
+        return InputError(f"{key} is a setting of {', '.join(owners)}, but not of {agent.name}.")
+    dotted = f"{key}.{next(iter(value))}" if isinstance(value, dict) else key
+    return unknown_setting(dotted, [*RunSettings.dotted_keys(), *agent.Config.dotted_keys()])
+
+
+def _with_periods(settings: RunSettings) -> RunSettings:
+    values = settings.model_dump()
+    if settings.steps is None and settings.episodes is None:
+        values["steps"] = DEFAULT_STEPS
+    # For a run counted in episodes this is a guess, which only sets how often things are saved.
+    length = values["steps"] or min(200 * values["episodes"], 10**9)
+    for group, parts in (("eval", 10), ("checkpoint", 10), ("log", 100)):
+        if values[group]["every"] is None:
+            values[group]["every"] = -(-length // parts)
+    return RunSettings.parse(values)

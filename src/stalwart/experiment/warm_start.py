@@ -1,0 +1,245 @@
+"""`init=POLICY`: starting a run from a policy's weights, rather than from random ones."""
+
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, get_args
+
+import jax
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from stalwart.agents.base import Agent
+from stalwart.agents.config import RecurrentConfig
+from stalwart.agents.dqn import DQN
+from stalwart.agents.normalizers import Moments, Normalizers
+from stalwart.envs.atari.protocol import Atari
+from stalwart.envs.factory import EnvFactory, EnvFunction
+from stalwart.envs.trust import recipe_for, refuse, risks_of
+from stalwart.envs.vectors import ReadyMade
+from stalwart.errors import InputError
+from stalwart.evaluation.deviations import MEASURING_SEEDS
+from stalwart.evaluation.episodes import play, require_fit
+from stalwart.experiment.settings import is_atari
+from stalwart.experiment.sources import Sources
+from stalwart.interop.loading import load
+from stalwart.networks.encoders import EncoderName
+from stalwart.networks.variants import Dueling, Noisy
+from stalwart.policy.layers import Activation, Dense, LayerNorm, Network
+from stalwart.policy.policy import Policy
+from stalwart.policy.rules import Greedy, Stochastic
+from stalwart.policy.secrets import restore
+from stalwart.policy.task import Recipe
+from stalwart.runners.learner import LearnerState
+from stalwart.storage.config import Tree, merge
+
+# The weight of the policy's statistics, in steps: enough that new ones move them slowly.
+_SEEN = 1e6
+_MEASURING_STEPS = 2_000
+
+
+def inherit(given: Tree, path: str, sources: Sources, network: Any, trust: bool) -> Tree:
+    """`given`, over the settings that make the environment look as it did to the policy."""
+    env_id, function = sources.environment()
+    policy = _load(path, env_id or function, given.get("env", {}), network, trust)
+    inherited: Tree = {"image_max": list(policy.task.observations.image_max.values())}
+    if not isinstance(sources.env, VectorEnv):  # It comes ready made.
+        # What the user sets is not taken from the policy, and so needs no trust.
+        policy.recipe = _unset(policy.recipe, given)
+        recipe = recipe_for(policy, env_id or function)
+        if not policy.trusted:
+            # The new run counts as the user's own, and all that it names with it.
+            refuse([risk for risk in risks_of(recipe) if risk[0] != "environment"], path)
+        inherited |= restore({"env": recipe.args, "wrappers": recipe.wrappers})
+        inherited["max_episode_steps"] = recipe.max_episode_steps
+        if is_atari(env_id):
+            inherited["atari"] = Atari.read(recipe.atari).model_dump(mode="json")
+    return merge({key: value for key, value in inherited.items() if value}, given)
+
+
+def _load(
+    path: str, env: str | EnvFunction | None, args: Tree, network: Any, trust: bool
+) -> Policy:
+    """Only an SB3 zip needs `env`. It has no use for a vector, which cannot be made afresh."""
+    if callable(env):
+        env = None if isinstance(env, ReadyMade) else partial(env, **args)
+    return load(path, env=env, network=network, trust=trust)
+
+
+def _unset(recipe: Recipe, given: Tree) -> Recipe:
+    """The part of `recipe` that `given` leaves open."""
+    args = {key: value for key, value in recipe.args.items() if key not in given.get("env", {})}
+    return replace(recipe, args=args, wrappers=[] if "wrappers" in given else recipe.wrappers)
+
+
+class Origin:
+    def __init__(
+        self, path: str, factory: EnvFactory, network: Any = None, trust: bool = False
+    ) -> None:
+        self._path, self._factory = path, factory
+        env = factory.recipe.id or factory.function
+        self.policy = _load(path, env, factory.recipe.args, network, trust)
+        with closing(factory()) as made:
+            require_fit(self.policy, made, factory.name)
+
+    def settings(self, build: Callable[[Tree], Agent], given: Tree) -> Tree:
+        """`given`, filled in so that the agent that `build` makes of it fits the policy."""
+        given = merge({"normalize": {"observations": self.policy.normalizer is not None}}, given)
+        if isinstance(build(given), DQN):  # The policy is worth more than random actions.
+            given = merge({"explore": {"initial": 0.1}}, given)
+        if self._misfit(agent := build(given)):
+            given = merge(self._shape(agent), given)
+        if error := self._misfit(build(given)):
+            raise error
+        return given
+
+    def _shape(self, agent: Agent) -> Tree:
+        """The settings that would give a plain network the policy's shape."""
+        layers = self.policy.network.layers
+        names = [layer.name for layer in layers if isinstance(layer, Activation)]
+        widths = [layer.bias.size for layer in layers if isinstance(layer, Dense)]
+        shape: Tree = {
+            "hidden": widths[: len(names)],
+            "layer_norm": any(isinstance(layer, LayerNorm) for layer in layers),
+            **({"activation": names[0]} if names else {}),
+        }
+        if (cell := self.policy.network.cell) and isinstance(agent.config, RecurrentConfig):
+            shape |= {"recurrent": True, "memory": cell.size}
+        if self.policy.network.encoders and (encoder := self._encoder(agent)):
+            shape["encoder"] = encoder
+        return shape
+
+    def _encoder(self, agent: Agent) -> str | None:
+        """The name under which `agent` would build the policy's encoders."""
+        theirs = _outline(Network(self.policy.network.encoders))
+        for name in get_args(EncoderName):
+            builder = replace(agent.builder(np.random.default_rng(0)), encoder_name=name)
+            with suppress(InputError):  # The images are too small for it.
+                if _outline(builder.torso(agent.task.observations)[0]) == theirs:
+                    return str(name)
+        return None
+
+    def _misfit(self, agent: Agent) -> InputError | None:
+        """Why `agent` cannot start from the policy, if it cannot."""
+        state = agent.init(np.random.default_rng(0))
+        ours, theirs = _outline(agent.policy(state).network), _outline(self.policy.network)
+        if agent.config.normalize.observations != (self.policy.normalizer is not None):
+            cause = f"it needs normalize.observations={self.policy.normalizer is not None}".lower()
+        elif ours != theirs:
+            cause = f"its layers are {theirs}, but {agent.name}'s would be {ours}"
+        elif not _has_streams_for(state, self.policy.network):
+            cause = "its head was not trained with dueling=true"
+        else:
+            return None
+        return InputError(f"init={self._path} does not fit: {cause}.")
+
+    def seed(self, agent: Agent, state: LearnerState) -> LearnerState:
+        """`state`, with the policy's weights and statistics in place of its first ones."""
+        policy, normalizers = self.policy, self._normalizers(agent, state.normalizers)
+        actor, critic = agent.policy(state.agent), agent.critic(state.agent)
+        unit, network = normalizers.reward_unit(), policy.network
+        if isinstance(policy.rule, Greedy):
+            network = _in_units(network, unit)
+        # A new state's targets are the very arrays of its networks, so they are swapped too.
+        swaps = _swaps(actor.network, network)
+        if isinstance(actor.rule, Stochastic) and isinstance(policy.rule, Stochastic):
+            swaps |= _swaps(actor.rule, policy.rule)
+        if critic and policy.critic and _outline(critic.network) == _outline(policy.critic):
+            values = _in_units(policy.critic, unit)
+            for twin in _nodes(state.agent, Network) if critic.takes_action else [critic.network]:
+                if _outline(twin) == _outline(values):
+                    # Twin critics that began equal would stay equal.
+                    nudged = jax.tree.map(lambda new, old: new + 1e-2 * old, values, twin)
+                    swaps |= _swaps(twin, nudged if critic.takes_action else values)
+        for head in _nodes(state.agent, Dueling):
+            swaps |= _swaps(_means(head), _unfolded(head, network))
+        learned = jax.tree.map(lambda leaf: swaps.get(id(leaf), leaf), state.agent)
+        return state._replace(agent=learned, normalizers=normalizers)
+
+    def _normalizers(self, agent: Agent, empty: Normalizers) -> Normalizers:
+        seen, stored = np.array(_SEEN, np.float32), self.policy.normalizer
+        if stored is not None:
+            variance = np.maximum(stored.std**2 - 1e-8, 0)
+            empty = empty._replace(observations=Moments(seen, stored.mean.copy(), variance))
+        if empty.returns is None:
+            return empty
+        totals = np.array(self._running_returns(agent.config.gamma), np.float32)
+        if not totals.any():  # They say nothing of the scale.
+            return empty
+        returns = Moments(seen, np.array(totals.mean()), np.array(totals.var()))
+        largest = None if empty.largest_return is None else np.array(np.abs(totals).max())
+        return empty._replace(returns=returns, largest_return=largest)
+
+    def _running_returns(self, gamma: float) -> list[float]:
+        """What the reward scaler would have seen, so that values start on their final scale."""
+        totals: list[float] = []
+        with closing(self._factory()) as env:
+            for seed in MEASURING_SEEDS:
+                running = 0.0
+                for step in play(env, self.policy, seed):
+                    totals.append(running := gamma * running + step.reward)
+                    if len(totals) == _MEASURING_STEPS:
+                        return totals
+        return totals
+
+
+def _outline(network: Network) -> str:
+    def word(part: Any) -> str:
+        if isinstance(part, Activation):
+            return part.name
+        shape = "×".join(map(str, next(iter(jax.tree.leaves(part)), np.zeros(())).shape))
+        stride = f"/{part.stride}" if hasattr(part, "stride") else ""
+        return f"{type(part).__name__} {shape}{stride}".strip()
+
+    cell = [network.cell] if network.cell else []
+    parts = [*(layer for encoder in network.encoders for layer in encoder), *cell, *network.layers]
+    return f"[{', '.join(map(word, parts))}]"
+
+
+def _in_units(values: Network, unit: Any) -> Network:
+    """A network of raw values, divided by the `unit` that its rewards will be."""
+    *body, last = values.layers
+    if not isinstance(last, Dense):  # The logits of a histogram have no unit.
+        return values
+    if body and isinstance(body[-1], Dense):  # Quantiles, and a fixed layer that averages them.
+        stored = last.weight.sum(axis=0).mean()
+        body[-1] = Dense(body[-1].weight * stored / unit, body[-1].bias * stored / unit)
+        return replace(values, layers=(*body, last))
+    return replace(values, layers=(*body, Dense(last.weight / unit, last.bias / unit)))
+
+
+def _swaps(old: Any, new: Any) -> dict[int, np.ndarray]:
+    pairs = zip(jax.tree.leaves(old), jax.tree.leaves(new), strict=True)
+    return {id(leaf): np.array(value, np.float32) for leaf, value in pairs}
+
+
+def _nodes(tree: Any, kind: type) -> list[Any]:
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
+
+
+def _means(head: Dueling) -> Dueling:
+    return Dueling(*(s.mean if isinstance(s, Noisy) else s for s in (head.value, head.advantage)))
+
+
+def _folded(network: Network) -> Dense:
+    """The layer that a dueling head has become: the one after the last activation."""
+    last = max(i for i, layer in enumerate(network.layers) if isinstance(layer, Activation))
+    layer = network.layers[last + 1]
+    assert isinstance(layer, Dense)
+    return layer
+
+
+def _unfolded(head: Dueling, network: Network) -> Dueling:
+    """The streams, of the sizes of `head`'s, that fold into the head of `network`."""
+    folded, (width, atoms) = _folded(network), jax.tree.leaves(head.value)[0].shape
+    value = Dense(folded.weight[:width, :atoms], folded.bias.reshape(-1, atoms).mean(axis=0))
+    return Dueling(value, Dense(folded.weight[width:], folded.bias))
+
+
+def _has_streams_for(state: Any, network: Network) -> bool:
+    return all(
+        np.allclose(_unfolded(head, network).fold().weight, _folded(network).weight, atol=1e-4)
+        for head in _nodes(state, Dueling)
+    )

@@ -1,1 +1,0 @@
-"""Readers of the files and text that people bring."""

@@ -1,0 +1,1 @@
+"""Other libraries' files: their models, configs and logs."""

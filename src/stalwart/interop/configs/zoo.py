@@ -1,0 +1,218 @@
+"""The hyperparameter files of the RL Baselines3 Zoo. The defaults here are SB3 2.x's."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from stalwart.errors import InputError, unknown
+from stalwart.interop.configs.translation import Target, Translation, as_items, as_number
+from stalwart.interop.configs.zoo_environments import (
+    frame_stack,
+    normalization,
+    translate_environment,
+)
+from stalwart.interop.sb3.model import ACTIVATIONS
+from stalwart.storage.config import Tree
+
+_LEARNING_RATES = {"ppo": 3e-4, "a2c": 7e-4, "dqn": 1e-4, "ddpg": 1e-3, "td3": 1e-3, "sac": 3e-4}
+# SB3 integrates its Ornstein-Uhlenbeck noise over this step of time.
+_OU_STEP, _OU_THETA = 0.01, 0.15
+
+
+def recognises(config: Tree) -> bool:
+    """Whether it is one entry, as saved beside a model, or has an entry for each environment."""
+    groups = [value for key, value in config.items() if str(key).lower() != "env"]
+    marks = "n_timesteps", "learning_rate", "policy_kwargs"
+    return _is_entry(config) or any(_is_entry(group, marks) for group in groups)
+
+
+def translate(config: Tree, target: Target) -> Translation:
+    target.require_agent("An RL Zoo file", _LEARNING_RATES)
+    entry = Translation(config if _is_entry(config) else _entry_for(config, target))
+    entry.open("policy_kwargs")
+
+    entry.move(("n_timesteps", "steps", None), ("n_envs", "envs", 1), ("gamma", "gamma", 0.99))
+    _schedule(entry, "learning_rate", "lr", _LEARNING_RATES[target.agent])
+    entry.settings["normalize.observations"], entry.settings["normalize.rewards"] = normalization(
+        entry
+    )
+    _environment(entry, target)
+    _network(entry, target.agent)
+    if target.agent in ("ppo", "a2c"):
+        _on_policy(entry, target.agent)
+    else:
+        _off_policy(entry, target.agent)
+    entry.accept("use_sde", False)
+    return entry
+
+
+def _is_entry(value: Any, marks: tuple[str, ...] = ("n_timesteps",)) -> bool:
+    return isinstance(value, Mapping) and any(str(key).lower() in marks for key in value)
+
+
+def _entry_for(config: Tree, target: Target) -> Tree:
+    names = {str(name).lower(): name for name in config}
+    wanted = (target.env or "").rpartition(":")[2].lower()
+    name = names.get(wanted) or (names.get("atari") if target.is_atari else None)
+    if name is None:
+        family = wanted.rpartition("-v")[0]
+        versions = [names[key] for key in names if family and key.rpartition("-v")[0] == family]
+        name = max(versions, default=names.get("default"))
+        if name is None:
+            raise unknown("entry", target.env or "default", map(str, config))
+        message = f"The file has no entry for {target.env or 'this environment'}: using {name}."
+        warnings.warn(message, stacklevel=6)
+    if not isinstance(config[name], dict):
+        raise InputError(f"the entry {name} should hold `key: value` lines.")
+    return config[name]
+
+
+def _environment(entry: Translation, target: Target) -> None:
+    wrappers, frames = translate_environment(entry)
+    ours, is_whole = [], True
+    for wrapper in wrappers:
+        # A history needs a vector, which a wrapper that is left out may have made of an image.
+        if wrapper.ours is None or (not is_whole and "HistoryWrapper" in wrapper.ours):
+            entry.unmet(f"the wrapper {wrapper.path}")
+            is_whole = False
+        else:
+            ours.append(wrapper.ours)
+    if frames > 1:
+        ours.append(frame_stack(frames))
+    if ours:
+        entry.settings["wrappers"] = ours
+    if target.is_atari and "atari.sb3" not in entry.settings:
+        entry.settings["atari.preprocess"] = False
+
+
+def _schedule(entry: Translation, theirs: str, ours: str, default: float) -> None:
+    value = entry.take(theirs, default)
+    is_linear = isinstance(value, str) and value.lower().startswith("lin_")
+    entry.settings[ours] = as_number(theirs, value[4:] if is_linear else value)
+    entry.settings[f"{ours}_decay"] = float(is_linear)
+
+
+def _network(entry: Translation, agent: str) -> None:
+    if entry.peek("policy") == "CnnPolicy":
+        usual = [] if agent in ("ppo", "a2c", "dqn") else [256, 256]
+    else:
+        usual = {"sac": [256, 256], "td3": [400, 300], "ddpg": [400, 300]}.get(agent, [64, 64])
+    entry.accept("policy", "MlpPolicy", "CnnPolicy", "MultiInputPolicy")  # The space decides.
+
+    layers = entry.take("policy_kwargs.net_arch")
+    layers = usual if layers is None else list(as_items(layers))
+    if layers and isinstance(own := layers[-1], Mapping):
+        # Before SB3 1.8, shared layers could come first. Here, actor and critic each get a copy.
+        shared, actor = layers[:-1], list(as_items(own.get("pi")))
+        for part in own:
+            if list(as_items(own[part])) != actor:
+                entry.unmet(f"policy_kwargs.net_arch.{part}")
+        layers = shared + actor
+    entry.settings["hidden"] = layers
+    function = str(entry.peek("policy_kwargs.activation_fn")).rpartition(".")[2]
+    if function in ACTIVATIONS:
+        entry.take("policy_kwargs.activation_fn")
+        entry.settings["activation"] = ACTIVATIONS[function]
+
+
+def _on_policy(entry: Translation, agent: str) -> None:
+    is_ppo = agent == "ppo"
+    entry.move(
+        ("n_steps", "rollout", 2048 if is_ppo else 5),
+        ("gae_lambda", "gae_lambda", 0.95 if is_ppo else 1.0),
+        ("ent_coef", "entropy", 0.0),
+        ("vf_coef", "value_weight", 0.5),
+        ("max_grad_norm", "max_grad_norm", 0.5),
+    )
+    if not entry.peek("use_sde"):  # Under gSDE it is the deviation of weights, not of actions.
+        entry.move(("policy_kwargs.log_std_init", "log_std", 0.0))
+    entry.accept("normalize_advantage", is_ppo)
+    entry.accept("policy_kwargs.ortho_init", True)
+    if is_ppo:
+        entry.move(("batch_size", "batch", 64), ("n_epochs", "epochs", 10))
+        _schedule(entry, "clip_range", "clip", 0.2)
+        entry.accept("clip_range_vf", None)
+        entry.accept("target_kl", None)
+    else:
+        entry.accept("use_rms_prop", True)
+        entry.accept("rms_prop_eps", 1e-5)
+
+
+def _off_policy(entry: Translation, agent: str) -> None:
+    is_dqn = agent == "dqn"
+    entry.move(
+        ("buffer_size", "buffer", 1_000_000),
+        ("learning_starts", "warmup", 100),
+        ("batch_size", "batch", 32 if is_dqn else 256),
+        ("tau", "tau", 1.0 if is_dqn else 0.005),
+        ("n_steps", "n_step", 1),
+    )
+    entry.accept("optimize_memory_usage", False)
+    _pace(entry, 4 if is_dqn else 1)
+    if is_dqn:
+        _dqn(entry)
+    elif agent == "sac":
+        _sac(entry)
+    else:
+        _deterministic(entry, agent)
+
+
+def _pace(entry: Translation, usual_period: int) -> None:
+    """SB3 takes `gradient_steps` after every `train_freq` steps of each environment."""
+    period, *unit = [*as_items(entry.take("train_freq", usual_period))] or [usual_period]
+    steps = as_number("train_freq", period) * as_number("n_envs", entry.settings["envs"])
+    updates = entry.number("gradient_steps", 1)
+    unit = [str(word).lower() for word in unit]
+    if unit not in ([], ["step"], ["episode"]):
+        raise InputError(f"train_freq counts in step or episode, not {' '.join(unit):.60}.")
+    if unit == ["episode"]:
+        entry.settings["train_every"] = 1
+        entry.unmet("train_freq in episodes (one gradient step follows each step)")
+        return
+    if updates == 0:
+        raise InputError("gradient_steps is 0, so nothing would be learned.")
+    updates = steps if updates < 0 else updates
+    entry.settings["train_every"] = every = max(round(steps / max(updates, 1)), 1)
+    if every * updates != steps:
+        entry.unmet(f"the fraction in train_freq / gradient_steps (train_every is {every})")
+    if updates > 1:  # A burst shares one target network, as it does in SB3.
+        entry.settings["rollout"] = period
+
+
+def _dqn(entry: Translation) -> None:
+    entry.settings |= {"double": False, "explore.start": 0}
+    entry.move(
+        ("target_update_interval", "target_every", 10_000),
+        ("exploration_initial_eps", "explore.initial", 1.0),
+        ("exploration_final_eps", "explore.final", 0.05),
+        ("exploration_fraction", "explore.fraction", 0.1),
+        ("max_grad_norm", "max_grad_norm", 10.0),
+    )
+
+
+def _sac(entry: Translation) -> None:
+    weight = entry.take("ent_coef", "auto")
+    is_learned = isinstance(weight, str) and weight.lower().startswith("auto")
+    first = as_number("ent_coef", (weight[5:] or 1.0) if is_learned else weight)
+    entry.settings |= {"learn_temperature": is_learned, "temperature": first}
+    entry.accept("target_entropy", "auto")
+    entry.accept("target_update_interval", 1)
+    entry.accept("policy_kwargs.n_critics", 2)
+
+
+def _deterministic(entry: Translation, agent: str) -> None:
+    entry.move(("policy_kwargs.n_critics", "critics", 2 if agent == "td3" else 1))
+    if agent == "td3":
+        entry.move(
+            ("policy_delay", "actor_every", 2),
+            ("target_policy_noise", "smoothing", 0.2),
+            ("target_noise_clip", "smoothing_clip", 0.5),
+        )
+    match entry.choice("noise_type", "none", "normal", "ornstein-uhlenbeck"):
+        case "none":
+            entry.settings["noise.std"] = 0.0
+        case "normal":
+            entry.move(("noise_std", "noise.std", 0.1))
+        case _:
+            std = entry.number("noise_std", 0.1) * _OU_STEP**0.5
+            entry.settings["noise"] = {"kind": "ou", "std": std, "theta": _OU_THETA * _OU_STEP}

@@ -1,0 +1,139 @@
+"""Opening and saving a policy."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stalwart.envs.imports import load_object
+from stalwart.errors import InputError
+from stalwart.files import PathLike, make_room_for
+from stalwart.policy.file import read_policy, write_policy
+from stalwart.policy.policy import Policy
+from stalwart.policy.secrets import Secrets, fill, with_secrets
+from stalwart.storage.folder import RunFolder
+from stalwart.storage.outputs import require_replaceable
+
+if TYPE_CHECKING:
+    from stalwart.storage.run_config import RunConfig
+
+PolicyLike = Policy | PathLike
+
+_ZIP_MARK = b"PK\x03\x04"
+
+
+def load(
+    path: PathLike,
+    *,
+    env: str | Callable[..., Any] | None = None,
+    normalizer: PathLike | None = None,
+    trust: bool = False,
+    network: Callable[..., Any] | None = None,
+    secrets: Secrets | None = None,
+) -> Policy:
+    """Load a policy. This runs no stranger's code, and needs JAX only for a `network`.
+
+    Args:
+        path: A policy file, a run folder for its latest policy, or a Stable-Baselines3 zip.
+        env: For a zip, the environment that it acts in: an id, or a function that makes one. An
+            RL Zoo folder names its own. A policy file knows its spaces, and ignores this.
+        normalizer: For a zip, its `VecNormalize` file, or `none` if it has none. One beside the
+            zip is found unasked.
+        trust: Let a file or a folder from elsewhere name code to import. A run folder that you
+            made needs no such leave, and nor do the two policies in it.
+        network: The function that `train` was given to make the network, if any.
+        secrets: Those that its environment needs, by setting: `{"env.api_key": …}`. By default
+            they are read when needed, from variables such as `STALWART_ENV_API_KEY`.
+    """
+    folder = RunFolder(Path(path).expanduser())
+    if model := find_model(folder.path):
+        from stalwart.interop.sb3.importing import import_model
+
+        statistics = None if normalizer is None else Path(normalizer).expanduser()
+        return import_model(model, env, statistics, trust)
+    if normalizer is not None:
+        raise InputError(f"Only a Stable-Baselines3 zip takes a normaliser, and {path} is not one.")
+    if folder.path.is_dir() and not folder.policy.is_file():
+        folder.require_run()
+        raise InputError(f"The run in {folder.path} has not saved a policy yet.")
+    file = folder.policy if folder.path.is_dir() else folder.path
+    config, trust = _run_config(folder.path, trust)
+    if network is None and config and ":" in (name := str(config.settings.get("network"))):
+        from stalwart.envs.trust import refuse
+
+        refuse([] if trust else [("network", name)], str(folder.config))
+        network = load_object(name)
+    if network is None:
+        policy = read_policy(file)
+    else:
+        from stalwart.networks.custom import revive
+
+        policy = read_policy(file, partial(revive, make=network))
+    recipe = policy.recipe if config is None else config.recipe
+    policy.recipe = with_secrets(recipe, partial(fill, secrets=secrets or {}))
+    policy.trusted = trust
+    return policy
+
+
+def _run_config(path: Path, trust: bool) -> tuple["RunConfig | None", bool]:
+    """The config that speaks for the folder or the policy file at `path`, and if it is trusted."""
+    is_folder = path.is_dir()
+    folder = RunFolder(path if is_folder else path.parent)
+    if not is_folder:
+        is_runs = path in (folder.policy, folder.best) and folder.holds_run()
+        if not (is_runs and (trust or folder.signature.exists())):
+            return None, trust
+    if not folder.config.is_file():
+        return None, trust
+    from stalwart.storage.ownership import is_own  # A lone file starts without YAML.
+    from stalwart.storage.run_config import read_run_config
+
+    config = read_run_config(folder.config)
+    trust = trust or is_own(folder, config)
+    return config if is_folder or trust else None, trust
+
+
+def as_policy(
+    policy: object, env: str | Callable[..., Any] | None = None, trust: bool = False
+) -> Policy:
+    """`policy` itself, or the one at that path."""
+    if isinstance(policy, str | os.PathLike):
+        return load(policy, env=env, trust=trust)
+    if not isinstance(policy, Policy):
+        kind = type(policy).__name__
+        raise InputError(f"The policy must be a Policy or a path, not of type {kind}.")
+    return replace(policy, trusted=True) if trust and not policy.trusted else policy
+
+
+def save(policy: Policy, out: PathLike) -> None:
+    """Write a policy file, such as `policy.safetensors`."""
+    if not isinstance(policy, Policy):
+        raise InputError("save() takes a policy. Get one from stalwart.load or run.policy.")
+    file = policy_destination(out)
+    make_room_for(file)
+    write_policy(policy, file)
+
+
+def policy_destination(out: PathLike) -> Path:
+    """`out`, if a policy may be saved there."""
+    file = Path(out).expanduser()
+    if file.suffix.lower() in (".zip", ".pkl") or find_model(file) == file:
+        raise InputError(f"{file} is a name for another tool's file. End it with .safetensors.")
+    require_replaceable(file, ".safetensors")
+    return file
+
+
+def find_model(path: Path) -> Path | None:
+    """The zip that `path` stands for, if any. Like SB3, this lets the suffix be left out."""
+    for candidate in (path, Path(f"{path}.zip")):
+        if candidate.suffix.lower() == ".zip" and candidate.is_file():
+            return candidate
+        # The RL Zoo keeps a folder of the zip's name beside it.
+        if candidate.is_file() or RunFolder(candidate).config.exists():
+            with suppress(OSError), candidate.open("rb") as file:
+                return candidate if file.read(4) == _ZIP_MARK else None
+            break
+    return None

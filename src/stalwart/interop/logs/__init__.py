@@ -1,0 +1,1 @@
+"""Logs of training, ours and other tools', as columns to plot."""

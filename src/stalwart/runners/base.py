@@ -1,0 +1,168 @@
+"""What the outer loop asks of a runner."""
+
+import abc
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from stalwart.errors import InputError, NonFiniteError
+from stalwart.policy.arrays import Array
+from stalwart.replay.frames import FrameBuffer
+from stalwart.runners.device import Device
+from stalwart.runners.learner import Learner, LearnerState
+from stalwart.runners.trees import TreePacking, fill, named, to_numpy
+from stalwart.storage.checkpoints import Piece
+
+_TOO_LARGE_TO_FETCH = 2**27  # Bytes. Only replay is so large, and it stays on a GPU until saved.
+
+
+class Episodes(NamedTuple):
+    """Finished episodes in the order that they ended, as a list for each field."""
+
+    steps: list[int]  # The run's step count at each end.
+    returns: list[float]
+    lengths: list[int]
+    info: list[tuple[Any, ...]]
+
+    @classmethod
+    def none(cls) -> "Episodes":
+        return cls([], [], [], [])
+
+    def add(self, step: int, total_reward: float, length: int, info: tuple[Any, ...]) -> None:
+        self.steps.append(step)
+        self.returns.append(total_reward)
+        self.lengths.append(length)
+        self.info.append(info)
+
+
+class Runner(abc.ABC):
+    """Advances training by whole rollouts. Its results do not depend on how many at a time.
+
+    Attributes:
+        description: How it runs the environments, in a few words.
+        steps: Steps so far, over all environments.
+        episodes: Episodes finished so far.
+        beginning: Applied to the first state of a run that is not resumed.
+    """
+
+    description: str
+
+    def __init__(self, learner: Learner, device: Device) -> None:
+        self.learner, self.device = learner, device
+        self.steps = self.episodes = 0
+        self.beginning: Callable[[LearnerState], LearnerState] = lambda state: state
+        self._finished = Episodes.none()
+
+    @abc.abstractmethod
+    def start(self, seed: int, saved: Mapping[str, np.ndarray] | None) -> None:
+        """Compile, and begin from `seed` or from what `snapshot` once returned."""
+
+    @abc.abstractmethod
+    def advance(self, rollouts: int, episode_limit: int) -> None:
+        """Play and learn from at most `rollouts`, stopping once `episode_limit` is reached."""
+
+    @abc.abstractmethod
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """All that changes in training. The arrays are valid until the next `advance`."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Release the environments. Calling it again does nothing."""
+
+    def release(self) -> None:  # noqa: B027
+        """If the environment can be open only once, close it until the next `advance`."""
+
+    @property
+    def would_lose_episode(self) -> bool:
+        """Whether `release` would now cut an episode short that began before the last rollout."""
+        return False
+
+    def take_episodes(self) -> Episodes:
+        """The episodes that have ended since the last call."""
+        finished, self._finished = self._finished, Episodes.none()
+        return finished
+
+    def state(self) -> LearnerState:
+        """The learner's state in NumPy, valid until the next `advance`."""
+        return self._fetch()[1]
+
+    def require_finite(self) -> None:
+        """Raise if an update has diverged."""
+        state = self.state()
+        for name, value in zip(self.learner.agent.metrics, state.metrics, strict=True):
+            if not np.isfinite(value):
+                raise self._diverged(f"The update's {name} became {value}")
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.agent)):
+            raise self._diverged("The gradient of the loss became NaN or infinite")
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.normalizers)):
+            raise self._diverged("The statistics of observations or rewards overflowed")
+
+    def _diverged(self, what: str) -> NonFiniteError:
+        return NonFiniteError(
+            f"{what} by step {self.steps:,}. A lower lr, or smaller rewards, may help."
+        )
+
+    def _place(self, state: LearnerState, *more: Any) -> None:
+        """Move the learner, its state and any `more` to the device, as a few buffers."""
+        tree = to_numpy((self.learner, state, *more))
+        self._packing = TreePacking(tree)
+        self._buffers = self.device.put(self._packing.pack(tree))
+        self.steps, self.episodes = int(state.steps), int(state.episodes)
+
+    def _fetch(self) -> Any:
+        limit = np.inf if self.device.name == "cpu" else _TOO_LARGE_TO_FETCH
+        fetched = [np.asarray(b) if b.nbytes < limit else b for b in self._buffers]
+        return self._packing.unpack(fetched)
+
+    def _named(self, state: LearnerState) -> dict[str, Any]:
+        ring, pieces = self.learner.ring, {}
+        if isinstance(ring, FrameBuffer) and state.replay:
+            for name, image, rows in ring.blocks(state.replay):
+                pieces[name] = Piece(partial(_rows_of, state.replay.frames.pixels[image], rows))
+        return {**self._named_arrays(state), **pieces}
+
+    def _named_arrays(self, state: LearnerState) -> dict[str, np.ndarray]:
+        if (ring := self.learner.ring) and state.replay:
+            state = state._replace(replay=ring.filled_part(state.replay))
+        return named("learner", state)
+
+    def _place_frames(self, state: LearnerState, saved: Mapping[str, Any] | None) -> None:
+        """After `_place`, and a block at a time, so that memory never holds them twice."""
+        ring = self.learner.ring
+        if saved is None or not isinstance(ring, FrameBuffer) or not state.replay:
+            return
+        for name, image, rows in ring.blocks(state.replay):
+            block = saved[name].fetch() if name in saved else None
+            if block is None or block.shape != state.replay.frames.pixels[image][rows].shape:
+                raise InputError(f"The checkpoint does not fit the run's settings: {name} differs.")
+            inputs = self._buffers, block, np.int32(rows.start)
+            write = self.device.compile(_write_frames, (self._packing, image), *inputs, donate=True)
+            self._buffers = write(*inputs)
+
+    def _first_state(self, seed: int, saved: Mapping[str, np.ndarray] | None) -> LearnerState:
+        state = self.learner.init(seed)
+        if saved is None:
+            return self.beginning(state)
+        # Parts of a new state may share an array, as a network and its target do.
+        state = state._replace(agent=jax.tree.map(np.copy, state.agent))
+        if state.replay:  # This comes first, because it says how much of the ring was saved.
+            fill({"learner.replay.added": state.replay.added}, saved)
+        fill(self._named_arrays(state), saved)
+        return state
+
+
+def _rows_of(frames: Array, rows: slice) -> np.ndarray:
+    return np.asarray(frames[rows])
+
+
+def _write_frames(
+    fixed: tuple[TreePacking, str], buffers: list[Array], block: Array, start: Array
+) -> list[Array]:
+    packing, image = fixed
+    tree = packing.unpack(buffers)
+    pixels = tree[1].replay.frames.pixels
+    pixels[image] = jax.lax.dynamic_update_slice_in_dim(pixels[image], block, start, axis=0)
+    return packing.pack(tree)

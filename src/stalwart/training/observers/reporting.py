@@ -1,0 +1,124 @@
+"""Observers that turn a run's logs into a report, notebook output and TensorBoard events."""
+
+import math
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from stalwart.storage.events import EventFile, Scalars
+from stalwart.storage.folder import FolderLostError
+from stalwart.storage.tail import Tail
+from stalwart.training.observers.base import Observer, Scene
+from stalwart.views.progress import Display
+from stalwart.views.report import Report
+
+
+class _Refresher(Observer):
+    """Refreshes a view by the clock, less often the more it costs, and once more at the end."""
+
+    name: str
+    least_seconds: float
+    share_of_time = 0.01
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._due = time.monotonic() + self.least_seconds
+        self._cost, self._has_warned = 0.0, False
+        self._place = scene.folder.path
+
+    def refresh(self, is_training: bool) -> None:
+        raise NotImplementedError
+
+    def forget_files(self) -> None:
+        raise NotImplementedError
+
+    def after_chunk(self) -> None:
+        if (began := time.monotonic()) >= self._due:
+            self._attempt(is_training=True)
+            # The lesser of two, since one refresh may be slow for an import or a busy disk.
+            earlier, self._cost = self._cost, time.monotonic() - began
+            pause = min(earlier, self._cost) / self.share_of_time
+            self._due = began + max(self.least_seconds, min(pause, 60))
+
+    def close(self) -> None:
+        self._attempt(is_training=False)
+
+    def _attempt(self, is_training: bool) -> None:
+        try:
+            self.scene.folder.write(lambda: self._refresh_in_place(is_training))
+        except FolderLostError:
+            pass  # The run itself says so.
+        except Exception as error:  # No view is worth losing a run for.
+            if not self._has_warned:
+                warnings.warn(f"Could not update {self.name}: {error}", stacklevel=2)
+            self._has_warned = True
+
+    def _refresh_in_place(self, is_training: bool) -> None:
+        if self._place != (place := self.scene.folder.path):
+            self._place = place
+            self.forget_files()
+        self.refresh(is_training)
+
+
+class ReportPage(_Refresher):
+    name, least_seconds = "the report", 5.0
+    _report: Report | None = None
+
+    def forget_files(self) -> None:
+        self._report = None
+
+    def refresh(self, is_training: bool) -> None:
+        self._report = self._report or Report(self.scene.folder)
+        self._report.write(is_training)
+
+
+class NotebookCurves(_Refresher):
+    name, least_seconds, share_of_time = "the notebook's curves", 1.0, 0.05
+    _report: Report | None = None
+    _output: Any = None
+
+    def forget_files(self) -> None:
+        self._report = None
+
+    def refresh(self, is_training: bool) -> None:
+        ipython = sys.modules.get("IPython")
+        is_quiet = type(self.scene.display) is Display
+        if is_quiet or ipython is None or not hasattr(ipython.get_ipython(), "kernel"):
+            return
+        self._report = self._report or Report(self.scene.folder)
+        content = {"text/html": self._report.for_notebook(3), "text/plain": "Training curves"}
+        if self._output is None:
+            self._output = ipython.display.display(content, raw=True, display_id=True)
+        else:
+            self._output.update(content, raw=True)
+
+
+class TensorBoardEvents(_Refresher):
+    """Each process copies the logs from their first row, so events are as exact as the logs are."""
+
+    name, least_seconds = "the TensorBoard events", 1.0
+    _file: EventFile | None = None
+
+    def forget_files(self) -> None:
+        self._file = None
+
+    def refresh(self, is_training: bool) -> None:
+        # Set aside meanwhile, so that a write which fails half-way is followed by a fresh copy.
+        file, self._file, folder = self._file, None, self.scene.folder
+        if file is None:
+            file = EventFile(folder.events, self.scene.ledger.started)
+            self._tails = {"train": Tail(folder.progress), "eval": Tail(folder.evals)}
+        # By step, so that a record's place does not depend on when refreshes came.
+        file.append(sorted(self._new_events(), key=lambda event: event[1]))
+        self._file = file
+
+    def _new_events(self) -> Iterator[Scalars]:
+        for group, tail in self._tails.items():
+            for block in tail.read():
+                steps, seconds = block.pop("steps"), block.pop("seconds")
+                for step, elapsed, *row in zip(steps, seconds, *block.values(), strict=True):
+                    pairs = zip(block, row, strict=True)
+                    known = {f"{group}/{name}": v for name, v in pairs if not math.isnan(v)}
+                    yield self.scene.ledger.started + elapsed, int(step), known
