@@ -84,12 +84,12 @@ def scaling(seconds: float, repeats: int) -> None:
 def stand_in(address: str, key: WorkerKey | None) -> None:
     link = Link(address, key, patience=600)
     link.ask(wire.Hello(name="stand-in"))
-    letter = link.ask(wire.Ready())
-    weights, statistics = (len(frame) // wire.FLOAT.itemsize for frame in letter.frames)
-    slope = np.random.default_rng(0).normal(size=weights).astype(np.float32)
-    arrays = slope, np.ones(statistics, np.float32), np.zeros(3, np.float32)
+    packet = link.ask(wire.Ready())
+    weights, statistics = (len(frame) // wire.FLOAT.itemsize for frame in packet.frames)
+    grads = np.random.default_rng(0).normal(size=weights).astype(np.float32)
+    arrays = grads, np.ones(statistics, np.float32), np.zeros(3, np.float32)
     while True:
-        letter = link.ask(wire.Gradient(version=letter.message.version, episodes=[]), arrays)
+        packet = link.ask(wire.Gradient(version=packet.message.version, episodes=[]), arrays)
 
 
 def feed(folder: Path, address: str | None) -> None:

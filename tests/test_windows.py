@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import stalwart
-from tests.support import fleet, runs
+from tests.support import learners, runs
 from tests.support.cli import REPOSITORY, SEARCH_PATH, finish, wait_until
 from tests.support.drawn_walk import DRAWN_WALK
 
@@ -45,7 +45,7 @@ def test_seeds_are_saved_and_leave_no_process_when_the_command_ends(cli, tmp_pat
     simulators = workers[-1].children()
     assert (len(workers), len(simulators)) == (2, 4)  # The first of the two is a launcher.
     process.send_signal(number)
-    wait_until(lambda: fleet.have_ended(family))
+    wait_until(lambda: learners.have_ended(family))
     assert finish(process).status == (130 if number == signal.SIGINT else -number)
     assert stalwart.load(tmp_path / "many/seed-0").steps >= runs.column(log, "steps")[-1]
 
@@ -58,6 +58,6 @@ def test_eval_and_audit_print_to_a_code_page(cli, tmp_path):
 
 
 def test_a3c_says_what_it_needs(cli, tmp_path):
-    result = on_windows(cli, *fleet.arguments("run"))
+    result = on_windows(cli, *learners.arguments("run"))
     assert (result.status, "needs a POSIX system" in result.err) == (2, True)
     assert not (tmp_path / "run").exists()

@@ -14,10 +14,10 @@ import psutil
 import pytest
 
 import stalwart
-from stalwart.distributed.supervisor import Crew
-from stalwart.distributed.worker_log import Logbook
+from stalwart.distributed.supervisor import Supervisor
+from stalwart.distributed.worker_log import WorkerLog
 from stalwart.views.progress import Display
-from tests.support import fleet, runs
+from tests.support import learners, runs
 from tests.support.cli import finish, wait_until
 from tests.support.envs import Faulty
 from tests.support.slow import Slow
@@ -29,48 +29,48 @@ def child_running(learner, module):
 
 def test_lost_workers_are_replaced_and_nothing_outlives_the_learner(cli, tmp_path):
     folder, settings = tmp_path / "run", {"workers": 3, "timeout": 2, "eval.every": 200}
-    learner = cli.start(*fleet.arguments(folder, **settings))
-    fleet.wait_for_progress(folder, 3, learner)
+    learner = cli.start(*learners.arguments(folder, **settings))
+    learners.wait_for_progress(folder, 3, learner)
 
     sockets = psutil.Process(learner.pid).net_connections("all")
     (address,) = {each.laddr for each in sockets if each.laddr}
     assert stat.S_IMODE(Path(address).parent.stat().st_mode) == 0o700
 
-    killed, frozen, hung = workers = child_running(learner, "nursery").children()
+    killed, frozen, hung = workers = child_running(learner, "fork_server").children()
     killed.kill()
     frozen.suspend()
     (tmp_path / f"hang-{hung.pid}").touch()
-    fleet.wait_for_log(folder, r"died \(signal SIGKILL\)\. Another takes its place", learner)
-    fleet.wait_for_log(folder, "was silent for 2 seconds", learner, times=2)
-    fleet.wait_for_progress(folder, 3, learner)
-    wait_until(lambda: fleet.have_ended(workers))
+    learners.wait_for_log(folder, r"died \(signal SIGKILL\)\. Another takes its place", learner)
+    learners.wait_for_log(folder, "was silent for 2 seconds", learner, times=2)
+    learners.wait_for_progress(folder, 3, learner)
+    wait_until(lambda: learners.have_ended(workers))
 
     wait_until(lambda: runs.rows(folder / "evals.csv"), learner)
     evaluator = child_running(learner, "evaluator")
     evaluator.suspend()  # Training does not wait for it.
     for _ in range(3):
-        fleet.wait_for_progress(folder, 3, learner)
+        learners.wait_for_progress(folder, 3, learner)
     evaluated = len(runs.rows(folder / "evals.csv"))
     evaluator.kill()
     wait_until(lambda: len(runs.rows(folder / "evals.csv")) > evaluated, learner)
 
     family = psutil.Process(learner.pid).children(recursive=True)
-    child_running(learner, "nursery").children()[0].suspend()
+    child_running(learner, "fork_server").children()[0].suspend()
     learner.send_signal(signal.SIGINT)
     assert learner.wait() == 130
-    assert fleet.have_ended(family)
+    assert learners.have_ended(family)
     assert not Path(address).parent.exists()
     assert "Traceback" not in finish(learner).err
-    fleet.assert_exact_count(folder, stalwart.load(folder).steps)
+    learners.assert_exact_count(folder, stalwart.load(folder).steps)
     steps = runs.column(folder / "evals.csv", "steps")
     assert steps == sorted(set(steps))
     assert {step % 200 for step in steps} == {0}
 
     learner = cli.start("resume", folder)
-    fleet.wait_for_progress(folder, 3, learner)
+    learners.wait_for_progress(folder, 3, learner)
     family = psutil.Process(learner.pid).children(recursive=True)
     learner.kill()
-    wait_until(lambda: fleet.have_ended(family))
+    wait_until(lambda: learners.have_ended(family))
 
 
 def test_an_environments_error_stops_the_run_with_its_traceback(tmp_path):
@@ -82,7 +82,7 @@ def test_an_environments_error_stops_the_run_with_its_traceback(tmp_path):
                 print(np.random.random(), file=file)  # noqa: NPY002
         return Faulty("raise", at=7, length=length)
 
-    config = fleet.TINY | {"workers": 2}
+    config = learners.TINY | {"workers": 2}
     with pytest.raises(stalwart.RunError, match=r"(?s)Worker local-.*Traceback.*gearbox broke"):
         stalwart.train("a3c", make, steps=100, out=tmp_path, config=config)
     assert stalwart.load(tmp_path).steps in (5, 10)
@@ -91,15 +91,15 @@ def test_an_environments_error_stops_the_run_with_its_traceback(tmp_path):
 
 
 def test_workers_that_only_ever_die_end_the_run(tmp_path):
-    crew = Crew(Mock(place="local"), 2, Logbook(tmp_path / "log", Display()))
+    supervisor = Supervisor(Mock(place="local"), 2, WorkerLog(tmp_path / "log", Display()))
 
     def lose(count):
         for _ in range(count):
-            crew.fill(0, 2)
-            crew.lose(next(iter(crew.started_at)), "died")
+            supervisor.fill(0, 2)
+            supervisor.lose(next(iter(supervisor.started_at)), "died")
 
     lose(5)
-    crew.note_progress()
+    supervisor.note_progress()
     lose(5)
     with pytest.raises(stalwart.RunError, match="6 workers were lost with no gradient in between"):
         lose(1)
@@ -120,7 +120,7 @@ def test_no_file_holds_a_secret_and_an_evaluation_outlives_its_process(tmp_path)
         return not runs.rows(tmp_path / "run/evals.csv")
 
     others = set(Path(tempfile.gettempdir()).glob("stalwart-*"))
-    config = fleet.TINY | {"workers": 1, "env.api_key": "open-sesame", "eval.every": 400}
+    config = learners.TINY | {"workers": 1, "env.api_key": "open-sesame", "eval.every": 400}
     options = {"out": tmp_path / "run", "callback": look, "progress": False}
     stalwart.train("a3c", make, steps=10**6, config=config | {"log.every": 50}, **options)
     assert runs.column(tmp_path / "run/evals.csv", "steps")[0] == 400

@@ -2,7 +2,7 @@ import signal
 import sys
 
 import stalwart
-from tests.support import fleet
+from tests.support import learners
 from tests.support.cli import finish
 from tests.support.namespaces import Namespace
 
@@ -18,20 +18,20 @@ def test_a_worker_on_another_network_outlasts_a_partition(tmp_path):
             side.ip(f"address add 192.0.2.{host}/24 dev {device}")
             side.ip(f"link set {device} up")
         settings = {"workers": 0, "listen": ADDRESS, "timeout": 2}
-        learner = here.start(*STALWART, *fleet.arguments(folder, **settings))
-        fleet.wait_for_log(folder, "stalwart worker", learner)
-        command = fleet.log(folder).partition("run: stalwart")[2].splitlines()[0]
+        learner = here.start(*STALWART, *learners.arguments(folder, **settings))
+        learners.wait_for_log(folder, "stalwart worker", learner)
+        command = learners.log(folder).partition("run: stalwart")[2].splitlines()[0]
         worker = there.start(*STALWART, *command.split())
-        fleet.wait_for_progress(folder, 1, worker)
+        learners.wait_for_progress(folder, 1, worker)
 
         there.ip("link set far down")
-        fleet.wait_for_log(folder, r"Dropped worker.*\n.*Waiting for one", learner)
+        learners.wait_for_log(folder, r"Dropped worker.*\n.*Waiting for one", learner)
         there.ip("link set far up")
-        fleet.wait_for_progress(folder, 1, worker)
+        learners.wait_for_progress(folder, 1, worker)
 
         worker.send_signal(signal.SIGTERM)
         assert finish(worker).status == 143
-        fleet.wait_for_log(folder, "Worker .* left", learner)
+        learners.wait_for_log(folder, "Worker .* left", learner)
         learner.send_signal(signal.SIGTERM)
         assert finish(learner).status == 143
-    fleet.assert_exact_count(folder, stalwart.load(folder).steps)
+    learners.assert_exact_count(folder, stalwart.load(folder).steps)

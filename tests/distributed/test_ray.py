@@ -19,7 +19,7 @@ import pytest
 
 import stalwart
 from stalwart.cli.process import CACHE_BYTES
-from tests.support import fleet, runs
+from tests.support import learners, runs
 from tests.support.cli import finish, wait_until
 from tests.support.namespaces import Namespace, kill_tree
 
@@ -98,19 +98,19 @@ def test_seeds_come_home_and_training_outlives_a_node(cluster, tmp_path):
     runs.assert_same_run(tmp_path / "many/seed-1", alone.path)
 
     folder = tmp_path / "run"
-    learner = cluster.command(*fleet.arguments(folder, workers=2), "--ray", HEAD)
-    fleet.wait_for_progress(folder, 2, learner)
+    learner = cluster.command(*learners.arguments(folder, workers=2), "--ray", HEAD)
+    learners.wait_for_progress(folder, 2, learner)
     assert len(actors(cluster.second, "_RayWorker")) == 1
     kill_tree(cluster.second)
-    fleet.wait_for_progress(folder, 1, learner)
+    learners.wait_for_progress(folder, 1, learner)
 
     (survivor,) = actors(cluster.head, "_RayWorker")
     survivor.kill()
-    fleet.wait_for_log(folder, "joined", learner, times=3)
-    fleet.wait_for_progress(folder, 1, learner)
+    learners.wait_for_log(folder, "joined", learner, times=3)
+    learners.wait_for_progress(folder, 1, learner)
 
     replacement = actors(cluster.head, "_RayWorker")
     learner.send_signal(signal.SIGINT)
     assert finish(learner).status == 130
-    wait_until(lambda: fleet.have_ended(replacement))
-    fleet.assert_exact_count(folder, stalwart.load(folder).steps)
+    wait_until(lambda: learners.have_ended(replacement))
+    learners.assert_exact_count(folder, stalwart.load(folder).steps)

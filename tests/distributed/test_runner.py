@@ -13,7 +13,7 @@ import zmq
 import stalwart
 from stalwart.distributed import wire
 from stalwart.distributed.keys import WorkerKey
-from tests.support import fleet, runs
+from tests.support import learners, runs
 
 LR, WEIGHTS = 0.01, 9  # An actor and a critic, each one layer on two inputs.
 EPISODE = wire.Episode(total_reward=3.0, length=5, info=[])
@@ -21,17 +21,17 @@ EPISODE = wire.Episode(total_reward=3.0, length=5, info=[])
 
 @pytest.fixture
 def learner(tmp_path):
-    address, context = fleet.free_address(), zmq.Context()
+    address, context = learners.free_address(), zmq.Context()
     made = []  # Closed with the context, and no sooner.
 
     def peer(key=tmp_path / "worker.key"):
-        made.append(fleet.Peer(context, address, key))
+        made.append(learners.Peer(context, address, key))
         return made[-1]
 
     def run(script, updates, **config):
-        settings = {**fleet.TINY, "workers": 0, "listen": address, "lr": LR, "log.every": 1}
-        with fleet.beside_learner(tmp_path, script):
-            steps = updates * fleet.STRIDE
+        settings = {**learners.TINY, "workers": 0, "listen": address, "lr": LR, "log.every": 1}
+        with learners.beside_learner(tmp_path, script):
+            steps = updates * learners.STRIDE
             return stalwart.train(
                 "a3c", runs.COUNTER, steps=steps, out=tmp_path, config=settings | config
             )
@@ -55,13 +55,20 @@ def saved_weights(folder):
 
 
 def test_workers_share_one_optimiser_and_stale_gradients_are_dropped(learner, tmp_path):
-    slopes = np.random.default_rng(0).normal(size=(6, WEIGHTS))
-    seen = np.random.default_rng(1).normal(3, 2, size=(6, fleet.STRIDE, 2))
+    gradients = np.random.default_rng(0).normal(size=(6, WEIGHTS))
+    seen = np.random.default_rng(1).normal(3, 2, size=(6, learners.STRIDE, 2))
     first = []
 
     def offer(peer, n):
-        statistics = [fleet.STRIDE, *seen[n].mean(axis=0), *seen[n].var(axis=0), fleet.STRIDE, 0, 1]
-        return peer.offer(slopes[n], statistics, episodes=[EPISODE])
+        statistics = [
+            learners.STRIDE,
+            *seen[n].mean(axis=0),
+            *seen[n].var(axis=0),
+            learners.STRIDE,
+            0,
+            1,
+        ]
+        return peer.offer(gradients[n], statistics, episodes=[EPISODE])
 
     def script():
         quick, behind, far_behind = (learner.peer().join() for _ in range(3))
@@ -69,12 +76,16 @@ def test_workers_share_one_optimiser_and_stale_gradients_are_dropped(learner, tm
         first.append(quick.weights)
         turns = quick, quick, behind, far_behind, far_behind
         assert [offer(peer, n).version for n, peer in enumerate(turns)] == [1, 2, 3, 3, 4]
-        np.testing.assert_allclose(far_behind.weights, rmsprop(*first, slopes[[0, 1, 2, 4]]), 1e-4)
+        np.testing.assert_allclose(
+            far_behind.weights, rmsprop(*first, gradients[[0, 1, 2, 4]]), 1e-4
+        )
         assert offer(far_behind, 5) == wire.Finished()
 
     run, accepted = learner.run(script, updates=5, staleness=2), [0, 1, 2, 4, 5]
     assert (run.runner, run.steps, run.updates, run.episodes) == ("distributed", 25, 5, 5)
-    np.testing.assert_allclose(saved_weights(tmp_path), rmsprop(*first, slopes[accepted])[:6], 1e-4)
+    np.testing.assert_allclose(
+        saved_weights(tmp_path), rmsprop(*first, gradients[accepted])[:6], 1e-4
+    )
     rows = seen[accepted].reshape(-1, 2)
     np.testing.assert_allclose(
         run.policy.normalizer[:2], [rows.mean(axis=0), rows.std(axis=0)], 1e-4
@@ -119,7 +130,7 @@ def bad_messages(peer):
 
 
 def test_nothing_bad_reaches_the_weights(learner, tmp_path):
-    slopes, refusals = np.random.default_rng(0).normal(size=(2, WEIGHTS)), []
+    gradients, refusals = np.random.default_rng(0).normal(size=(2, WEIGHTS)), []
 
     def script():
         peer = learner.peer().join()
@@ -127,7 +138,7 @@ def test_nothing_bad_reaches_the_weights(learner, tmp_path):
         for reason, frames in bad_messages(peer):
             assert reason in peer.send(frames).message.reason
             assert reason in wait_for(reason)
-            assert peer.offer(slopes[0]) == wire.Unknown()
+            assert peer.offer(gradients[0]) == wire.Unknown()
             refusals.append(peer.join().version)
 
         peer.socket.send_multipart(peer.frames(np.ones(1_000_000)))
@@ -149,15 +160,15 @@ def test_nothing_bad_reaches_the_weights(learner, tmp_path):
         peer = learner.peer().join()
         assert peer.job.number == len(refusals) + 1  # So no stranger was given the job.
         np.testing.assert_equal((peer.weights, peer.statistics), before)
-        twice = peer.frames(slopes[0])
+        twice = peer.frames(gradients[0])
         assert peer.send(twice).message == wire.Weights(version=1)
         assert "twice" in peer.send(twice).message.reason
-        np.testing.assert_allclose(peer.join().weights, rmsprop(before[0], slopes[:1]), 1e-4)
-        peer.offer(slopes[1])
+        np.testing.assert_allclose(peer.join().weights, rmsprop(before[0], gradients[:1]), 1e-4)
+        peer.offer(gradients[1])
 
     def wait_for(pattern):
-        fleet.wait_for_log(tmp_path, pattern)
-        return fleet.log(tmp_path)
+        learners.wait_for_log(tmp_path, pattern)
+        return learners.log(tmp_path)
 
     assert learner.run(script, updates=2).updates == 2
     assert set(refusals) == {0}
@@ -169,14 +180,14 @@ def test_nothing_bad_reaches_the_weights(learner, tmp_path):
 def test_the_silent_are_dropped_and_the_learner_says_that_it_waits(learner, tmp_path, capsys):
     def script():
         silent, slow = learner.peer().join("silent"), learner.peer().join("slow")
-        while "Dropped worker silent, which was silent" not in fleet.log(tmp_path):
+        while "Dropped worker silent, which was silent" not in learners.log(tmp_path):
             slow.socket.send_multipart(wire.encode(wire.Beat()))
             slow.socket.poll(100)
         assert silent.offer(np.ones(WEIGHTS)) == wire.Unknown()
         assert slow.offer(np.ones(WEIGHTS)).version == 1
         failure = wire.Failure(name="slow", error="the pump is \x1b[2Jdry", is_divergence=False)
         slow.send(wire.encode(failure))
-        fleet.wait_for_log(tmp_path, "Waiting for one", times=2)
+        learners.wait_for_log(tmp_path, "Waiting for one", times=2)
         silent.join().offer(np.ones(WEIGHTS))
 
     assert learner.run(script, updates=2, timeout=1).updates == 2
@@ -187,24 +198,24 @@ def test_the_silent_are_dropped_and_the_learner_says_that_it_waits(learner, tmp_
 
 
 def test_a_resumed_learner_has_its_optimiser_and_its_keys(learner, tmp_path):
-    slopes, first = np.random.default_rng(0).normal(size=(3, WEIGHTS)), []
+    gradients, first = np.random.default_rng(0).normal(size=(3, WEIGHTS)), []
 
     def before():
         peer = learner.peer().join()
         first.extend([peer.weights, WorkerKey.read(tmp_path / "worker.key")])
-        peer.offer(slopes[0])
-        peer.offer(slopes[1])
-        fleet.interrupt()
+        peer.offer(gradients[0])
+        peer.offer(gradients[1])
+        learners.interrupt()
 
     def after():
         peer = learner.peer(first[1]).join()
         assert (peer.version, peer.job.number) == (2, 1)
-        peer.offer(slopes[2])
+        peer.offer(gradients[2])
 
     with pytest.raises(stalwart.Interrupted):
         learner.run(before, updates=3)
     (tmp_path / "workers.log").unlink()
-    with fleet.beside_learner(tmp_path, after):
+    with learners.beside_learner(tmp_path, after):
         assert stalwart.resume(tmp_path).updates == 3
-    np.testing.assert_allclose(saved_weights(tmp_path), rmsprop(first[0], slopes)[:6], 1e-4)
+    np.testing.assert_allclose(saved_weights(tmp_path), rmsprop(first[0], gradients)[:6], 1e-4)
     assert stalwart.resume(tmp_path).updates == 3  # A finished run waits for nobody.

@@ -15,19 +15,19 @@ import stalwart
 from stalwart.distributed import wire
 from stalwart.distributed.keys import RunKeys
 from stalwart.distributed.worker import needs_trust
-from tests.support import fleet, probes, runs
+from tests.support import learners, probes, runs
 from tests.support.envs import Counter, Strict
 
 
 def train(folder, env, steps, config):
-    address = fleet.free_address()
+    address = learners.free_address()
     key = folder / "worker.key"
 
     def script():
         return stalwart.work(address, key, env=env)
 
     shared = {"workers": 0, "listen": address, "eval.every": 0, "eval.episodes": 1, "device": "cpu"}
-    with fleet.beside_learner(folder, script) as sent:
+    with learners.beside_learner(folder, script) as sent:
         run = stalwart.train("a3c", env, steps=steps, out=folder, config=shared | config)
     assert run.updates == sent.result()
     return run
@@ -55,7 +55,11 @@ def test_memory_carries_a_cue_across_rollouts_under_a_mask(tmp_path):
 
 
 def test_a_worker_never_opens_the_policy_that_the_run_started_from(tmp_path):
-    env, folder, address = probes.on("host", probes.Probe), tmp_path / "run", fleet.free_address()
+    env, folder, address = (
+        probes.on("host", probes.Probe),
+        tmp_path / "run",
+        learners.free_address(),
+    )
     first = train(tmp_path / "first", env, 64, SMALL).path
     config = SMALL | {"init": str(first), "workers": 0, "listen": address, "device": "cpu"}
 
@@ -63,7 +67,7 @@ def test_a_worker_never_opens_the_policy_that_the_run_started_from(tmp_path):
         shutil.rmtree(first)
         return stalwart.work(address, folder / "worker.key", env=env)
 
-    with fleet.beside_learner(folder, script) as sent:
+    with learners.beside_learner(folder, script) as sent:
         stalwart.train("a3c", env, steps=128, out=folder, config=config | {"eval.every": 0})
     assert sent.result() == 2
 
@@ -80,8 +84,8 @@ def test_it_runs_on_colour_pictures_with_a_memory(tmp_path):
 
 
 def test_a_worker_is_turned_away_or_reconnects_or_gives_up(tmp_path):
-    address, folder = fleet.free_address(), tmp_path / "run"
-    config = fleet.TINY | {"workers": 0, "listen": address, "log.every": 10 * fleet.STRIDE}
+    address, folder = learners.free_address(), tmp_path / "run"
+    config = learners.TINY | {"workers": 0, "listen": address, "log.every": 10 * learners.STRIDE}
     RunKeys.kept_in(tmp_path)
 
     def work(key=tmp_path / "copied.key", **options):
@@ -102,18 +106,18 @@ def test_a_worker_is_turned_away_or_reconnects_or_gives_up(tmp_path):
         return pool.submit(work, trust=True)
 
     with ThreadPoolExecutor(1) as pool:
-        with fleet.beside_learner(folder, script) as started:
+        with learners.beside_learner(folder, script) as started:
             stop = runs.stop_at(100)
             stalwart.train("a3c", runs.COUNTER, steps=200, out=folder, config=config, callback=stop)
         assert stalwart.resume(folder).steps == 200
         assert 40 <= started.result().result() <= 41
-    fleet.assert_exact_count(folder, 200)
+    learners.assert_exact_count(folder, 200)
     with pytest.raises(stalwart.RunError, match=r"has not answered for 0\.2 seconds"):
         work(patience=0.2)
 
 
 def test_a_learner_of_another_version_is_named(tmp_path):
-    keys, address = RunKeys.kept_in(tmp_path), fleet.free_address()
+    keys, address = RunKeys.kept_in(tmp_path), learners.free_address()
     with zmq.Context() as context, context.socket(zmq.ROUTER) as router, ThreadPoolExecutor(1) as p:
         router.curve_server, router.curve_secretkey, router.rcvtimeo = True, keys[0], 60_000
         router.bind(address)

@@ -63,7 +63,7 @@ def test_a_buffer_must_fit_in_the_container(tmp_path):
 
 @pytest.mark.usefixtures("container")
 def test_seeds_keep_to_the_containers_cores(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("stalwart.launch.seeds.train_in_lanes", lambda *_: [])
+    monkeypatch.setattr("stalwart.launch.seeds.train_locally", lambda *_: [])
     with pytest.raises(stalwart.RunError, match="died"):
         stalwart.train_seeds("ppo", runs.WALK, 4, config=runs.TINY["ppo"], out=tmp_path / "many")
     assert "4 seeds, 1 at a time" in capsys.readouterr().err

@@ -36,7 +36,7 @@ class _Layouts(NamedTuple):
     statistics: Flat
 
 
-class Player:
+class RolloutActor:
     """It acts in NumPy, so a rollout costs one compiled call.
 
     Attributes:
@@ -131,7 +131,7 @@ def _differentiate(
     scaled = steps._replace(reward=steps.reward / with_statistics(blank, updated).reward_unit())
     rollout = Rollout(scaled, with_statistics(blank, known).preprocessor(observations), memory)
 
-    slope, metrics = agent.gradient(model, rollout, jax.random.wrap_key_data(key, impl=PRNG))
+    grads, metrics = agent.gradient(model, rollout, jax.random.wrap_key_data(key, impl=PRNG))
     statistics = layouts.statistics.join(jax.tree.map(jnp.asarray, statistics_of(own)))
     losses = jnp.stack([metrics[name] for name in LOSSES])
-    return [layouts.weights.join(slope), statistics, losses], own.running_return
+    return [layouts.weights.join(grads), statistics, losses], own.running_return

@@ -105,13 +105,13 @@ class RayLauncher:
     place, is_prompt = "ray", False
 
     def __init__(self, cluster: Cluster, address: str, key: WorkerKey, objects: bytes) -> None:
-        self._cluster, self._briefing = cluster, (address, key, objects)
+        self._cluster, self._spec = cluster, (address, key, objects)
         self._actors: dict[str, Any] = {}
         self._calls: dict[Any, str] = {}
 
     def start(self, name: str) -> None:
         actor = self._actors[name] = self._cluster.place(_RayWorker)
-        self._calls[actor.work.remote(name, *self._briefing)] = name
+        self._calls[actor.work.remote(name, *self._spec)] = name
 
     def kill(self, name: str) -> None:
         self._calls = {call: other for call, other in self._calls.items() if other != name}

@@ -19,7 +19,7 @@ import numpy as np
 
 from stalwart.distributed import payload
 from stalwart.distributed.link import Link
-from stalwart.distributed.local import Briefing
+from stalwart.distributed.local import WorkerSpec
 from stalwart.distributed.worker import Worker
 from stalwart.errors import InputError, RunError
 from stalwart.processes import (
@@ -38,15 +38,15 @@ _SECONDS_TO_LEAVE = 2
 
 def main() -> None:
     line = line_to_parent()
-    briefing: Briefing = line.recv()
-    for option, value in briefing.jax_options.items():
+    spec: WorkerSpec = line.recv()
+    for option, value in spec.jax_options.items():
         jax.config.update(option, value)
     workers: dict[str, BaseProcess] = {}
     try:
         while True:
-            _attend(line, briefing, workers)
+            _attend(line, spec, workers)
     except (EOFError, ConnectionError):  # The learner was killed.
-        shutil.rmtree(briefing.private, ignore_errors=True)
+        shutil.rmtree(spec.private, ignore_errors=True)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         for worker in workers.values():
@@ -57,11 +57,11 @@ def main() -> None:
             _kill(worker)
 
 
-def _attend(line: Line, briefing: Briefing, workers: dict[str, BaseProcess]) -> None:
+def _attend(line: Line, spec: WorkerSpec, workers: dict[str, BaseProcess]) -> None:
     if line.poll(0.1):
         order, name = line.recv()
         if order == "start":
-            inherited = line, briefing, name, os.getpid()
+            inherited = line, spec, name, os.getpid()
             worker = multiprocessing.get_context("fork").Process(target=_work, args=inherited)
             worker.start()
             workers[name] = worker
@@ -80,15 +80,15 @@ def _kill(worker: BaseProcess) -> None:
     worker.join()
 
 
-def _work(line: Line, briefing: Briefing, name: str, parent: int) -> None:
+def _work(line: Line, spec: WorkerSpec, name: str, parent: int) -> None:
     os.setsid()
     line.close()
     np.random.seed()  # noqa: NPY002 (or environments that use it would draw alike in every fork)
     signal.signal(signal.SIGTERM, _stop)
     when_orphaned(parent, kill_self)
     try:
-        with closing(Link(briefing.address, None, patience=math.inf)) as link:
-            objects = payload.unwrap(briefing.payload)
+        with closing(Link(spec.address, None, patience=math.inf)) as link:
+            objects = payload.unwrap(spec.payload)
             Worker(link, name, objects, is_trusting=True, display=Display()).run()
     except (Stop, InputError, RunError):  # The learner has been told of any error.
         sys.stdout.flush()

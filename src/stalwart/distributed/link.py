@@ -17,7 +17,7 @@ PATIENCE = 60.0
 """Seconds that a worker waits for an answer, unless it is told otherwise."""
 
 _SECONDS_BETWEEN_BEATS = 0.25
-_SECONDS_TO_PART = 2.0
+_SECONDS_TO_LEAVE = 2.0
 _SECONDS_TO_NOTICE_A_CUT = 30
 _MOST_FAILED_HANDSHAKES = 3
 _EVENTS = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | FAILED_HANDSHAKES
@@ -63,7 +63,7 @@ class Link:
         for each in (self._dealer, self._monitor):
             self._poller.register(each, zmq.POLLIN)
 
-    def ask(self, message: wire.Message, arrays: Sequence[Any] = ()) -> wire.Letter:
+    def ask(self, message: wire.Message, arrays: Sequence[Any] = ()) -> wire.Packet:
         if answer := self._exchange(message, arrays, self._patience):
             return answer
         raise LearnerLostError(
@@ -75,15 +75,15 @@ class Link:
         if time.monotonic() - self._sent_at > _SECONDS_BETWEEN_BEATS:
             self._send(wire.encode(wire.Beat()), zmq.NOBLOCK)
 
-    def part(self, message: wire.Goodbye | wire.Failure) -> None:
+    def leave(self, message: wire.Goodbye | wire.Failure) -> None:
         """Leave, after a moment for the learner to hear why."""
         with suppress(StartAgain, RunFinished, InputError, RunError):
             if self._is_connected:
-                self._exchange(message, (), _SECONDS_TO_PART)
+                self._exchange(message, (), _SECONDS_TO_LEAVE)
 
     def _exchange(
         self, message: wire.Message, arrays: Sequence[Any], seconds: float
-    ) -> wire.Letter | None:
+    ) -> wire.Packet | None:
         self._request += 1
         self._send(wire.encode(message, self._request, arrays))
         deadline = time.monotonic() + seconds
@@ -91,10 +91,10 @@ class Link:
             ready = dict(self._poller.poll(int(1_000 * min(left, 1))))
             if self._monitor in ready:
                 self._note(recv_monitor_message(self._monitor)["event"])
-            elif ready and (letter := self._receive()).request == self._request:
-                if isinstance(letter.message, wire.Unknown):
+            elif ready and (packet := self._receive()).request == self._request:
+                if isinstance(packet.message, wire.Unknown):
                     raise StartAgain
-                return letter
+                return packet
         return None
 
     def _send(self, frames: list[Any], flags: int = 0) -> None:
@@ -102,9 +102,9 @@ class Link:
         with suppress(zmq.Again):  # The connection is down, and the next one starts afresh.
             self._dealer.send_multipart(frames, flags, copy=False)
 
-    def _receive(self) -> wire.Letter:
+    def _receive(self) -> wire.Packet:
         try:
-            letter = wire.decode(
+            packet = wire.decode(
                 [frame.buffer for frame in self._dealer.recv_multipart(copy=False)]
             )
         except wire.ProtocolError as error:
@@ -112,12 +112,12 @@ class Link:
             raise InputError(f"The learner sent {error}. {advice}") from None
         except wire.BadMessageError as error:
             raise LearnerLostError(f"The learner sent {error}.") from None
-        if isinstance(letter.message, wire.Finished):
+        if isinstance(packet.message, wire.Finished):
             raise RunFinished
-        if isinstance(letter.message, wire.Refusal):
-            reason = wire.printable(letter.message.reason)
+        if isinstance(packet.message, wire.Refusal):
+            reason = wire.printable(packet.message.reason)
             raise LearnerLostError(f"The learner refused this worker, which sent {reason}.")
-        return letter
+        return packet
 
     def _note(self, event: int) -> None:
         self._is_connected = event == zmq.EVENT_HANDSHAKE_SUCCEEDED

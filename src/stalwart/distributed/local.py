@@ -1,4 +1,4 @@
-"""Starting workers on this machine, by way of the nursery."""
+"""Starting workers on this machine, by way of the fork server."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -11,11 +11,11 @@ from stalwart.processes import Child
 _CACHE_OPTIONS = ("jax_compilation_cache_dir", "jax_compilation_cache_max_size")
 
 
-class Briefing(NamedTuple):
+class WorkerSpec(NamedTuple):
     """What every local worker is told."""
 
     address: str
-    private: Path  # A folder, which the nursery removes if the learner cannot.
+    private: Path  # A folder, which the fork server removes if the learner cannot.
     payload: bytes  # It may hold secrets, so it is never a file.
     jax_options: dict[str, object]
 
@@ -28,14 +28,14 @@ class LocalLauncher:
         if not options["jax_compilation_cache_dir"]:
             options["jax_compilation_cache_dir"] = str(private / "programs")
         options["jax_persistent_cache_min_compile_time_secs"] = 0
-        self._briefing = Briefing(address, private, payload, options)
-        self._nursery: Child | None = None
+        self._spec = WorkerSpec(address, private, payload, options)
+        self._fork_server: Child | None = None
         self._alive: set[str] = set()
 
     def start(self, name: str) -> None:
-        if self._nursery is None:
-            self._nursery = Child("stalwart.distributed.fork_server")
-            self._send(self._briefing)
+        if self._fork_server is None:
+            self._fork_server = Child("stalwart.distributed.fork_server")
+            self._send(self._spec)
         self._alive.add(name)
         self._send(("start", name))
 
@@ -46,8 +46,8 @@ class LocalLauncher:
     def take_deaths(self) -> dict[str, str]:
         deaths = {}
         try:
-            while self._nursery and self._nursery.poll():
-                name, cause = self._nursery.line.recv()
+            while self._fork_server and self._fork_server.poll():
+                name, cause = self._fork_server.line.recv()
                 deaths[name] = cause
         except (EOFError, OSError):
             self.close()
@@ -56,11 +56,11 @@ class LocalLauncher:
         return deaths
 
     def close(self) -> None:
-        if self._nursery:
-            self._nursery.close()
-        self._nursery = None
+        if self._fork_server:
+            self._fork_server.close()
+        self._fork_server = None
 
     def _send(self, order: object) -> None:
         with suppress(OSError):  # `take_deaths` reports it.
-            if self._nursery:
-                self._nursery.line.send(order)
+            if self._fork_server:
+                self._fork_server.line.send(order)

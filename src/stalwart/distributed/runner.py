@@ -10,8 +10,8 @@ import numpy as np
 from stalwart.agents.a3c import A3C, A3CConfig
 from stalwart.agents.policy_gradient import State
 from stalwart.distributed import wire
-from stalwart.distributed.connections import Fleet, Request
-from stalwart.distributed.server import Station
+from stalwart.distributed.connections import Connections, Request
+from stalwart.distributed.server import Server
 from stalwart.distributed.vectors import (
     LOSSES,
     Flat,
@@ -29,7 +29,7 @@ from stalwart.runners.trees import TreePacking, fill, to_numpy
 from stalwart.settings import MAX_COUNT
 from stalwart.training.loop import CHUNK_SECONDS
 
-_COUNTS = "fleet.counts"
+_COUNTS = "fleet.counts"  # Stored checkpoints have this key.
 
 
 class DistributedRunner(Runner):
@@ -39,16 +39,16 @@ class DistributedRunner(Runner):
     outer loop expects.
     """
 
-    def __init__(self, experiment: Experiment, station: Station) -> None:
+    def __init__(self, experiment: Experiment, server: Server) -> None:
         agent, settings = experiment.agent, experiment.settings
         learner = Learner.of(agent, settings.seed, experiment.total_steps, settings.episodes)
         super().__init__(learner, Device(settings.device, settings.threads or 1))
         assert isinstance(agent, A3C)
         self._config: A3CConfig = agent.config
-        self._station, self._info = station, settings.log.info
+        self._server, self._info = server, settings.log.info
         self._limits = experiment.total_steps or MAX_COUNT, settings.episodes or MAX_COUNT
-        self.description = f"distributed runner, with {station.description}"
-        self._fleet: Fleet | None = None
+        self.description = f"distributed runner, with {server.description}"
+        self._connections: Connections | None = None
         self._counts = np.zeros(3, np.int64)  # Workers that joined, stale gradients, refusals.
         self._metrics = np.zeros(len(agent.metrics), np.float32)
 
@@ -70,18 +70,18 @@ class DistributedRunner(Runner):
         inputs = *placed, weights, self._clock()
         self._descend = self.device.compile(_descend, packing, *inputs, donate=True)
         if not self._is_finished():
-            self._fleet = self._station.open(max(self._sizes))
-            self._fleet.joined, _, self._fleet.refused = self._counts.tolist()
-            self._fleet.gather()
+            self._connections = self._server.open(max(self._sizes))
+            self._connections.joined, _, self._connections.refused = self._counts.tolist()
+            self._connections.wait_for_workers()
 
     def advance(self, rollouts: int, episode_limit: int) -> None:
         """It may also stop short, so that the loop goes round while no gradient comes."""
-        assert self._fleet is not None
+        assert self._connections is not None
         goal = self.steps + rollouts * self._config.rollout_steps
         deadline = time.monotonic() + 2 * CHUNK_SECONDS
         while self.steps < goal and self.episodes < episode_limit and time.monotonic() < deadline:
-            if request := self._fleet.next_request():
-                self._serve(self._fleet, request)
+            if request := self._connections.next_request():
+                self._serve(self._connections, request)
 
     def state(self) -> LearnerState:
         weights, optimizer = jax.tree.map(np.array, (self._weights, self._optimizer))
@@ -96,12 +96,12 @@ class DistributedRunner(Runner):
         )
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        if self._fleet:
-            self._counts[[0, 2]] = self._fleet.joined, self._fleet.refused
+        if self._connections:
+            self._counts[[0, 2]] = self._connections.joined, self._connections.refused
         return {**self._named(self.state()), _COUNTS: self._counts}
 
     def close(self) -> None:
-        self._station.close()
+        self._server.close()
 
     @property
     def _version(self) -> int:
@@ -113,38 +113,46 @@ class DistributedRunner(Runner):
     def _clock(self) -> np.ndarray:
         return np.array([self.steps, self.episodes], np.int32)
 
-    def _serve(self, fleet: Fleet, request: Request) -> None:
-        if isinstance(gradient := request.letter.message, wire.Gradient):
+    def _serve(self, connections: Connections, request: Request) -> None:
+        if isinstance(gradient := request.packet.message, wire.Gradient):
             try:
-                self._take(fleet, gradient, request.letter.arrays(self._sizes))
+                self._take(connections, gradient, request.packet.arrays(self._sizes))
             except wire.BadMessageError as problem:
-                fleet.refuse(request.member.connection, problem)
+                connections.refuse(request.peer.connection, problem)
                 return
         if self._is_finished():
-            fleet.dismiss()
+            connections.announce_finish()
         else:
-            fleet.answer(request, self._version, (self._weights, self._statistics))
+            connections.answer(request, self._version, (self._weights, self._statistics))
 
-    def _take(self, fleet: Fleet, gradient: wire.Gradient, arrays: list[np.ndarray]) -> None:
+    def _take(
+        self, connections: Connections, gradient: wire.Gradient, arrays: list[np.ndarray]
+    ) -> None:
         """Apply all of a gradient's message, or none of it."""
-        slope, own_statistics, losses = arrays
+        grads, own_statistics, losses = arrays
         stride, episodes = self._config.rollout_steps, gradient.episodes
         if len(episodes) > stride or any(len(each.info) != len(self._info) for each in episodes):
             raise wire.BadMessageError("episodes that do not fit the run")
-        if not has_finite_length(slope):
+        if not has_finite_length(grads):
             raise wire.BadMessageError("a gradient whose length is not finite")
         statistics = self._merge(own_statistics)
         if (staleness := self._version - gradient.version) > self._config.staleness:
             self._counts[1] += 1
             return
-        inputs = self._optimizer, self._weights, self._numbers, slope, self._clock()
+        inputs = self._optimizer, self._weights, self._numbers, grads, self._clock()
         self._optimizer, self._weights = self._descend(*inputs)
         self._statistics = statistics
         self.steps += stride
         self.episodes += len(episodes)
         for each in episodes:
             self._finished.add(self.steps, each.total_reward, each.length, tuple(each.info))
-        self._metrics[:] = *losses, fleet.working, staleness, self._counts[1], fleet.refused
+        self._metrics[:] = (
+            *losses,
+            connections.working,
+            staleness,
+            self._counts[1],
+            connections.refused,
+        )
 
     def _merge(self, vector: np.ndarray) -> np.ndarray:
         layout = self._statistics_layout
@@ -163,11 +171,11 @@ def _descend(
     optimizer: Any,
     weights: Array,
     numbers: list[Array],
-    slope: Array,
+    grads: Array,
     clock: Array,
 ) -> tuple[Any, Array]:
     """The weights are not updated in place: earlier ones may still be on their way to a worker."""
     learner = packing.unpack(numbers)
     now = LearnerState(None, None, None, None, *clock)  # type: ignore[arg-type]
-    state = learner.agent.descend(State(weights, optimizer), slope, learner.clock(now))
+    state = learner.agent.descend(State(weights, optimizer), grads, learner.clock(now))
     return state.optimizer, state.model

@@ -11,15 +11,15 @@ from stalwart.agents.a3c import A3C, A3CConfig
 from stalwart.distributed import payload, wire
 from stalwart.distributed.addresses import Endpoint, listening_address
 from stalwart.distributed.cluster import Cluster, RayLauncher
-from stalwart.distributed.connections import Fleet
+from stalwart.distributed.connections import Connections
 from stalwart.distributed.evaluator import SideEvaluator
 from stalwart.distributed.keys import WORKER_FILE, RunKeys
 from stalwart.distributed.local import LocalLauncher
-from stalwart.distributed.sockets import Gate, require_free
-from stalwart.distributed.supervisor import Crew, Launcher
+from stalwart.distributed.sockets import Sockets, require_free
+from stalwart.distributed.supervisor import Launcher, Supervisor
 from stalwart.distributed.vectors import spaces_digest
 from stalwart.distributed.worker import needs_trust
-from stalwart.distributed.worker_log import Logbook, LogPath
+from stalwart.distributed.worker_log import LogPath, WorkerLog
 from stalwart.errors import InputError
 from stalwart.experiment.experiment import Experiment
 from stalwart.files import writing
@@ -53,7 +53,7 @@ def require_distributable(experiment: Experiment) -> None:
         require_free(listening_address(experiment.agent.config.listen))
 
 
-class Station:
+class Server:
     """Holds all that surrounds a learner, and ends it on `close`.
 
     Attributes:
@@ -71,7 +71,7 @@ class Station:
         assert isinstance(experiment.agent.config, A3CConfig)
         self._experiment, self._config = experiment, experiment.agent.config
         self._folder, self._signals, self._cluster = folder, signals, cluster
-        self._logbook = Logbook(LogPath(folder), display)
+        self._log = WorkerLog(LogPath(folder), display)
         count = self._config.workers
         self.description = f"{count} {'Ray' if cluster else 'local'} worker{'s' * (count != 1)}"
         self._job = wire.Job(
@@ -87,34 +87,34 @@ class Station:
             self._opened = opened.pop_all()
         self.close = self._opened.close
 
-    def open(self, largest_vector: int) -> Fleet:
+    def open(self, largest_vector: int) -> Connections:
         """Listen, and be ready to start workers."""
         config = self._config
         header = _HEADER_BYTES + _EPISODE_BYTES * config.rollout_steps
-        gate = Gate(header + largest_vector * wire.FLOAT.itemsize, config.timeout)
-        self._opened.callback(gate.close)
+        sockets = Sockets(header + largest_vector * wire.FLOAT.itemsize, config.timeout)
+        self._opened.callback(sockets.close)
         launcher: Launcher | None = None
         if config.listen or self._cluster:
-            launcher = self._open_public(gate)
+            launcher = self._open_public(sockets)
         if config.workers and not self._cluster:
-            launcher = self._open_private(gate)
-        crew = None
+            launcher = self._open_private(sockets)
+        supervisor = None
         if launcher and config.workers:
-            crew = Crew(
-                self._opened.enter_context(closing(launcher)), config.workers, self._logbook
+            supervisor = Supervisor(
+                self._opened.enter_context(closing(launcher)), config.workers, self._log
             )
-        return Fleet(gate, crew, self._job, config.timeout, self._logbook, self._signals)
+        return Connections(sockets, supervisor, self._job, config.timeout, self._log, self._signals)
 
-    def _open_private(self, gate: Gate) -> Launcher:
-        gate.open_private(address := f"ipc://{self._private}/learner")
+    def _open_private(self, sockets: Sockets) -> Launcher:
+        sockets.open_private(address := f"ipc://{self._private}/learner")
         return LocalLauncher(address, self._private, payload.wrap(_own_objects(self._experiment)))
 
-    def _open_public(self, gate: Gate) -> Launcher | None:
+    def _open_public(self, sockets: Sockets) -> Launcher | None:
         listen, cluster = self._config.listen, self._cluster
         # Ray's workers are handed their key, so only `listen` puts any in the folder.
         keys = RunKeys.kept_in(self._folder.path) if listen else RunKeys.new()
         own_host = cluster.own_host if cluster else socket.gethostname()
-        endpoint = gate.open_public(
+        endpoint = sockets.open_public(
             listening_address(listen) if listen else Endpoint(own_host, 0), keys
         )
         address = (endpoint._replace(host=own_host) if endpoint.is_everywhere else endpoint).url()
@@ -123,7 +123,7 @@ class Station:
         if cluster is None:
             return None
         if (cpus := int(cluster.ray.cluster_resources().get("CPU", 0))) < self._config.workers:
-            self._logbook.say(f"The cluster has room for {cpus} workers. The rest wait for more.")
+            self._log.say(f"The cluster has room for {cpus} workers. The rest wait for more.")
         objects = payload.wrap(_own_objects(self._experiment))
         return RayLauncher(cluster, address, keys.for_workers, objects)
 
@@ -132,7 +132,7 @@ class Station:
         command = shlex.join(["stalwart", "worker", address, "--key", str(key)])
         command += " --env ENV" * (self._job.environment is None)
         command += " --trust" * needs_trust(self._job)
-        self._logbook.say(f"To add a worker, copy the key file to its machine and run: {command}")
+        self._log.say(f"To add a worker, copy the key file to its machine and run: {command}")
 
     def _make_evaluator(self) -> SideEvaluator:
         experiment, settings = self._experiment, self._experiment.settings

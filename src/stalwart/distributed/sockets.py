@@ -35,7 +35,7 @@ class Connection(NamedTuple):
         self.router.send_multipart([self.identity, *frames], copy=False)
 
 
-class Arrival(NamedTuple):
+class Received(NamedTuple):
     connection: Connection
     frames: list[memoryview]
 
@@ -46,7 +46,7 @@ class Disconnection(NamedTuple):
     descriptor: int
 
 
-class Intrusion(NamedTuple):
+class FailedHandshake(NamedTuple):
     """A connection failed its handshake. Its `Disconnection` follows."""
 
 
@@ -59,7 +59,7 @@ class _OnlyKey(NamedTuple):
         return key == self.public
 
 
-class Gate:
+class Sockets:
     def __init__(self, frame_bytes: int, timeout: float) -> None:
         self.frame_bytes, self._timeout = frame_bytes, timeout
         self._opened = ExitStack()
@@ -90,20 +90,20 @@ class Gate:
         self._poller.register(self._monitor, zmq.POLLIN)
         return _bind(router, endpoint)
 
-    def poll(self, seconds: float) -> list[Arrival | Disconnection | Intrusion]:
+    def poll(self, seconds: float) -> list[Received | Disconnection | FailedHandshake]:
         """Whatever comes within `seconds`: at most one message from each socket."""
         ready = dict(self._poller.poll(int(1_000 * seconds)))
-        news: list[Arrival | Disconnection | Intrusion] = []
+        news: list[Received | Disconnection | FailedHandshake] = []
         # These come first, since a new connection may be given the descriptor of an old one.
         while self._monitor in ready and self._monitor and self._monitor.poll(0):
             event = recv_monitor_message(self._monitor)
             is_end = event["event"] == zmq.EVENT_DISCONNECTED
-            news.append(Disconnection(int(event["value"])) if is_end else Intrusion())
+            news.append(Disconnection(int(event["value"])) if is_end else FailedHandshake())
         for router in ready.keys() - {self._monitor}:
             identity, *frames = router.recv_multipart(copy=False)
             descriptor = frames[0].get(zmq.SRCFD) if router is self._public else None
             connection = Connection(router, identity.bytes, descriptor)
-            news.append(Arrival(connection, [frame.buffer for frame in frames]))
+            news.append(Received(connection, [frame.buffer for frame in frames]))
         return news
 
     def _router(self) -> "zmq.Socket[bytes]":

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from stalwart.distributed.worker_log import Logbook
+from stalwart.distributed.worker_log import WorkerLog
 from stalwart.errors import EnvError
 
 _LIVES = 3
@@ -29,9 +29,9 @@ class Launcher(Protocol):
     def close(self) -> None: ...
 
 
-class Crew:
-    def __init__(self, launcher: Launcher, size: int, logbook: Logbook) -> None:
-        self.launcher, self.size, self._logbook = launcher, size, logbook
+class Supervisor:
+    def __init__(self, launcher: Launcher, size: int, log: WorkerLog) -> None:
+        self.launcher, self.size, self._log = launcher, size, log
         self.started_at: dict[str, float] = {}  # Of those alive.
         self._names: set[str] = set()
         self._losses = 0  # Since the last gradient.
@@ -59,4 +59,4 @@ class Crew:
             raise EnvError(
                 f"{self._losses} workers were lost with no gradient in between. The last {cause}."
             )
-        self._logbook.say(f"Worker {name} {cause}. Another takes its place.")
+        self._log.say(f"Worker {name} {cause}. Another takes its place.")

@@ -100,7 +100,7 @@ class Finished(Message):
 _KINDS = {kind.__name__.lower(): kind for kind in Message.__subclasses__() if kind is not Episode}
 
 
-class Letter(NamedTuple):
+class Packet(NamedTuple):
     message: Message
     request: int  # Counts a worker's questions. An answer repeats it.
     frames: Sequence[Any]
@@ -121,7 +121,7 @@ def encode(message: Message, request: int = 0, arrays: Sequence[Any] = ()) -> li
     return [header, *(np.ascontiguousarray(array, FLOAT) for array in arrays)]
 
 
-def decode(frames: Sequence[Any]) -> Letter:
+def decode(frames: Sequence[Any]) -> Packet:
     try:
         header = msgpack.unpackb(frames[0])
     except (ValueError, TypeError):
@@ -134,7 +134,7 @@ def decode(frames: Sequence[Any]) -> Letter:
     if not (isinstance(kind, str) and kind in _KINDS and type(request) is int):
         raise BadMessageError("a header without a known kind and a request number")
     try:
-        return Letter(_KINDS[kind].model_validate(header), request, frames[1:])
+        return Packet(_KINDS[kind].model_validate(header), request, frames[1:])
     except ValidationError as error:
         raise BadMessageError(f"a malformed {kind} ({error.errors()[0]['msg']})") from None
 

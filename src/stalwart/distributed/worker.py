@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from stalwart.agents.a3c import A3C
 from stalwart.distributed import wire
-from stalwart.distributed.actor import Player
+from stalwart.distributed.actor import RolloutActor
 from stalwart.distributed.addresses import learner_address
 from stalwart.distributed.keys import WorkerKey
 from stalwart.distributed.link import PATIENCE, LearnerLostError, Link, RunFinished, StartAgain
@@ -70,7 +70,7 @@ def work(
             worker.run()
         except BaseException as error:
             if not isinstance(error, Exception):  # A signal.
-                link.part(wire.Goodbye())
+                link.leave(wire.Goodbye())
             raise
     return worker.gradients
 
@@ -89,35 +89,35 @@ class Worker:
             with threadpool_limits(1, user_api="blas"), suppress(RunFinished):
                 while True:
                     with suppress(StartAgain):
-                        self._take_part()
+                        self._run_job()
         except LearnerLostError:
             raise
         except Exception as error:
             is_expected = isinstance(error, InputError | RunError)
             text = (str(error) if is_expected else traceback.format_exc())[-10_000:]
             diverged = isinstance(error, NonFiniteError)
-            self.link.part(wire.Failure(name=self.name, error=text, is_divergence=diverged))
+            self.link.leave(wire.Failure(name=self.name, error=text, is_divergence=diverged))
             raise
 
-    def _take_part(self) -> None:
+    def _run_job(self) -> None:
         link = self.link
         job = _expect(wire.Job, link.ask(wire.Hello(name=self.name)))
         experiment = self._prepare(job)
-        with closing(Player(experiment, job.number)) as player:
-            player.start()
+        with closing(RolloutActor(experiment, job.number)) as actor:
+            actor.start()
             self.display.say(
                 f"Working on {wire.printable(experiment.factory.name)} as {self.name}."
             )
-            letter = link.ask(wire.Ready())
+            packet = link.ask(wire.Ready())
             while True:
-                version = _expect(wire.Weights, letter).version
+                version = _expect(wire.Weights, packet).version
                 try:
-                    vectors = letter.arrays(player.sizes)
+                    vectors = packet.arrays(actor.sizes)
                 except wire.BadMessageError as error:
                     raise RunError(f"The learner sent {error}.") from None
-                arrays, episodes = player.play(vectors, link.beat)
+                arrays, episodes = actor.play(vectors, link.beat)
                 self.gradients += 1
-                letter = link.ask(wire.Gradient(version=version, episodes=episodes), arrays)
+                packet = link.ask(wire.Gradient(version=version, episodes=episodes), arrays)
 
     def _prepare(self, job: wire.Job) -> Experiment:
         secrets_in(job.settings)  # So that errors hide them.
@@ -146,7 +146,7 @@ def needs_trust(job: wire.Job, has_own_env: bool = False) -> bool:
     return bool(settings.network) or names_code(recipe)
 
 
-def _expect(kind: type[Kind], letter: wire.Letter) -> Kind:
-    if not isinstance(letter.message, kind):
+def _expect(kind: type[Kind], packet: wire.Packet) -> Kind:
+    if not isinstance(packet.message, kind):
         raise LearnerLostError("The learner sent a message out of turn.")
-    return letter.message
+    return packet.message

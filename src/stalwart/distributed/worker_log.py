@@ -24,7 +24,7 @@ class LogPath(os.PathLike[str]):
         return str(self._folder.path / LOG_FILE)
 
 
-class Logbook:
+class WorkerLog:
     def __init__(self, path: os.PathLike[str], display: Display) -> None:
         self._path, self.display = path, display
         self._counts: Counter[str] = Counter()

@@ -23,7 +23,7 @@ from stalwart.experiment.request import (
 )
 from stalwart.experiment.sources import AgentSource, EnvSource, Sources
 from stalwart.files import PathLike
-from stalwart.launch.session import conduct
+from stalwart.launch.session import run_session
 from stalwart.networks.custom import NetworkFunction
 from stalwart.policy.secrets import Secrets, shareable
 from stalwart.storage.checkpoints import load_checkpoint
@@ -89,7 +89,9 @@ def train(
         write_config(folder, experiment)
         display = choose_display(progress)
         return _with_access(
-            partial(conduct, experiment, folder, None, display, callback, began, render, cluster),
+            partial(
+                run_session, experiment, folder, None, display, callback, began, render, cluster
+            ),
             secrets_of(experiment),
             trust=True,
         )
@@ -162,7 +164,7 @@ def continue_run(
                 write_config(folder, experiment)
             keep_later_work(folder, done)
             session = experiment, folder, checkpoint, display, callback, began, render, cluster
-            return _with_access(partial(conduct, *session), secrets_of(experiment), trust)
+            return _with_access(partial(run_session, *session), secrets_of(experiment), trust)
 
 
 def _with_access(session: Callable[[], Run], secrets: Secrets, trust: bool) -> Run:

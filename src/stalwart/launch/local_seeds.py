@@ -17,13 +17,13 @@ Message = tuple[str, str, Any]
 """Its kind, the run that it is about, and its body."""
 
 
-def train_in_lanes(
-    paths: list[str], lanes: int, job: bytes, signals: StopSignals
+def train_locally(
+    paths: list[str], processes: int, job: bytes, signals: StopSignals
 ) -> Iterator[Message]:
-    """Start a process for each lane, and yield what they say until all have ended.
+    """Start a process for each share of the paths, and yield what they say until all have ended.
 
-    A lane's input carries its work, and then a byte for each signal, since Windows can send
-    another process no signal that lets it save. The end of its input also stops a lane.
+    A process's input carries its work, and then a byte for each signal, since Windows can send
+    another process no signal that lets it save. The end of its input also stops a process.
     """
     inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
 
@@ -34,16 +34,16 @@ def train_in_lanes(
 
     with ExitStack() as stack:
         children, inputs = [], []
-        for lane in range(lanes):
-            child = stack.enter_context(_start(lane, lanes))
+        for index in range(processes):
+            child = stack.enter_context(_start(index, processes))
             assert child.stdin is not None
             stack.callback(_close, child.stdin)
             children.append(child)
             inputs.append(child.stdin)
             threading.Thread(target=listen, args=(child.stdout,), daemon=True).start()
-        for lane, pipe in enumerate(inputs):
-            _send(pipe, pickle.dumps((paths[lane::lanes], job)))
-        running, forwarded = lanes, 0
+        for index, pipe in enumerate(inputs):
+            _send(pipe, pickle.dumps((paths[index::processes], job)))
+        running, forwarded = processes, 0
         while running:
             if forwarded < max(signals.count, signals.received is not None):
                 forwarded += 1
@@ -54,17 +54,19 @@ def train_in_lanes(
                     running -= 1
                 else:
                     yield json.loads(line)
-        for child in children:  # Before the end of its input can cut short a lane's own exit.
+        for child in children:  # Before the end of its input can cut short a process's own exit.
             child.wait()
 
 
-def _start(lane: int, lanes: int) -> subprocess.Popen[bytes]:
+def _start(index: int, processes: int) -> subprocess.Popen[bytes]:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return start_module("stalwart.launch.seed_worker", lane, lanes, environment=os.environ, **pipes)
+    return start_module(
+        "stalwart.launch.seed_worker", index, processes, environment=os.environ, **pipes
+    )
 
 
 def _send(pipe: IO[bytes], data: bytes) -> None:
-    with suppress(OSError):  # The lane has ended.
+    with suppress(OSError):  # The process has ended.
         pipe.write(data)
         pipe.flush()
 

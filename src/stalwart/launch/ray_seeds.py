@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from stalwart.distributed.cluster import Cluster, ray_cause
 from stalwart.files import SCRATCH_PREFIX, writing
-from stalwart.launch.local_seeds import Message, train_in_lanes
+from stalwart.launch.local_seeds import Message, train_locally
 from stalwart.runners.signals import StopSignals
 from stalwart.storage.folder import RunFolder
 
@@ -45,7 +45,7 @@ def train_on_cluster(
     gpus: int,
     signals: StopSignals,
 ) -> Iterator[Message]:
-    """Like `train_in_lanes`. A run whose node is lost goes on elsewhere, from its latest copy."""
+    """Like `train_locally`. A run whose node is lost goes on elsewhere, from its latest copy."""
     errands: dict[Any, _Errand] = {}  # By the call that each is waiting for.
 
     def send(folder: RunFolder, lives: int) -> None:
@@ -95,7 +95,7 @@ class _Trainer:
         _unpack(archive, self._folder)
         self._signals, self._copied_at = StopSignals(), time.monotonic()
         self._news: deque[Message] = deque()
-        messages = train_in_lanes([self._scratch.name], 1, job, self._signals)
+        messages = train_locally([self._scratch.name], 1, job, self._signals)
         self._training = threading.Thread(target=self._collect, args=(messages,), daemon=True)
         self._training.start()
         return _Report([], None, is_last=False)

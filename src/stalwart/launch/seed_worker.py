@@ -46,11 +46,11 @@ def _raise_forwarded_signals(orders: BinaryIO) -> None:
     signal_self(signal.SIGTERM)  # The parent is gone.
 
 
-def main(lane: int, lanes: int) -> None:
+def main(index: int, processes: int) -> None:
     orders, pipe = os.fdopen(take_stdin(), "rb"), os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What an environment prints must not reach the pipe.
     paths, job = pickle.load(orders)
-    share_cores(lane, lanes)
+    share_cores(index, processes)
     threading.Thread(target=_raise_forwarded_signals, args=(orders,), daemon=True).start()
 
     from stalwart.launch.api import continue_run  # After the affinity, which JAX's threads take.

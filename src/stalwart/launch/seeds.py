@@ -25,7 +25,7 @@ from stalwart.experiment.request import (
 from stalwart.experiment.sources import AgentSource, EnvSource, Sources
 from stalwart.files import PathLike
 from stalwart.launch.api import reserve_folder
-from stalwart.launch.local_seeds import train_in_lanes
+from stalwart.launch.local_seeds import train_locally
 from stalwart.launch.ray_seeds import train_on_cluster
 from stalwart.networks.custom import NetworkFunction
 from stalwart.policy.secrets import Secrets
@@ -170,10 +170,10 @@ def _train_all(
         messages = train_on_cluster(cluster, folders, job, cpus, int(not is_on_cpu), signals)
         where = "on the Ray cluster"
     else:
-        lanes = max(min(available_cores() // threads if is_on_cpu else 1, len(folders)), 1)
-        if lanes > 1 and experiment.conflict_across_processes():
-            lanes = 1  # They would drive one simulator at once.
-        messages, where = train_in_lanes(paths, lanes, job, signals), f"{lanes} at a time"
+        processes = max(min(available_cores() // threads if is_on_cpu else 1, len(folders)), 1)
+        if processes > 1 and experiment.conflict_across_processes():
+            processes = 1  # They would drive one simulator at once.
+        messages, where = train_locally(paths, processes, job, signals), f"{processes} at a time"
     display.say(
         f"Training {experiment.agent.name} on {experiment.factory.name} in {home.path}: "
         f"{len(folders)} seeds, {where}; {settings.runner} runner; {settings.device}."

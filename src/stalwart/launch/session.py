@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from stalwart.distributed.cluster import Cluster
 from stalwart.distributed.runner import DistributedRunner
-from stalwart.distributed.server import Station
+from stalwart.distributed.server import Server
 from stalwart.experiment.experiment import Experiment
 from stalwart.experiment.robust import describe_threat
 from stalwart.runners.base import Runner
@@ -34,7 +34,7 @@ OBSERVERS: tuple[type[Observer], ...] = (
 )
 
 
-def conduct(
+def run_session(
     experiment: Experiment,
     folder: RunFolder,
     checkpoint: Checkpoint | None,
@@ -53,8 +53,8 @@ def conduct(
         with StopSignals() as signals, live_views(render) as views, suppress(Stop):
             runner: Runner
             if settings.runner == "distributed":
-                station = Station(experiment, folder, display, signals, cluster)
-                runner, evaluator = DistributedRunner(experiment, station), station.evaluator
+                server = Server(experiment, folder, display, signals, cluster)
+                runner, evaluator = DistributedRunner(experiment, server), server.evaluator
             else:
                 runner, evaluator = experiment.make_runner(signals), None
             stack.callback(_close, runner, signals)

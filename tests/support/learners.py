@@ -140,8 +140,8 @@ class Peer:
     def offer(self, *args, **fields):
         return self._keep(self.send(self.frames(*args, **fields)))
 
-    def _keep(self, letter):
-        if isinstance(letter.message, wire.Weights):
-            self.version = letter.message.version
-            self.weights, self.statistics = (np.frombuffer(f, "<f4") for f in letter.frames)
-        return letter.message
+    def _keep(self, packet):
+        if isinstance(packet.message, wire.Weights):
+            self.version = packet.message.version
+            self.weights, self.statistics = (np.frombuffer(f, "<f4") for f in packet.frames)
+        return packet.message
