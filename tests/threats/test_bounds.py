@@ -9,7 +9,7 @@ from stalwart.networks.variants import Dueling, Noisy, plain
 from stalwart.policy.layers import Activation, Conv, Expectation, Flatten, Network
 from stalwart.policy.observations import Normalizer
 from stalwart.threats import relaxations
-from stalwart.threats.attacks import climb
+from stalwart.threats.attacks import maximize
 from stalwart.threats.bounds import ROUNDING
 from stalwart.threats.box import Reach
 from stalwart.threats.model import Model
@@ -50,11 +50,11 @@ def image_and_vector(rng):
 
 @jax.jit
 def bounds_and_attack(model, box, rows):
-    def harm(point):
+    def objective(point):
         return -(rows[0] * model.outputs(point)).sum(axis=-1)
 
     bounds = {method: model.lower_bounds(box, rows, method, ROUNDING) for method in METHODS}
-    return bounds, climb(harm, box, box.low)[0]
+    return bounds, maximize(objective, box, box.low)[0]
 
 
 @pytest.mark.parametrize("make", [through_a_clip, curved, dueling_histogram, image_and_vector])
@@ -66,7 +66,7 @@ def test_no_sample_corner_or_attack_is_outside_any_bound(make):
         centre = {key: rng.random(array.shape) for key, array in layout.zeros(BATCH).items()}
         centre |= {key: centre[key].round() for key in centre.keys() & {"categories"}}
         sizes = np.float32([0, *np.geomspace(1e-4, 2, BATCH - 1)])
-        box = Reach.of(layout, sizes, "raw").around(centre)
+        box = Reach.of(layout.space, sizes, "raw").around(centre)
         rows = np.float32(rng.normal(size=(4, BATCH, 3)))
         bounds, attacked = jax.device_get(bounds_and_attack(model, box, rows))
 
@@ -89,7 +89,7 @@ def test_each_method_on_a_network_that_can_be_worked_by_hand():
     # relu(x) + relu(-x) - relu(x + 1) + 1 is |x| - x on [-1, 2], whose least is 0.
     layers = dense([[1, -1, 1]], [0, 0, 1]), Activation("relu"), dense([[1], [1], [-1]], [1])
     model = Model.of(policy_of(layers, Box(-1, 2, (1,))))
-    box = Reach.of(model.preprocess.layout, 5, "raw").around({"values": np.zeros((1, 1))})
+    box = Reach.of(model.preprocess.layout.space, 5, "raw").around({"values": np.zeros((1, 1))})
     bounds = [model.lower_bounds(box, np.ones((1, 1, 1)), method, 0.0).item() for method in METHODS]
     assert bounds == pytest.approx([-2, 0, 0, 0], abs=1e-6)
 

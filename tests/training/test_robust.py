@@ -10,7 +10,7 @@ from stalwart import InputError, Threat
 from stalwart.agents.robust import RobustActor, divergence_bound
 from stalwart.agents.schedules import Clock
 from stalwart.policy.rules import Stochastic
-from stalwart.threats.attacks import AttackInputs, anywhere
+from stalwart.threats.attacks import AttackInputs, random_point
 from stalwart.threats.box import Reach
 from stalwart.threats.model import Model
 from tests.support import probes, runs
@@ -163,9 +163,11 @@ def test_no_point_of_the_box_diverges_past_the_regulariser(actions, outputs):
     @jax.jit
     def found_and_bound(model, reach):
         inputs = AttackInputs.of(model, points, None, reach)
-        found = inputs.divergence(anywhere(inputs, jax.random.key(0)))
+        found = inputs.divergence(random_point(inputs, jax.random.key(0)))
         return found.reshape(200, 10).max(axis=0), divergence_bound(inputs, "crown-ibp")[:10]
 
-    found, bound = found_and_bound(Model.of(policy), Reach.of(policy.task.observations, 0.2, "raw"))
+    found, bound = found_and_bound(
+        Model.of(policy), Reach.of(policy.task.observations.space, 0.2, "raw")
+    )
     assert (found > 0).all()
     assert (found <= bound + 1e-6).all()

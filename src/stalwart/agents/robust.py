@@ -112,8 +112,8 @@ class Regularized(Robust):
         inputs = AttackInputs.of(model, observation, memory, reach)
         if self.method == "pgd":
             frozen, (starting, shaking) = jax.lax.stop_gradient(inputs), jax.random.split(key)
-            start = attacks.anywhere(frozen, starting)
-            worst, _ = attacks.diverge(frozen, start, shaking, SOLVER_STEPS)
+            start = attacks.random_point(frozen, starting)
+            worst, _ = attacks.maximize_divergence(frozen, start, shaking, SOLVER_STEPS)
             return inputs.divergence(worst).mean()
         solvers = self.solvers(model, reach).items()
         return sum(part * divergence_bound(inputs, kind).mean() for kind, part in solvers)

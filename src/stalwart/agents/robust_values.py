@@ -21,7 +21,7 @@ from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.policy.rules import FORBIDDEN
 from stalwart.settings import NonNegative, Share
-from stalwart.threats.attacks import AttackInputs, climb, either
+from stalwart.threats.attacks import AttackInputs, maximize, where_rows
 from stalwart.threats.box import Reach
 from stalwart.threats.model import Model
 
@@ -54,10 +54,10 @@ class RobustValues(Robust):
         observation, weight = self.thinned((observation, weight))
         inputs = AttackInputs.of(model, observation, None, reach)
         values = jax.lax.stop_gradient(inputs.scores(inputs.outputs))
-        is_rival = ~inputs.leaders & (values > FORBIDDEN)
+        is_rival = ~inputs.greedy & (values > FORBIDDEN)
         if self.method == "pgd":
-            outputs = inputs.look(attacked(inputs))
-            margins = (outputs * inputs.leaders).sum(axis=-1, keepdims=True) - outputs
+            outputs = inputs.outputs_at(attacked(inputs))
+            margins = (outputs * inputs.greedy).sum(axis=-1, keepdims=True) - outputs
         else:
             margins = self._margins(inputs, reach)
         if self.method in ("convex", "pgd"):
@@ -77,7 +77,7 @@ class RobustValues(Robust):
         # Values and logits differ widely in size. In these units a typical choice is a clear one.
         unit = gaps.max(axis=-1).mean() / TYPICAL_LOG_ODDS + 1e-12
         confidence = jax.nn.softmax(taught / unit).max(axis=-1)
-        surprise = -(jax.nn.log_softmax(scores / unit) * model.leaders(taught)).sum(axis=-1)
+        surprise = -(jax.nn.log_softmax(scores / unit) * model.greedy(taught)).sum(axis=-1)
 
         inputs = AttackInputs.of(model, self.thinned(observation), None, reach)
         is_allowed = inputs.scores(inputs.outputs) > FORBIDDEN
@@ -88,27 +88,27 @@ class RobustValues(Robust):
         """Scores that put first the lowest-valued action that the bounds leave possible."""
         inputs = AttackInputs.of(model, observation, None, reach)
         values = inputs.scores(inputs.outputs)
-        is_possible = inputs.leaders | (self._margins(inputs, reach) < 0) & (values > FORBIDDEN)
+        is_possible = inputs.greedy | (self._margins(inputs, reach) < 0) & (values > FORBIDDEN)
         return jnp.where(is_possible, -values, FORBIDDEN)
 
     def scores_under_attack(self, model: Model, observation: Observation, reach: Reach) -> Array:
         if self.method == "worst_case":
             return self.worst_values(model, observation, reach)
         inputs = AttackInputs.of(model, observation, None, reach)
-        return inputs.look(attacked(inputs))
+        return inputs.outputs_at(attacked(inputs))
 
     def partly_attacked(self, model: Model, observation: Observation, reach: Reach) -> Observation:
         """A batch for `adversarial` to learn from."""
         inputs = AttackInputs.of(model, observation, None, reach)
         is_chosen = jnp.arange(len(inputs.outputs)) < self.attacked * len(inputs.outputs)
-        return either(is_chosen, attacked(inputs), inputs.clean)
+        return where_rows(is_chosen, attacked(inputs), inputs.clean)
 
     def _margins(self, inputs: AttackInputs, reach: Reach) -> Array:
-        model, box, leaders = inputs.model, inputs.box, inputs.leaders
+        model, box, greedy = inputs.model, inputs.box, inputs.greedy
         solvers = self.solvers(model, reach).items()
-        return sum(part * model.margins(box, leaders, kind, rounding=0.0) for kind, part in solvers)
+        return sum(part * model.margins(box, greedy, kind, rounding=0.0) for kind, part in solvers)
 
 
 def attacked(inputs: AttackInputs) -> Observation:
     frozen = jax.lax.stop_gradient(inputs)
-    return climb(frozen.change, frozen.box, frozen.clean, SOLVER_STEPS)[0]
+    return maximize(frozen.change, frozen.box, frozen.clean, SOLVER_STEPS)[0]

@@ -29,7 +29,7 @@ class Trial(Request):
     def arena_for(self, victim: Victim) -> Iterator[Arena]:
         """Attacks on vectors are many tiny calls, which are cheapest on one thread of the CPU."""
         place = nullcontext() if victim.task.observations.images else Device("cpu", 1).as_default()
-        with place, open_arena(victim, min(self.episodes, victim.most_seats)) as arena:
+        with place, open_arena(victim, min(self.episodes, victim.max_envs)) as arena:
             arena.allow_long_episodes(self.seed)
             yield arena
 

@@ -19,9 +19,9 @@ from stalwart.auditing.sensitivity import feature_names, sensitivities
 from stalwart.auditing.subjects import EnvLike, Subject, as_victim
 from stalwart.envs.factory import EnvFactory
 from stalwart.errors import InputError
-from stalwart.evaluation.arena import Arena, Onlooker, play_naturally
+from stalwart.evaluation.arena import Arena, Recorder, play_naturally
 from stalwart.evaluation.deviations import deviations
-from stalwart.evaluation.scales import reach_of, require_movement, settled
+from stalwart.evaluation.scales import reach_of, require_movement, resolve_scale
 from stalwart.evaluation.victims import RandomActions, Victim
 from stalwart.policy.policy import Policy
 from stalwart.threats.bounds import unreadable
@@ -79,7 +79,7 @@ def audit(
     if scale is None:
         scale = "raw" if stated else "range" if first.task.observations.images else "std"
     asked = Threat(1, scale)
-    threat = settled(asked, first)
+    threat = resolve_scale(asked, first)
     unit = reach_of(threat, first, may_be_idle=True)
     sizes, say = stated or _ladder(unit, asked, first), choose_display(progress).say
     require_movement(unit._replace(eps=min((size for size in sizes if size), default=0)))
@@ -110,9 +110,9 @@ class _Examiner:
         say: Callable[[str], None],
     ) -> None:
         self._label, self._arena, self._threat, self._trial = label, arena, threat, trial
-        self._victim, self._say, onlooker = arena.victim, say, Onlooker()
-        self._played, self._is_collapsed = play_naturally(arena, trial.seeds, onlooker)
-        self._natural, self._states = self._played.return_mean, onlooker.states()
+        self._victim, self._say, recorder = arena.victim, say, Recorder()
+        self._played, self._is_collapsed = play_naturally(arena, trial.seeds, recorder)
+        self._natural, self._states = self._played.return_mean, recorder.states()
         self._random, self._limit = random, breaking_limit(self._natural, random)
         self._attacks = attacks
 

@@ -13,7 +13,7 @@ from stalwart.auditing.floors import Floors, prove_floors
 from stalwart.auditing.proofs import Prover
 from stalwart.auditing.subjects import EnvLike, as_policy_victim
 from stalwart.errors import InputError
-from stalwart.evaluation.arena import Arena, Onlooker, play_naturally
+from stalwart.evaluation.arena import Arena, Recorder, play_naturally
 from stalwart.evaluation.scales import reach_of
 from stalwart.evaluation.victims import PolicyVictim
 from stalwart.interop.loading import PolicyLike, as_policy
@@ -84,15 +84,15 @@ def certify(
     """
     trial = Trial.parse({"episodes": episodes, "seed": seed, "budget": budget})
     threat, victim = require_threat(threat), as_policy_victim(policy, env, trust)
-    reach, actions, onlooker = reach_of(threat, victim), victim.task.actions, Onlooker()
+    reach, actions, recorder = reach_of(threat, victim), victim.task.actions, Recorder()
     prover = Prover(victim.model, reach)
     found: dict[str, Any] = {}
     with trial.arena_for(victim) as arena:
-        natural = play_naturally(arena, trial.seeds, onlooker).score
+        natural = play_naturally(arena, trial.seeds, recorder).score
         if not actions.continuous:
             greedy = arena.play(trial.seeds, lambda arena: _worst_possible(victim, prover, arena))
             found["greedy_worst_case"] = min(greedy.return_mean, natural.return_mean)
-    states = onlooker.states()
+    states = recorder.states()
     if actions.choices:
         verdict = prover.verdict(states, stops_at_any=True)
         holds = prover.is_settled(verdict.possible)
@@ -152,6 +152,6 @@ def is_certified(
 
 def _worst_possible(victim: PolicyVictim, prover: Prover, arena: Arena) -> Sequence[Any]:
     states = {key: array[arena.live] for key, array in arena.observation.items()}
-    outputs, _ = victim.outputs(states, [victim.wake() for _ in arena.live])
+    outputs, _ = victim.outputs(states, [victim.initial_memory() for _ in arena.live])
     upturned = np.where(prover.verdict(states).possible, -outputs, FORBIDDEN)
     return victim.task.actions.decode(victim.policy.rule.mode(upturned, None))

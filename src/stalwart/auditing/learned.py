@@ -40,7 +40,7 @@ def learned(victim: Victim, reach: Reach, seed: int, budget: float) -> list[Adve
     if isinstance(twin, Twin) and victim.model is not None:
         director = _train(_TwinDuel(victim, steering, twin), TWIN_STEPS * budget, seed)
     else:
-        with open_arena(victim, min(ENVS, victim.most_seats)) as arena:
+        with open_arena(victim, min(ENVS, victim.max_envs)) as arena:
             director = _train(_HostDuel(arena, steering), STEPS * budget, seed)
 
     def adversary(arena: Arena) -> Observation:
@@ -93,7 +93,7 @@ class _HostDuel(_Duel):
 
     def step(self, actions: Any) -> Any:
         arena, orders = self._arena, np.column_stack(actions).astype(np.float32)
-        rewards = arena.step(arena.decide(self._steering.show(arena, orders)))
+        rewards = arena.step(arena.act(self._steering.show(arena, orders)))
         terminated, ended = arena.terminated.copy(), ~np.isin(range(self.num_envs), arena.live)
         return self._observations(), -rewards, terminated, ended & ~terminated, {}
 

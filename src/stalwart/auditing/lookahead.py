@@ -55,13 +55,13 @@ class Lookahead:
         """What the victim earns under `orders`, and then expects to, if it has a value function."""
         for seat in arena.live:
             copy_state(arena.envs[seat], copies.envs[seat], self._noise)
-            copies.minds[seat] = self._victim.fork(arena.minds[seat])
+            copies.memories[seat] = self._victim.copy_memory(arena.memories[seat])
         for key, array in arena.observation.items():
             copies.observation[key][...] = array
         copies.live, copies.returns[:], copies.lengths[:] = list(arena.live), 0, arena.lengths
         for _ in range(HORIZON):
             if copies.live:
-                copies.step(copies.decide(self._steering.show(copies, orders)))
+                copies.step(copies.act(self._steering.show(copies, orders)))
         if not isinstance(self._victim, PolicyVictim):
             return copies.returns.copy()
         return copies.returns + ~copies.terminated * _expected(self._victim, copies)

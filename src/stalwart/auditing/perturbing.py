@@ -90,7 +90,7 @@ class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     ) -> None:
         super().__init__(env)
         victim, seed = PolicyVictim(as_policy(policy, copies, trust), copies), _checked(seed)
-        victim.meet(env, "the wrapped environment")
+        victim.fit_to(env, "the wrapped environment")
         [name] = registry.choose(attack, victim)
         self._reach, self._stack = reach_of(require_threat(threat), victim), ExitStack()
         adversaries = registry.adversaries(name, victim, self._reach, seed, budget=1)
@@ -120,7 +120,7 @@ class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     def _shown(self, observation: Any) -> Any:
         self.true_observation, arena = observation, self._arena
         seen = self._adversary(arena)
-        arena.decide(seen)
+        arena.act(seen)
         return RawBatch(arena.victim.task, [observation]).moved(seen, self._reach)[0]
 
 

@@ -60,7 +60,7 @@ class Prover:
         """With `stops_at_any`, a state is left once any other action is known to be reached."""
         box = self._box(states, self._reach)
         possible, reached = self._chunked(_examine, "crown", box)
-        reached |= self._chunked(_leaders, None, states)
+        reached |= self._chunked(_greedy, None, states)
         possible |= reached
         doubtful = np.flatnonzero(self._is_open(possible, reached, stops_at_any))
         if len(doubtful) and self._splits:
@@ -89,7 +89,9 @@ class Prover:
 
     def deviations(self, states: Observation, method: Method = "alpha") -> np.ndarray:
         """For each state, the most that each continuous entry can move, in its own units."""
-        low, clean, high = self._chunked(_levers, method, (states, self._box(states, self._reach)))
+        low, clean, high = self._chunked(
+            _continuous_range, method, (states, self._box(states, self._reach))
+        )
         decoded, slack = self._model.actions.decode_continuous, CURVE_ERROR
         rise = decoded(high + slack) - decoded(clean - slack)
         return np.maximum(rise, decoded(clean + slack) - decoded(low - slack))
@@ -159,26 +161,28 @@ def _rows(batch: Any, rows: np.ndarray) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _leaders(model: Model, states: Observation, _: None) -> Array:
-    return model.leaders(model.scores(model.outputs(states), states.get("mask")))
+def _greedy(model: Model, states: Observation, _: None) -> Array:
+    return model.greedy(model.scores(model.outputs(states), states.get("mask")))
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _examine(model: Model, box: Box, method: Method) -> tuple[Array, Array]:
     """The options that the bounds leave possible, and those taken at the centre and at a corner."""
     centre, mask = jax.tree.map(lambda *ends: sum(ends) / 2, *box), box.low.get("mask")
-    scores, slope_of = jax.vjp(lambda point: model.scores(model.outputs(point), mask), centre)
-    leaders = model.leaders(scores)
+    scores, vjp = jax.vjp(lambda point: model.scores(model.outputs(point), mask), centre)
+    greedy = model.greedy(scores)
     # Written so that NaN rules nothing out.
-    possible = ~((model.margins(box, leaders, method) > 0) | (scores <= FORBIDDEN))
-    runners_up = model.leaders(jnp.where(leaders, FORBIDDEN, scores))
-    [slope] = slope_of(runners_up.astype(jnp.float32) - leaders)
-    corner = jax.tree.map(lambda s, low, high: jnp.where(s > 0, high, low), slope, *box)
-    return possible | leaders, leaders | _leaders(model, corner, None)
+    possible = ~((model.margins(box, greedy, method) > 0) | (scores <= FORBIDDEN))
+    runners_up = model.greedy(jnp.where(greedy, FORBIDDEN, scores))
+    [grads] = vjp(runners_up.astype(jnp.float32) - greedy)
+    corner = jax.tree.map(lambda s, low, high: jnp.where(s > 0, high, low), grads, *box)
+    return possible | greedy, greedy | _greedy(model, corner, None)
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _levers(model: Model, batch: tuple[Observation, Box], method: Method) -> tuple[Array, ...]:
+def _continuous_range(
+    model: Model, batch: tuple[Observation, Box], method: Method
+) -> tuple[Array, ...]:
     """The least, the clean and the largest continuous entries, whose bounds are at ±1."""
     states, box = batch
     low, high = model.pre_action_bounds(box, method)

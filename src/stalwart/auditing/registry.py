@@ -31,7 +31,7 @@ def objection(name: str, victim: Victim) -> str | None:
         if why := state_copies.obstacle(victim):
             return f"to copy the environment, but {why}"
         try:
-            victim.fork(victim.wake())
+            victim.copy_memory(victim.initial_memory())
         except Exception as error:
             return f"to copy the controller, which failed ({error!r:.80})"
     return None if victim.model is None else attacks.objection(name, victim.model)

@@ -88,7 +88,7 @@ class Replayer:
                 if len(states) == most_states:
                     return None
                 states.append({key: array.copy() for key, array in arena.observation.items()})
-                outputs, _ = victim.outputs(arena.observation, arena.minds)
+                outputs, _ = victim.outputs(arena.observation, arena.memories)
                 chosen = victim.policy.rule.mode(outputs, arena.observation.get("mask"))
                 actions.append(tuple(chosen[0].tolist()))
             arena.step(victim.task.actions.decode(np.array([actions[step]], np.float32)))

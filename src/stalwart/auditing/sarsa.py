@@ -1,7 +1,7 @@
 """The Robust Sarsa attack (Zhang et al. 2020).
 
 It fits a Q-function of its own to the frozen policy, and shows the policy whatever leads to the
-action that this values least. A penalty keeps Q smooth in the action, so that its slope can be
+action that this values least. A penalty keeps Q smooth in the action, so that its grads can be
 followed.
 """
 
@@ -81,7 +81,7 @@ def _state(model: Model, observation: Observation, memory: Array) -> Array:
 
 def _attack(inputs: AttackInputs, key: Array, values: Values) -> Observation:
     state = _state(inputs.model, inputs.clean, inputs.memory)
-    return attacks.cheapen(inputs, functools.partial(values.of, state), key)
+    return attacks.minimize_value(inputs, functools.partial(values.of, state), key)
 
 
 def _collect(victim: PolicyVictim, arena: Arena, steps: int, random: np.random.Generator) -> Trace:
@@ -90,7 +90,7 @@ def _collect(victim: PolicyVictim, arena: Arena, steps: int, random: np.random.G
         for seat in set(range(ENVS)).difference(arena.live):
             arena.reset(seat, int(random.integers(2**31)))
         state, mask = _state(model, arena.observation, arena.memory), arena.observation.get("mask")
-        outputs, arena.minds = victim.outputs(arena.observation, arena.minds)
+        outputs, arena.memories = victim.outputs(arena.observation, arena.memories)
         scores = outputs[:, : model.options]
         scores[...] = np.where(
             random.random((ENVS, 1)) < RANDOM_CHOICE, random.random(scores.shape), scores
@@ -100,7 +100,7 @@ def _collect(victim: PolicyVictim, arena: Arena, steps: int, random: np.random.G
         pre_actions += ACTION_NOISE * random.normal(size=pre_actions.shape)
         if model.actions.bounded:
             pre_actions.clip(-1, 1, out=pre_actions)
-        flags = model.leaders(model.scores(outputs, mask)) if choices else np.ones((ENVS, 1))
+        flags = model.greedy(model.scores(outputs, mask)) if choices else np.ones((ENVS, 1))
         reward = arena.step(victim.task.actions.decode(action))
         truncated = ~np.isin(np.arange(ENVS), arena.live) & ~arena.terminated
         rows.append((state, flags, pre_actions, reward, arena.terminated.copy(), truncated))
@@ -121,10 +121,10 @@ def _fit(values: Values, trace: Trace, size: Array, weight: Array, seed: Array) 
         q = taken(network, batch)
         total = ((q - target) ** 2).mean()
         if batch.pre_actions.size:
-            slope = jax.grad(lambda shift: taken(network, batch, shift).sum())(
+            grads = jax.grad(lambda shift: taken(network, batch, shift).sum())(
                 0 * batch.pre_actions
             )
-            corner = size * jax.lax.stop_gradient(jnp.sign(slope))
+            corner = size * jax.lax.stop_gradient(jnp.sign(grads))
             total += weight * ((taken(network, batch, -corner) - q) ** 2).mean()
         return total
 

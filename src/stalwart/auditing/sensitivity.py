@@ -57,9 +57,9 @@ def sensitivities(
         rows = []
         for step in range(count):
             if step in starts:
-                minds = [victim.wake()]
-            [action], minds = victim.decide(
-                {k: a[step : step + 1] for k, a in shown.items()}, minds
+                memories = [victim.initial_memory()]
+            [action], memories = victim.act(
+                {k: a[step : step + 1] for k, a in shown.items()}, memories
             )
             rows.append(_entries(victim, action))
         return np.array(rows)

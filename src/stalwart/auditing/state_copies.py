@@ -73,7 +73,7 @@ def obstacle(victim: Victim) -> str | None:
         for step in range(TRIAL_STEPS):
             if not arena.live:
                 arena.reset(0, step)
-            [action] = arena.decide(arena.observation)
+            [action] = arena.act(arena.observation)
             before, outcomes = shared.states(), []
             try:
                 for _ in range(2):  # Twice, so that whatever is not copied falls out of step.

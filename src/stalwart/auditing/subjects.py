@@ -20,7 +20,7 @@ def as_policy_victim(policy: object, env: EnvLike, trust: bool = False) -> Polic
     loaded = as_policy(policy, env, trust)
     victim = PolicyVictim(loaded, factory_for(loaded, env))
     with closing(victim.factory()) as made:
-        victim.meet(made, victim.factory.name)
+        victim.fit_to(made, victim.factory.name)
     return victim
 
 

@@ -41,7 +41,7 @@ class Arena:
     def __init__(self, victim: Victim, envs: Sequence[Env]) -> None:
         self.victim, self.envs, self._cap = victim, envs, step_cap(envs[0])
         self.observation = victim.task.blank_observation(len(envs))
-        self.minds = [victim.wake() for _ in envs]
+        self.memories = [victim.initial_memory() for _ in envs]
         self.returns, self.lengths = np.zeros(len(envs)), np.zeros(len(envs), int)
         self.terminated = np.zeros(len(envs), bool)
         self.live: list[int] = []
@@ -55,7 +55,7 @@ class Arena:
     @property
     def memory(self) -> np.ndarray:
         """That of a policy, for each seat."""
-        return np.concatenate(self.minds)
+        return np.concatenate(self.memories)
 
     def play(self, seeds: Sequence[int], move: Callable[["Arena"], Sequence[Any]]) -> Evaluation:
         """Whole episodes. `move` gives an action for each live seat."""
@@ -87,7 +87,7 @@ class Arena:
 
     def face(self, seeds: Sequence[int], adversary: Adversary = harmless) -> Evaluation:
         """Whole episodes, in which the victim sees what `adversary` shows it."""
-        return self.play(seeds, lambda arena: arena.decide(adversary(arena)))
+        return self.play(seeds, lambda arena: arena.act(adversary(arena)))
 
     def reset(self, seat: int, seed: int | None) -> None:
         with self._blaming():
@@ -95,7 +95,7 @@ class Arena:
 
     def begin(self, seat: int, observation: Any, info: dict[str, Any]) -> None:
         """Take up the episode that a seat's environment has just started."""
-        self.minds[seat] = self.victim.wake()
+        self.memories[seat] = self.victim.initial_memory()
         self.returns[seat] = self.lengths[seat] = self.terminated[seat] = 0
         self.observe(seat, observation, info)
         self.live = sorted({*self.live, seat})
@@ -107,18 +107,18 @@ class Arena:
         task = self.victim.task
         task.observations.write(observation, self.observation, seat)
         if info.get(TERMINAL) and self.victim.model is not None:  # As in training and evaluation.
-            self.minds[seat] = self.victim.wake()
+            self.memories[seat] = self.victim.initial_memory()
         if task.masked:
             mask = read_mask(self.envs[seat], info)
             self.observation["mask"][seat] = checked_mask(task, mask, is_last)
 
-    def decide(self, shown: Observation) -> Sequence[Any]:
-        """The victim's action at each live seat. Its mind moves on."""
+    def act(self, shown: Observation) -> Sequence[Any]:
+        """The victim's action at each live seat. Its memory moves on."""
         if len(self.live) < len(self.envs):
             shown = {key: array[self.live] for key, array in shown.items()}
-        actions, minds = self.victim.decide(shown, [self.minds[seat] for seat in self.live])
-        for seat, mind in zip(self.live, minds, strict=True):
-            self.minds[seat] = mind
+        actions, memories = self.victim.act(shown, [self.memories[seat] for seat in self.live])
+        for seat, memory in zip(self.live, memories, strict=True):
+            self.memories[seat] = memory
         return actions
 
     def step(self, actions: Sequence[Any]) -> np.ndarray:
@@ -172,13 +172,13 @@ class Natural(NamedTuple):
 
 
 def play_naturally(
-    arena: Arena, seeds: Sequence[int], onlooker: Adversary = harmless, advice: str = ""
+    arena: Arena, seeds: Sequence[int], recorder: Adversary = harmless, advice: str = ""
 ) -> Natural:
     """Unattacked episodes. It warns of a policy that resists attacks by ignoring what it sees."""
     actions: set[str] = set()
 
     def move(arena: Arena) -> Sequence[Any]:
-        chosen = arena.decide(onlooker(arena))
+        chosen = arena.act(recorder(arena))
         if len(actions) < 2:
             actions.update(map(str, chosen))
         return chosen
@@ -193,7 +193,7 @@ def play_naturally(
     return Natural(score, is_collapsed)
 
 
-class Onlooker:
+class Recorder:
     """An adversary that changes nothing, and keeps the states that it sees, in order of time."""
 
     def __init__(self) -> None:

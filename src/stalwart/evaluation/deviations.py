@@ -115,4 +115,4 @@ def _play(arena: Arena) -> Iterator[np.ndarray]:
             arena.reset(0, seed)
             seed += 1
         yield arena.observation["values"][0].copy()
-        arena.step(arena.decide(arena.observation))
+        arena.step(arena.act(arena.observation))

@@ -17,7 +17,7 @@ from stalwart.threats.threat import Threat
 _MEASURED: WeakKeyDictionary[Policy, tuple[object, tuple[float, ...]]] = WeakKeyDictionary()
 
 
-def settled(threat: Threat, victim: Victim) -> Threat:
+def resolve_scale(threat: Threat, victim: Victim) -> Threat:
     """The same threat, with `std` spelled out as a list."""
     layout = victim.task.observations
     if threat.scale != "std" or layout.images or not layout.values:
@@ -31,9 +31,9 @@ def settled(threat: Threat, victim: Victim) -> Threat:
 
 
 def reach_of(threat: Threat, victim: Victim, may_be_idle: bool = False) -> Reach:
-    scale = settled(threat, victim).scale
+    scale = resolve_scale(threat, victim).scale
     with np.errstate(all="ignore"):
-        reach = Reach.of(victim.true_layout, np.float32(threat.eps), scale)
+        reach = Reach.of(victim.true_space, np.float32(threat.eps), scale)
         if not all((reach.radius(key) < NO_BOUND).all() for key in reach.limits):
             raise InputError(f"eps times scale must stay below {NO_BOUND:g}.")
     if not may_be_idle:

@@ -11,7 +11,7 @@ from stalwart.envs.factory import EnvFactory
 from stalwart.errors import InputError
 from stalwart.evaluation.adversaries import screening_return
 from stalwart.evaluation.arena import open_arena, play_naturally
-from stalwart.evaluation.scales import reach_of, require_movement, settled
+from stalwart.evaluation.scales import reach_of, require_movement, resolve_scale
 from stalwart.evaluation.victims import PolicyVictim, RandomActions
 from stalwart.policy.policy import Policy
 from stalwart.storage.config import Tree, merge
@@ -30,7 +30,7 @@ def with_deviations(
     robust = robust_of(config)
     if robust is None or robust.scale != "std":
         return given
-    threat = settled(Threat(robust.eps, "std"), RandomActions(factory, seed=0))
+    threat = resolve_scale(Threat(robust.eps, "std"), RandomActions(factory, seed=0))
     if origin is None:
         given = merge({"normalize": {"observations": True}}, given)
     return merge(given, {"robust": {"scale": threat.scale}})
@@ -42,7 +42,7 @@ def require_trainable(agent: Agent, init: str | None) -> None:
         return
     if robust.method == "distill" and init is None:
         raise InputError("robust.method=distill copies a trained policy. Name one with init=.")
-    require_movement(Reach.of(layout, robust.eps, robust.scale, np.ones(layout.values)))
+    require_movement(Reach.of(layout.space, robust.eps, robust.scale, np.ones(layout.values)))
     if robust.needs_bounds:
         network = agent.policy(agent.init(np.random.default_rng(0))).network
         require_readable(network, "Set robust.method=pgd, which needs no bounds.")
@@ -53,7 +53,7 @@ def describe_threat(agent: Agent) -> str | None:
         return None
     if robust.scale == "std":  # A run of format 1, which goes on as it began.
         return f"Radii: {robust.eps:g} of each feature's deviation, as the run measures it."
-    return describe_radii(Reach.of(agent.task.observations, robust.eps, robust.scale).radii())
+    return describe_radii(Reach.of(agent.task.observations.space, robust.eps, robust.scale).radii())
 
 
 def attacked_return(
@@ -63,7 +63,7 @@ def attacked_return(
     victim, scale = PolicyVictim(policy, factory), robust.scale
     if scale == "std" and policy.normalizer is not None:  # Only in runs of format 1.
         scale = policy.normalizer.std
-    with open_arena(victim, min(len(seeds), victim.most_seats)) as arena:
+    with open_arena(victim, min(len(seeds), victim.max_envs)) as arena:
         arena.allow_long_episodes(seeds[0])
         if warns:
             play_naturally(arena, seeds, advice=" A lower robust.weight or robust.eps may help.")

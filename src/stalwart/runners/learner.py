@@ -204,7 +204,9 @@ class Learner(eqx.Module):
         robust, normalizer = robust_of(self.agent.config), preprocess.normalizer
         if robust is None:
             return None
-        reach = Reach.of(preprocess.layout, robust.eps, robust.scale, normalizer and normalizer.std)
+        reach = Reach.of(
+            preprocess.layout.space, robust.eps, robust.scale, normalizer and normalizer.std
+        )
         return reach._replace(share=robust.share(clock))
 
     def _agent_at(self, clock: Clock) -> Agent:

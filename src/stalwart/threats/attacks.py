@@ -22,7 +22,7 @@ RESTARTS = 3
 MOST_TARGETS = 5
 CW_STEPS = 30
 
-Harm: TypeAlias = Callable[[Observation], Array]
+Objective: TypeAlias = Callable[[Observation], Array]
 """What an attack raises: a number for each observation of a batch."""
 
 
@@ -43,21 +43,21 @@ class AttackInputs(NamedTuple):
         return cls(model, clean, memory, reach.around(clean), model.outputs(clean, memory))
 
     @property
-    def leaders(self) -> Array:
-        return self.model.leaders(self.scores(self.outputs))
+    def greedy(self) -> Array:
+        return self.model.greedy(self.scores(self.outputs))
 
-    def look(self, point: Observation) -> Array:
+    def outputs_at(self, point: Observation) -> Array:
         return self.model.outputs(point, self.memory)
 
     def scores(self, outputs: Array) -> Array:
         return self.model.scores(outputs, self.clean.get("mask"))
 
     def action(self, outputs: Array) -> Array:
-        """Its continuous entries, with a slight slope left where they saturate."""
+        """Its continuous entries, with a slight grads left where they saturate."""
         pre_actions = self.model.pre_actions(outputs)
         return self.model.squash(pre_actions) + 0.01 * pre_actions
 
-    def lead(self, outputs: Array, flags: Array) -> Array:
+    def margin(self, outputs: Array, flags: Array) -> Array:
         """By how much the flagged option beats all others, for each choice along the first axis."""
         scores, leads = self.scores(outputs), [jnp.zeros((0, len(outputs)))]
         for span in self.model.spans():
@@ -69,9 +69,9 @@ class AttackInputs(NamedTuple):
 
     def change(self, point: Observation) -> Array:
         """How far the action is from the clean one. For a choice, above 0 means another option."""
-        outputs = self.look(point)
+        outputs = self.outputs_at(point)
         shift = self.action(outputs) - self.action(self.outputs)
-        return (shift**2).sum(axis=-1) - self.lead(outputs, self.leaders).sum(axis=0)
+        return (shift**2).sum(axis=-1) - self.margin(outputs, self.greedy).sum(axis=0)
 
     def shift(self, pre_actions: Array, clean: Array) -> Array:
         """The square root of each continuous entry's part in the `divergence`."""
@@ -82,7 +82,7 @@ class AttackInputs(NamedTuple):
 
     def divergence(self, point: Observation) -> Array:
         """The KL divergence from the clean policy, or its squared distance if it has no spread."""
-        outputs, pre_actions = self.look(point), self.model.pre_actions
+        outputs, pre_actions = self.outputs_at(point), self.model.pre_actions
         total = (self.shift(pre_actions(outputs), pre_actions(self.outputs)) ** 2).sum(axis=-1)
         for span in self.model.spans():
             before, after = (
@@ -92,7 +92,7 @@ class AttackInputs(NamedTuple):
         return total
 
 
-def anywhere(inputs: AttackInputs, key: Array) -> Observation:
+def random_point(inputs: AttackInputs, key: Array) -> Observation:
     """Uniform in the box."""
     (low, high), keys = inputs.box, jax.random.split(key, len(inputs.clean))
     return inputs.box.project({
@@ -104,21 +104,21 @@ def anywhere(inputs: AttackInputs, key: Array) -> Observation:
 def fgsm(inputs: AttackInputs, key: Array) -> Observation:
     """One step to a corner (Goodfellow et al. 2015)."""
     start = _off_centre(inputs, key)
-    slope = jax.grad(lambda point: inputs.change(point).sum())(start)
-    return _stride(inputs.box, inputs.clean, slope, 1.0)
+    grads = jax.grad(lambda point: inputs.change(point).sum())(start)
+    return _sign_step(inputs.box, inputs.clean, grads, 1.0)
 
 
 def pgd(inputs: AttackInputs, key: Array) -> Observation:
     """Projected gradient ascent to any other action, with restarts (Madry et al. 2018)."""
     first, *others = jax.random.split(key, RESTARTS)
-    starts = [_off_centre(inputs, first), *(anywhere(inputs, own) for own in others)]
+    starts = [_off_centre(inputs, first), *(random_point(inputs, own) for own in others)]
     stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *starts)
-    return _best(*jax.vmap(lambda start: climb(inputs.change, inputs.box, start))(stacked))
+    return _best(*jax.vmap(lambda start: maximize(inputs.change, inputs.box, start))(stacked))
 
 
 def targeted(inputs: AttackInputs, key: Array) -> Observation:
     """To the option that the policy itself rates lowest, of those that it can be brought to."""
-    return cheapen(inputs, lambda _: inputs.outputs[:, : inputs.model.options], key)
+    return minimize_value(inputs, lambda _: inputs.outputs[:, : inputs.model.options], key)
 
 
 def carlini_wagner(inputs: AttackInputs, key: Array) -> Observation:
@@ -135,7 +135,7 @@ def carlini_wagner(inputs: AttackInputs, key: Array) -> Observation:
     def point_at(angles: Observation) -> Observation:
         return {k: low[k] + half[k] * (1 + jnp.tanh(angles[k])) for k in angles}
 
-    def harm(angles: Observation) -> Array:
+    def objective(angles: Observation) -> Array:
         moves = ((jnp.tanh(angles[k]) - home) ** 2 for k, home in place(inputs.clean).items())
         distance = sum(move.reshape(len(move), -1).mean(axis=-1) for move in moves)
         return jnp.minimum(inputs.change(point_at(angles)) / unit, enough) - 1e-4 * distance
@@ -143,13 +143,15 @@ def carlini_wagner(inputs: AttackInputs, key: Array) -> Observation:
     adam = optax.adam(0.3, b1=0.5)
 
     def move(
-        angles: Observation, slope: Observation, state: Array, _: Array
+        angles: Observation, grads: Observation, state: Array, _: Array
     ) -> tuple[Array, Array]:
-        change, state = adam.update(slope, state)
+        change, state = adam.update(grads, state)
         return jax.tree.map(jnp.subtract, angles, change), state
 
     start = jax.tree.map(lambda u: jnp.arctanh(0.99 * u), place(_off_centre(inputs, key)))
-    return inputs.box.project(point_at(_search(harm, move, start, adam.init(start), CW_STEPS)[0]))
+    return inputs.box.project(
+        point_at(_search(objective, move, start, adam.init(start), CW_STEPS)[0])
+    )
 
 
 def action_difference(inputs: AttackInputs, key: Array) -> Observation:
@@ -159,29 +161,29 @@ def action_difference(inputs: AttackInputs, key: Array) -> Observation:
     from a random point and from its mirror image.
     """
     starting, shaking = jax.random.split(key)
-    start = anywhere(inputs, starting)
+    start = random_point(inputs, starting)
     starts = jax.tree.map(lambda x, low, high: jnp.stack([x, low + high - x]), start, *inputs.box)
-    return _best(*jax.vmap(lambda point: diverge(inputs, point, shaking))(starts))
+    return _best(*jax.vmap(lambda point: maximize_divergence(inputs, point, shaking))(starts))
 
 
-def diverge(
+def maximize_divergence(
     inputs: AttackInputs, start: Observation, key: Array, steps: int = STEPS
 ) -> tuple[Observation, Array]:
     """Langevin steps up the divergence, with a little of the plain change in action added, since
     the divergence is all but flat where a softmax saturates."""
 
-    def harm(point: Observation) -> Array:
+    def objective(point: Observation) -> Array:
         return inputs.divergence(point) + 1e-3 * inputs.change(point)
 
-    def move(point: Observation, slope: Observation, _: None, index: Array) -> tuple[Array, None]:
+    def move(point: Observation, grads: Observation, _: None, index: Array) -> tuple[Array, None]:
         def shaken(array: Array) -> Array:
             size = jnp.abs(array).mean(axis=tuple(range(1, array.ndim)), keepdims=True)
             noise = jax.random.normal(jax.random.fold_in(key, index), array.shape)
             return array + size * noise / (index + 2) ** 2
 
-        return _stride(inputs.box, point, jax.tree.map(shaken, slope), 2 / steps), None
+        return _sign_step(inputs.box, point, jax.tree.map(shaken, grads), 2 / steps), None
 
-    return _search(harm, move, inputs.box.project(start), None, steps)
+    return _search(objective, move, inputs.box.project(start), None, steps)
 
 
 def critic(inputs: AttackInputs, key: Array) -> Observation:
@@ -189,16 +191,16 @@ def critic(inputs: AttackInputs, key: Array) -> Observation:
     model, features = inputs.model, inputs.model.preprocess(inputs.clean)
     values = model.critic
     if values is not None and model.critic_takes_action:
-        return cheapen(
+        return minimize_value(
             inputs, lambda a: values(features._replace(vector=join([features.vector, a]))), key
         )
 
-    def harm(point: Observation) -> Array:
+    def objective(point: Observation) -> Array:
         if values is None:
-            return -inputs.scores(inputs.look(point)).max(axis=-1)
+            return -inputs.scores(inputs.outputs_at(point)).max(axis=-1)
         return -values.step(model.preprocess(point), inputs.memory)[0][:, 0]
 
-    return climb(harm, inputs.box, inputs.clean)[0]
+    return maximize(objective, inputs.box, inputs.clean)[0]
 
 
 BY_GRADIENT: dict[str, Callable[[AttackInputs, Array], Observation]] = {
@@ -226,15 +228,17 @@ def steer(inputs: AttackInputs, order: Array, steps: int) -> Observation:
     pieces = [order[:, [i]] == np.arange(count) for i, count in enumerate(choices)]
     wanted = join(pieces) if pieces else order[:, :0] > 0
 
-    def harm(point: Observation) -> Array:
-        outputs = inputs.look(point)
+    def objective(point: Observation) -> Array:
+        outputs = inputs.outputs_at(point)
         along = (order[:, len(choices) :] * inputs.action(outputs)).sum(axis=-1)
-        return along + inputs.lead(outputs, wanted).sum(axis=0)
+        return along + inputs.margin(outputs, wanted).sum(axis=0)
 
-    return climb(harm, inputs.box, inputs.clean, steps)[0]
+    return maximize(objective, inputs.box, inputs.clean, steps)[0]
 
 
-def cheapen(inputs: AttackInputs, values: Callable[[Array], Array], key: Array) -> Observation:
+def minimize_value(
+    inputs: AttackInputs, values: Callable[[Array], Array], key: Array
+) -> Observation:
     """To the action of the lowest value.
 
     `values` maps the continuous entries to a value for each option, or to one if there are none.
@@ -243,67 +247,71 @@ def cheapen(inputs: AttackInputs, values: Callable[[Array], Array], key: Array) 
 
     def worth(outputs: Array) -> Array:
         table = values(inputs.action(outputs))
-        return (table * model.leaders(inputs.scores(outputs)) if model.options else table).sum(-1)
+        return (table * model.greedy(inputs.scores(outputs)) if model.options else table).sum(-1)
 
     def attempt(wanted: Array, start: Observation) -> tuple[Observation, Array]:
-        def harm(point: Observation) -> Array:
-            outputs = inputs.look(point)
+        def objective(point: Observation) -> Array:
+            outputs = inputs.outputs_at(point)
             table = values(inputs.action(outputs))
-            return inputs.lead(outputs, wanted).sum(axis=0) - table.mean(axis=-1)
+            return inputs.margin(outputs, wanted).sum(axis=0) - table.mean(axis=-1)
 
-        point = climb(harm, inputs.box, start)[0]
-        return point, -worth(inputs.look(point))
+        point = maximize(objective, inputs.box, start)[0]
+        return point, -worth(inputs.outputs_at(point))
 
     if model.options:  # Aim at each option in turn. The policy's own choice may be the worst.
         targets = _targets(inputs)
-        points, harms = jax.vmap(attempt, (0, None))(targets, inputs.clean)
+        points, objectives = jax.vmap(attempt, (0, None))(targets, inputs.clean)
     else:
-        starts = jax.tree.map(lambda *x: jnp.stack(x), inputs.clean, anywhere(inputs, key))
-        points, harms = jax.vmap(attempt, (None, 0))(inputs.leaders, starts)
+        starts = jax.tree.map(lambda *x: jnp.stack(x), inputs.clean, random_point(inputs, key))
+        points, objectives = jax.vmap(attempt, (None, 0))(inputs.greedy, starts)
     points = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), inputs.clean, points)
-    return _best(points, jnp.concatenate([-worth(inputs.outputs)[None], harms]))
+    return _best(points, jnp.concatenate([-worth(inputs.outputs)[None], objectives]))
 
 
-def climb(
-    harm: Harm, box: Box, start: Observation, steps: int = STEPS
+def maximize(
+    objective: Objective, box: Box, start: Observation, steps: int = STEPS
 ) -> tuple[Observation, Array]:
     """The most harmful point on a path of sign steps, which begin long enough to cross the box."""
 
-    def move(point: Observation, slope: Observation, _: None, index: Array) -> tuple[Array, None]:
-        return _stride(box, point, slope, 0.5 * 0.75**index), None
+    def move(point: Observation, grads: Observation, _: None, index: Array) -> tuple[Array, None]:
+        return _sign_step(box, point, grads, 0.5 * 0.75**index), None
 
-    return _search(harm, move, start, None, steps)
+    return _search(objective, move, start, None, steps)
 
 
 def _search(
-    harm: Harm, move: Callable[..., tuple[Array, Array]], start: Array, state: Array, steps: int
+    objective: Objective,
+    move: Callable[..., tuple[Array, Array]],
+    start: Array,
+    state: Array,
+    steps: int,
 ) -> tuple[Array, Array]:
-    """The best of `start` and the `steps` points after it, for each of the batch, and its harm."""
+    """For each row, the best of `start` and the `steps` points after it, and its value."""
 
     def step(carry: Array, index: Array) -> tuple[Array, None]:
         point, state, best, most = carry
-        value, slope_of = jax.vjp(harm, point)
-        best = either(value > most, point, best)
-        point, state = move(point, slope_of(jnp.ones_like(value))[0], state, index)
+        value, vjp = jax.vjp(objective, point)
+        best = where_rows(value > most, point, best)
+        point, state = move(point, vjp(jnp.ones_like(value))[0], state, index)
         return (point, state, best, jnp.fmax(value, most)), None
 
     nothing = jnp.full(len(next(iter(start.values()))), -jnp.inf)
     return jax.lax.scan(step, (start, state, start, nothing), np.arange(steps + 1))[0][2:]
 
 
-def _stride(box: Box, point: Observation, slope: Observation, length: Array) -> Observation:
-    """A step along the sign of `slope`, by a share of the box's width."""
-    signs = {key: jnp.sign(jnp.nan_to_num(array)) for key, array in slope.items()}
+def _sign_step(box: Box, point: Observation, grads: Observation, length: Array) -> Observation:
+    """A step along the sign of `grads`, by a share of the box's width."""
+    signs = {key: jnp.sign(jnp.nan_to_num(array)) for key, array in grads.items()}
     return box.project(
         {key: point[key] + length * (box.high[key] - box.low[key]) * signs[key] for key in point}
     )
 
 
 def _off_centre(inputs: AttackInputs, key: Array) -> Observation:
-    """The clean point. A continuous change has no slope there, so for one, a point close by."""
+    """The clean point. A continuous change has no grads there, so for one, a point close by."""
     if not inputs.model.actions.continuous:
         return inputs.clean
-    return jax.tree.map(lambda a, b: a + 0.1 * (b - a), inputs.clean, anywhere(inputs, key))
+    return jax.tree.map(lambda a, b: a + 0.1 * (b - a), inputs.clean, random_point(inputs, key))
 
 
 def _targets(inputs: AttackInputs) -> Array:
@@ -319,13 +327,13 @@ def _targets(inputs: AttackInputs) -> Array:
     return join(pieces)
 
 
-def _best(points: Observation, harms: Array) -> Observation:
+def _best(points: Observation, objectives: Array) -> Observation:
     """From candidates along the first axis. The first wins a tie."""
-    chosen, batch = harms.argmax(axis=0), np.arange(harms.shape[1])
+    chosen, batch = objectives.argmax(axis=0), np.arange(objectives.shape[1])
     return {key: array[chosen, batch] for key, array in points.items()}
 
 
-def either(flags: Array, yes: Observation, no: Observation) -> Observation:
+def where_rows(flags: Array, yes: Observation, no: Observation) -> Observation:
     """For each row, that of `yes` if it is flagged."""
     return {
         key: jnp.where(flags.reshape(-1, *[1] * (no[key].ndim - 1)), yes[key], no[key])

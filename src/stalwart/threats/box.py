@@ -10,7 +10,7 @@ from stalwart.errors import InputError
 from stalwart.policy import spaces
 from stalwart.policy.arrays import Array, clip, namespace
 from stalwart.policy.observations import Observation, ObservationLayout, is_image
-from stalwart.policy.spaces import NO_BOUND
+from stalwart.policy.spaces import NO_BOUND, Space
 
 
 class Box(NamedTuple):
@@ -42,20 +42,22 @@ class Reach(NamedTuple):
     @classmethod
     def of(
         cls,
-        layout: ObservationLayout,
+        space: Space,
         eps: Array,
         scale: str | Sequence[float],
         deviations: Array | None = None,
     ) -> "Reach":
-        """`deviations` are those of the `values`, which the scale `std` needs."""
+        """For any space, whose members the box holds as its `ObservationLayout` writes them.
+
+        `deviations` are those of the `values`, which the scale `std` needs.
+        """
+        layout = ObservationLayout(space)
         boxes = {key: [box] for key, box in layout.images.items()}
         if layout.values:
-            leaves = (leaf for _, leaf in spaces.leaves(layout.space))
+            leaves = (leaf for _, leaf in spaces.leaves(space))
             boxes["values"] = [b for b in leaves if isinstance(b, BoxSpace) and not is_image(b)]
         if not boxes:
-            raise InputError(
-                f"A threat never moves discrete parts, and {layout.space} is all such."
-            )
+            raise InputError(f"A threat never moves discrete parts, and {space} is all such.")
         if not isinstance(scale, str) and not len(scale) == layout.values > 0:
             raise InputError(
                 f"scale has {len(scale)} numbers, but the observation has {layout.values} features "

@@ -52,7 +52,7 @@ class Model(eqx.Module):
     def scores(self, outputs: Array, mask: Array | None) -> Array:
         return forbid(outputs[..., : self.options], mask)
 
-    def leaders(self, scores: Array) -> Array:
+    def greedy(self, scores: Array) -> Array:
         """A flag on the best option of each choice."""
         xp, pieces = namespace(scores), [scores[..., span] for span in self.spans()]
         flags = [p.argmax(axis=-1, keepdims=True) == xp.arange(p.shape[-1]) for p in pieces]
@@ -79,14 +79,12 @@ class Model(eqx.Module):
         rows = jnp.pad(rows, ((0, 0), (0, 0), (0, missing)))
         return lower_bounds(self.network, low, high, rows, method, rounding)
 
-    def margins(
-        self, box: Box, leaders: Array, method: Method, rounding: float = ROUNDING
-    ) -> Array:
+    def margins(self, box: Box, greedy: Array, method: Method, rounding: float = ROUNDING) -> Array:
         """For each option, the least by which its choice's leader beats it. 0 for the leader."""
         own, rivals = [], []
         for span in self.spans():
             count = span.stop - span.start
-            leader = leaders[..., span].argmax(axis=-1)
+            leader = greedy[..., span].argmax(axis=-1)
             others = (leader + np.arange(1, count)[:, None]) % count
             rivals.append(span.start + others)
             own.append(span.start + jnp.broadcast_to(leader, others.shape))
