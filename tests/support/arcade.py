@@ -18,7 +18,7 @@ REWARDS = (0.0, 1.0, -1.0, 0.0, 5.0)
 
 
 def step_shown(picture):
-    """Read from the middle of the stage, where the frame is one shade."""
+    """Read from the middle of the environment's picture, where the frame is one shade."""
     pixels = np.asarray(picture, float)
     return round(pixels[len(pixels) // 3, 200].mean() / SHADE_PER_STEP)
 

@@ -134,7 +134,7 @@ def test_a_renderer_that_crashes_does_not_end_the_run(tmp_path):
         assert runs.train(tmp_path, env=DRAWN_WALK, config=config).steps == 200
 
 
-@pytest.mark.parametrize("step", ["write_policy", "Spectator"])
+@pytest.mark.parametrize("step", ["write_policy", "RenderProcess"])
 def test_a_video_that_cannot_be_started_does_not_end_the_run(tmp_path, monkeypatch, step):
     def fail(*_):
         raise OSError("Nothing is left")

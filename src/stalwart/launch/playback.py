@@ -12,7 +12,7 @@ from stalwart.interop.loading import PolicyLike, as_policy
 from stalwart.policy.policy import Policy
 from stalwart.storage.folder import RunFolder
 from stalwart.threats.threat import Threat, describe_radii, require_threat
-from stalwart.views.playback.playback import Attack, Programme
+from stalwart.views.playback.playback import Attack, PlaybackSettings
 from stalwart.views.playback.recording import record_on, recording_destination
 from stalwart.views.playback.watching import await_first_policy, watch_on
 from stalwart.views.progress import choose_display
@@ -48,13 +48,13 @@ def watch(
         The returns and lengths of the episodes that ended, of which there may be none.
     """
     given = {"episodes": episodes, "seed": seed, "stochastic": stochastic, "fps": fps}
-    programme = Programme.parse(given)
+    settings = PlaybackSettings.parse(given)
     path = Path(policy).expanduser() if isinstance(policy, str | os.PathLike) else None
     if path and path.is_dir():
         await_first_policy(RunFolder(path))
     loaded = as_policy(policy, env, trust)
-    assault = _attack(loaded, env, attack, threat, programme.seed)
-    return watch_on(factory_for(loaded, env), loaded, programme, path, assault)
+    under_attack = _attack(loaded, env, attack, threat, settings.seed)
+    return watch_on(factory_for(loaded, env), loaded, settings, path, under_attack)
 
 
 def record(
@@ -91,11 +91,13 @@ def record(
         The episodes' returns and lengths.
     """
     given = {"episodes": episodes or 0, "seed": seed, "stochastic": stochastic, "fps": fps}
-    programme = Programme.parse(given)
+    settings = PlaybackSettings.parse(given)
     recording_destination(os.fspath(out))  # Before an attack is prepared, which may take minutes.
     loaded = as_policy(policy, env, trust)
-    assault = _attack(loaded, env, attack, threat, programme.seed)
-    return record_on(factory_for(loaded, env), loaded, programme, os.fspath(out), overlay, assault)
+    under_attack = _attack(loaded, env, attack, threat, settings.seed)
+    return record_on(
+        factory_for(loaded, env), loaded, settings, os.fspath(out), overlay, under_attack
+    )
 
 
 def _attack(
@@ -113,8 +115,8 @@ def _attack(
 
     caption = f"under {name.lower()}, ε = {require_threat(threat).eps:.3g}"
 
-    def wrap(stage: Env) -> Env:
-        wrapper = AttackWrapper(stage, policy, threat, name, seed=seed, copies=env)
+    def wrap(played: Env) -> Env:
+        wrapper = AttackWrapper(played, policy, threat, name, seed=seed, copies=env)
         choose_display(True).say(describe_radii(wrapper.radii))
         return wrapper
 

@@ -18,7 +18,7 @@ from stalwart.policy.policy import Policy
 from stalwart.runners.base import Runner
 from stalwart.runners.signals import Stop, StopSignals
 from stalwart.settings import MAX_COUNT
-from stalwart.training.observers.base import Observer, PeriodicTask, Scene
+from stalwart.training.observers.base import Observer, PeriodicTask, RunContext
 from stalwart.training.records import Records
 from stalwart.views.progress import Display, Status
 
@@ -68,14 +68,14 @@ class Loop:
         self._is_waiting = False  # Whether a task waits for the end of an episode.
         self._callback_error: BaseException | None = None
 
-    def run(self, observers: Sequence[Callable[[Scene], Observer]]) -> None:
+    def run(self, observers: Sequence[Callable[[RunContext], Observer]]) -> None:
         """Train until the run ends or is called off. It is saved whenever it is still sound."""
         surroundings = self._ledger, self._policy, self._display, self._signals
-        scene = Scene(self._experiment, self._records.folder, *surroundings)
+        context = RunContext(self._experiment, self._records.folder, *surroundings)
         if not self._experiment.settings.overlap:  # There, an update may await its commit.
             self._signals.save_while_blocked = self._save_while_blocked
         with ExitStack() as stack:
-            watching = [stack.enter_context(closing(observer(scene))) for observer in observers]
+            watching = [stack.enter_context(closing(observer(context))) for observer in observers]
             self._tasks[-1:-1] = [
                 task for observer in watching for task in observer.periodic_tasks()
             ]

@@ -72,7 +72,7 @@ def test_a_gif_keeps_equal_frames_exact_colours_and_time(tmp_path, fps, millisec
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".avi"])
-def test_a_film_of_odd_size_keeps_its_colours(tmp_path, suffix):
+def test_a_video_of_odd_size_keeps_its_colours(tmp_path, suffix):
     path = tmp_path / f"a{suffix}"
     write_video(path, [Image.new("RGB", (33, 17), (200, 40, 90))] * 3, 66.67)
     frames, fps = decode(path)

@@ -13,9 +13,9 @@ from stalwart.policy.file import write_policy
 from stalwart.policy.layers import Custom, Network
 from stalwart.storage.folder import RunFolder
 from stalwart.storage.run_config import RunConfig, write_run_config
-from stalwart.views.playback import screen, watching
-from stalwart.views.playback.moment import Cue
+from stalwart.views.playback import watching, window_client
 from stalwart.views.playback.overlay import ACCENT
+from stalwart.views.playback.snapshot import WindowEvent
 from tests.support.arcade import ARCADE, Arcade, arcade_policy, holds, step_shown
 from tests.support.cli import finish, wait_until
 from tests.support.envs import Counter
@@ -25,9 +25,9 @@ from tests.support.screens import NO_DISPLAY, virtual_screen
 
 @pytest.fixture
 def stand_in(monkeypatch):
-    """Has `react(moment)` play the window's part, and gives the list of what it was sent."""
+    """Has `react(snapshot)` play the window's part, and gives the list of what it was sent."""
     monkeypatch.setattr(watching, "REST_SECONDS", 0)
-    monkeypatch.setattr(watching, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(watching, "POLL_SECONDS", 0.01)
 
     def install(react):
         received = []
@@ -39,13 +39,13 @@ def stand_in(monkeypatch):
                 threading.Thread(target=self.serve, args=(theirs,), daemon=True).start()
 
             def serve(self, line):
-                line.send(Cue.READY)
+                line.send(WindowEvent.READY)
                 with line, suppress(EOFError, OSError):
                     while True:
                         received.append(line.recv())
-                        line.send(react(received[-1][0]) or Cue.READY)
+                        line.send(react(received[-1][0]) or WindowEvent.READY)
 
-        monkeypatch.setattr(screen, "Child", Window)
+        monkeypatch.setattr(window_client, "Child", Window)
         return received
 
     return install
@@ -61,14 +61,14 @@ def test_a_stalled_display_drops_frames_but_no_reward_or_end(stand_in):
             return super().step(action)
 
     # From its second frame, the display is stuck until acting has finished without it.
-    received = stand_in(lambda moment: moment.step and played.wait(60) and None)
+    received = stand_in(lambda snapshot: snapshot.step and played.wait(60) and None)
     score = stalwart.watch(arcade_policy(), 3, env=Game, fps=100)
     assert played.is_set()
     assert score.returns == [5, 5, 6]
     assert len(received) < sum(score.lengths) / 2
-    assert sum(news.gain for _, news in received) == 6 + 6 + 7
-    assert sum(news.loss for _, news in received) == -3
-    assert [end for _, news in received for end in news.ends] == [(1, 5), (2, 5), (3, 6)]
+    assert sum(outcomes.gain for _, outcomes in received) == 6 + 6 + 7
+    assert sum(outcomes.loss for _, outcomes in received) == -3
+    assert [end for _, outcomes in received for end in outcomes.ends] == [(1, 5), (2, 5), (3, 6)]
     assert (received[-1][0].step, received[-1][0].total) == (7, 6)
 
 
@@ -92,10 +92,10 @@ def test_it_waits_for_a_first_policy_and_follows_the_newest(stand_in, tmp_path, 
             wait_until(lambda: "Waiting for" in capsys.readouterr().err)
             write_policy(arcade_policy((1, 3, 2), steps=100), folder.policy)
 
-    def react(moment):
-        if moment.step == 0:
+    def react(snapshot):
+        if snapshot.step == 0:
             write_policy(arcade_policy((1, 2, 3), steps=200), folder.policy)
-        return Cue.QUIT if moment.decision.action == "jump" else None
+        return WindowEvent.QUIT if snapshot.decision.action == "jump" else None
 
     received = stand_in(react)
     threading.Thread(target=train, daemon=True).start()
@@ -112,10 +112,10 @@ def test_it_follows_a_network_of_the_users_own(tmp_path, monkeypatch):
         layer = Custom((np.float32([outputs]),), 1, 2, code=lambda weights, _: weights[0])
         return linear_policy(Counter(), network=Network(layers=(layer,)))
 
-    monkeypatch.setattr(watching, "LOOK_SECONDS", 0)
+    monkeypatch.setattr(watching, "POLL_SECONDS", 0)
     shown = policy(1, 2)
     write_policy(policy(4, 3), tmp_path / "p")
-    watching.Follower(shown, tmp_path / "p").catch_up()
+    watching.PolicyReloader(shown, tmp_path / "p").catch_up()
     shown.act(shown.observation_space.sample())
     assert shown.outputs.tolist() == [4, 3]
 
@@ -134,7 +134,7 @@ def test_without_a_display_it_offers_record(cli, tmp_path, monkeypatch, capfd, v
 
 
 def test_an_environment_that_cannot_render_opens_no_window(monkeypatch):
-    monkeypatch.delattr(screen, "Child")
+    monkeypatch.delattr(window_client, "Child")
     with pytest.raises(stalwart.InputError, match="Counter cannot render"):
         stalwart.watch(linear_policy(Counter()), env=Counter)
 

@@ -40,7 +40,7 @@ def _short(env: str) -> str:
 
 
 class Translation:
-    """Takes keys out of a foreign config, and gathers our settings.
+    """Takes keys out of another tool's config, and gathers our settings.
 
     A key that is never taken has no effect, so none can be dropped unseen. Keys are dotted, and
     found in any letter case.

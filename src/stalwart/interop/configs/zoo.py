@@ -148,7 +148,7 @@ def _off_policy(entry: Translation, agent: str) -> None:
         ("n_steps", "n_step", 1),
     )
     entry.accept("optimize_memory_usage", False)
-    _pace(entry, 4 if is_dqn else 1)
+    _update_rate(entry, 4 if is_dqn else 1)
     if is_dqn:
         _dqn(entry)
     elif agent == "sac":
@@ -157,7 +157,7 @@ def _off_policy(entry: Translation, agent: str) -> None:
         _deterministic(entry, agent)
 
 
-def _pace(entry: Translation, usual_period: int) -> None:
+def _update_rate(entry: Translation, usual_period: int) -> None:
     """SB3 takes `gradient_steps` after every `train_freq` steps of each environment."""
     period, *unit = [*as_items(entry.take("train_freq", usual_period))] or [usual_period]
     steps = as_number("train_freq", period) * as_number("n_envs", entry.settings["envs"])

@@ -20,7 +20,7 @@ _ATARI_ARGUMENTS = {
 }
 _ZOO_PACKAGES = ("rl_zoo3.", "utils.", "sb3_contrib.")
 # The Zoo's own wrappers, by our names for them and for any arguments that are named otherwise.
-_TWINS: dict[str, tuple[str, dict[str, str]]] = {
+_EQUIVALENTS: dict[str, tuple[str, dict[str, str]]] = {
     "ActionSmoothingWrapper": ("ActionSmoothingWrapper", {}),
     "FrameSkip": ("RepeatAction", {"skip": "num_repeats"}),
     "HistoryWrapper": ("HistoryWrapper", {}),
@@ -120,8 +120,8 @@ def _atari(entry: Translation, args: dict[str, Any], frames: int) -> None:
 
 def _ours(wrapper: Wrapper) -> dict[str, dict[str, Any]] | None:
     name, args = wrapper.name, wrapper.args
-    if name in _TWINS and wrapper.path.startswith(_ZOO_PACKAGES):
-        name, renamed = _TWINS[name]
+    if name in _EQUIVALENTS and wrapper.path.startswith(_ZOO_PACKAGES):
+        name, renamed = _EQUIVALENTS[name]
         args = {renamed.get(key, key): value for key, value in args.items()}
         args = {"num_repeats": 4, **args} if name == "RepeatAction" else args
     elif not (

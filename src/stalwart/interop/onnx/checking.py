@@ -31,13 +31,13 @@ def check(model: bytes, policy: Policy) -> float:
     names = [output.name for output in session.get_outputs()]
     rng, task = np.random.default_rng(0), policy.task
     # Each has a memory of its own. Only their outputs count, so a random mask must not stop them.
-    players = [replace(policy, task=replace(task, masked=False)) for _ in range(EPISODES)]
+    copies = [replace(policy, task=replace(task, masked=False)) for _ in range(EPISODES)]
     memory, gaps = np.zeros((EPISODES, policy.network.memory_size), np.float32), []
     for _ in range(STEPS):
         feed = dict(_observations(policy, rng))
-        for row, player in enumerate(players):
+        for row, copy in enumerate(copies):
             seen = spaces.assemble(policy.observation_space, (x[row] for x in feed.values()))
-            player.act(seen)
+            copy.act(seen)
         if task.masked:
             feed["mask"] = _masks(task.actions.choices, rng)
         if memory.size:
@@ -45,7 +45,7 @@ def check(model: bytes, policy: Policy) -> float:
         theirs = dict(zip(names, session.run(None, feed), strict=True))
         memory = theirs.get("next_memory", memory)
 
-        ours = {"outputs": np.stack([player.outputs for player in players])}
+        ours = {"outputs": np.stack([copy.outputs for copy in copies])}
         # Chosen from the model's own outputs, so that rounding cannot break a tie another way.
         actions = task.actions.decode(policy.rule.mode(theirs["outputs"], feed.get("mask")))
         for route, _ in spaces.leaves(policy.action_space):

@@ -45,14 +45,15 @@ def apply(g: Graph, layers: Layers, x: Value) -> Value:
     return x
 
 
-def remember(g: Graph, cell: LSTM, x: Value, memory: Value) -> tuple[Value, Value]:
+def lstm_step(g: Graph, cell: LSTM, x: Value, memory: Value) -> tuple[Value, Value]:
     """The cell's output, and the next memory."""
     n = cell.size
     z = g("Gemm", g.join([x, g.columns(memory, 0, n)]), floats(cell.weight), floats(cell.bias))
-    admit, keep, show = (g("Sigmoid", g.columns(z, i * n, (i + 1) * n)) for i in range(3))
-    fresh = g("Mul", admit, g("Tanh", g.columns(z, 3 * n, 4 * n)))
-    state = g("Add", g("Mul", keep, g.columns(memory, n, 2 * n)), fresh)
-    hidden = g("Mul", show, g("Tanh", state))
+    gates = (g("Sigmoid", g.columns(z, i * n, (i + 1) * n)) for i in range(3))
+    input_gate, forget_gate, output_gate = gates
+    candidate = g("Mul", input_gate, g("Tanh", g.columns(z, 3 * n, 4 * n)))
+    state = g("Add", g("Mul", forget_gate, g.columns(memory, n, 2 * n)), candidate)
+    hidden = g("Mul", output_gate, g("Tanh", state))
     return hidden, g.join([hidden, state])
 
 

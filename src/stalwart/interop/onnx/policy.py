@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 
 from stalwart.errors import InputError
 from stalwart.interop.onnx.graph import Graph, Value, floats, indices
-from stalwart.interop.onnx.layers import apply, remember
+from stalwart.interop.onnx.layers import apply, lstm_step
 from stalwart.policy import spaces
 from stalwart.policy.actions import ContinuousPart, DiscretePart
 from stalwart.policy.observations import has_channels_first, image_shape, is_image
@@ -34,7 +34,7 @@ def to_onnx(policy: Policy) -> bytes:
     mask = g.input("mask", bool, (options,)) if policy.task.masked else None
     if network.cell is not None:
         memory = g.input("memory", np.float32, (network.memory_size,))
-        x, memory = remember(g, network.cell, x, memory)
+        x, memory = lstm_step(g, network.cell, x, memory)
     x = apply(g, network.layers, x)
 
     _actions(g, policy, x, mask)

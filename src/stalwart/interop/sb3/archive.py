@@ -1,4 +1,4 @@
-"""Zip files from strangers."""
+"""Reading untrusted zip files."""
 
 import struct
 import zipfile
@@ -15,7 +15,7 @@ MAX_MEMBERS = 10_000
 
 _CUT_SHORT = "it is cut short, or is not a zip file"
 # What the readers of zips, JSON, pickles and arrays raise when their input makes no sense.
-_NONSENSE = (
+_MALFORMED = (
     ArithmeticError,
     AttributeError,
     EOFError,
@@ -63,7 +63,7 @@ class Archive:
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def errors_naming(path: Path) -> Iterator[None]:
     """Name `path` in any error. An `InputError` inside holds the end of a sentence."""
     try:
         yield
@@ -71,6 +71,6 @@ def blaming(path: Path) -> Iterator[None]:
         raise InputError(f"Could not import {path}: {str(error).rstrip('.')}.") from None
     except OSError as error:
         raise InputError(f"Could not read {path}: {error.strerror or error}.") from None
-    except _NONSENSE as error:
+    except _MALFORMED as error:
         cause = f"{type(error).__name__}: {error!s:.200}"
         raise InputError(f"Could not import {path}: it is damaged ({cause}).") from error

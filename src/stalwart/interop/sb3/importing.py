@@ -16,14 +16,14 @@ from stalwart.envs.imports import load_object
 from stalwart.envs.trust import factory_for, is_only_words
 from stalwart.errors import InputError
 from stalwart.evaluation.episodes import require_fit
-from stalwart.interop.sb3.archive import blaming
+from stalwart.interop.sb3.archive import errors_naming
 from stalwart.interop.sb3.inputs import match_inputs, normalizer
 from stalwart.interop.sb3.model import Model, read_model
 from stalwart.interop.sb3.networks import Converter
 from stalwart.interop.sb3.pairing import NO_FILE, find_statistics
 from stalwart.interop.sb3.stacks import confirm_stack, count_frames, stack_wrapper
 from stalwart.interop.sb3.statistics import Statistics, read_statistics
-from stalwart.interop.sb3.zoo_folder import Surroundings, is_importable, surroundings
+from stalwart.interop.sb3.zoo_folder import ZooSettings, is_importable, read_zoo_settings
 from stalwart.policy.file import rehearse
 from stalwart.policy.policy import Policy
 from stalwart.policy.spaces import Space
@@ -34,12 +34,12 @@ def import_model(
     path: Path, env: str | EnvFunction | None, statistics_path: Path | None, trust: bool
 ) -> Policy:
     """With no environment that can be made, the policy takes observations as SB3's network did."""
-    with blaming(path):
+    with errors_naming(path):
         model = read_model(path)
-        around = surroundings(path, model.algorithm, trust)
-    statistics = _statistics(path, model, around, statistics_path)
-    recipe = _recipe(path, around, env, trust)
-    with blaming(path):
+        zoo = read_zoo_settings(path, model.algorithm, trust)
+    statistics = _statistics(path, model, zoo, statistics_path)
+    recipe = _recipe(path, zoo, env, trust)
+    with errors_naming(path):
         policy = _policy(model, model.observation_space, statistics, recipe)
     policy.trusted = trust
     try:
@@ -60,35 +60,35 @@ def import_model(
                 f"The model does not fit {factory.name}: it observes {model.observation_space}, "
                 f"not {space}."
             )
-        with blaming(path):
+        with errors_naming(path):
             seen = batch_space(space, frames) if frames > 1 else space
             policy = _policy(model, seen, statistics, recipe)
         require_fit(replace(policy, task=Task.of(space, model.action_space)), made, factory.name)
     if frames > 1:
-        if frames != around.frames:
+        if frames != zoo.frames:
             confirm_stack(path, space, model.observation_space, frames)
-        with blaming(path):
+        with errors_naming(path):
             stack = stack_wrapper(space, frames, statistics)
         policy.recipe = replace(recipe, wrappers=[*recipe.wrappers, stack])
     policy.trusted = True  # The environment is the caller's choice, or has passed as harmless.
     return policy
 
 
-def _statistics(path: Path, model: Model, around: Surroundings, given: Path | None) -> Statistics:
+def _statistics(path: Path, model: Model, zoo: ZooSettings, given: Path | None) -> Statistics:
     if given is None:
-        return find_statistics(path, model, around)
-    with blaming(given):
+        return find_statistics(path, model, zoo)
+    with errors_naming(given):
         return Statistics({}) if given == NO_FILE else read_statistics(given)
 
 
-def _recipe(path: Path, around: Surroundings, env: str | EnvFunction | None, trust: bool) -> Recipe:
+def _recipe(path: Path, zoo: ZooSettings, env: str | EnvFunction | None, trust: bool) -> Recipe:
     """As much of the model's own environment as applies to `env`."""
-    recipe = around.recipe
+    recipe = zoo.recipe
     creator = (None if find_spec(env) else load_object(env)) if isinstance(env, str) else env
     is_function = creator is not None and not _is_plain_class(creator)
-    if around.missing and not is_function:
-        names = ", ".join(wrapper.path for wrapper in around.missing)
-        can_import = not (trust or recipe.atari) and all(map(is_importable, around.missing))
+    if zoo.missing and not is_function:
+        names = ", ".join(wrapper.path for wrapper in zoo.missing)
+        can_import = not (trust or recipe.atari) and all(map(is_importable, zoo.missing))
         raise InputError(
             f"{path} was trained with {names:.300}, and would act wrongly without that. Give a "
             "function that makes the environment with all its wrappers, as --env file.py:function"
@@ -104,7 +104,7 @@ def _recipe(path: Path, around: Surroundings, env: str | EnvFunction | None, tru
         )
     if is_function and (recipe.wrappers or recipe.max_episode_steps):
         wrappers = _wrappers_of(EnvFactory(Recipe(args=recipe.args), creator))
-        if around.missing or wrappers - {OrderEnforcing, PassiveEnvChecker, TimeLimit}:
+        if zoo.missing or wrappers - {OrderEnforcing, PassiveEnvChecker, TimeLimit}:
             return Recipe(args=recipe.args)  # The function has seen to the wrappers.
         if TimeLimit in wrappers:
             return replace(recipe, max_episode_steps=None)

@@ -13,7 +13,13 @@ from gymnasium import spaces
 
 from stalwart.errors import InputError
 from stalwart.interop.sb3.archive import Archive
-from stalwart.interop.sb3.pickles import ForeignNameError, Record, as_array, as_dtype, read_pickle
+from stalwart.interop.sb3.pickles import (
+    DisallowedNameError,
+    Record,
+    as_array,
+    as_dtype,
+    read_pickle,
+)
 from stalwart.interop.sb3.tensors import Weights, read_weights
 from stalwart.policy.spaces import MAX_VALUES, Route, Space
 
@@ -142,7 +148,7 @@ def _unpickle(settings: dict[str, Any], key: str) -> Any:
     try:
         pickled = base64.b64decode(entry[":serialized:"])
         return read_pickle(pickled, lambda name: any(re.fullmatch(p, name) for p in _KNOWN_NAMES))
-    except ForeignNameError as error:
+    except DisallowedNameError as error:
         # Beside each pickle, SB3 prints what it holds.
         if error.name in str(entry.get("features_extractor_class")):
             raise InputError(

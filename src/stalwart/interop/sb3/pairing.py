@@ -13,10 +13,10 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from stalwart.errors import InputError
-from stalwart.interop.sb3.archive import blaming
+from stalwart.interop.sb3.archive import errors_naming
 from stalwart.interop.sb3.model import Batch, Model, last_observations, read_settings
 from stalwart.interop.sb3.statistics import Statistics, read_statistics
-from stalwart.interop.sb3.zoo_folder import Surroundings
+from stalwart.interop.sb3.zoo_folder import ZooSettings
 from stalwart.policy import spaces
 
 NO_FILE = Path("none")
@@ -28,13 +28,13 @@ _SAME = 1e-4
 _NEAR = 0.25
 
 
-def find_statistics(path: Path, model: Model, around: Surroundings) -> Statistics:
+def find_statistics(path: Path, model: Model, zoo: ZooSettings) -> Statistics:
     """Those beside the model that are its own. Where that is in doubt, the user has to say."""
     is_normalized = _is_normalized(model)
-    is_declared = around.normalizes_observations or around.normalizes_rewards
-    if around.folder and (is_declared or not is_normalized):
-        is_normalized = around.normalizes_observations
-    found = _read_beside(path, model, around.folder, is_normalized)
+    is_declared = zoo.normalizes_observations or zoo.normalizes_rewards
+    if zoo.folder and (is_declared or not is_normalized):
+        is_normalized = zoo.normalizes_observations
+    found = _read_beside(path, model, zoo.folder, is_normalized)
     for statistics in found.values():
         if _were_saved_together(statistics, model.settings):
             return statistics
@@ -101,7 +101,7 @@ def _read_beside(
     found = {}
     for file in (file for folder in folders for file in sorted(folder.glob("*.pkl"))):
         try:
-            with blaming(file):
+            with errors_naming(file):
                 if _USUAL_NAME.search(file.name.lower()) or _starts_as_vec_normalize(file):
                     found[file] = read_statistics(file)
         except InputError:
@@ -125,7 +125,7 @@ def _owner(file: Path) -> str:
 def _other_models(path: Path) -> dict[Path, dict[str, Any]]:
     models = {}
     for other in path.parent.glob("*.zip"):
-        with suppress(InputError), blaming(other):
+        with suppress(InputError), errors_naming(other):
             if not other.samefile(path):
                 models[other] = read_settings(other)
     return models

@@ -53,7 +53,7 @@ class Record:
     state: Any = None
 
 
-class ForeignNameError(InputError):
+class DisallowedNameError(InputError):
     """A pickle names something that its reader does not expect."""
 
     def __init__(self, name: str) -> None:
@@ -71,7 +71,7 @@ def read_pickle(file: bytes | io.BytesIO, allows: Callable[[str], bool]) -> Any:
         if count > MAX_OPERATIONS:
             raise InputError(f"a pickle in it has more than {MAX_OPERATIONS:,} operations")
         machine.step(operation, argument)
-    machine.refuse_foreign_names()
+    machine.refuse_disallowed_names()
     return machine.stack.pop()
 
 
@@ -108,10 +108,10 @@ class _Machine:
     names: dict[str, None] = field(default_factory=dict)
     own_class: str | None = None  # cloudpickle stores a script's own class whole.
 
-    def refuse_foreign_names(self) -> None:
+    def refuse_disallowed_names(self) -> None:
         for name in self.names:
             if name not in _PLAIN and not self.allows(name):
-                raise ForeignNameError(self.own_class or name)
+                raise DisallowedNameError(self.own_class or name)
 
     def step(self, operation: pickletools.OpcodeInfo, argument: Any) -> None:
         stack = self.stack
@@ -159,7 +159,7 @@ class _Machine:
             ]:
                 stack.append(argument)  # A number, text or bytes.
             case _:
-                self.refuse_foreign_names()  # They say more than the operation does.
+                self.refuse_disallowed_names()  # They say more than the operation does.
                 raise InputError(f"a pickle in it uses the operation {code}, which is not read")
 
     def _take(self, count: int | None) -> list[Any]:

@@ -29,7 +29,7 @@ _ALIKE = ("a2c", "ppo", "trpo"), ("ddpg", "td3"), ("dqn",), ("qrdqn",), ("sac",)
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ZooSettings:
     """Outside an RL Zoo folder, these are all unknown.
 
     Attributes:
@@ -45,12 +45,12 @@ class Surroundings:
     normalizes_rewards: bool = False
 
 
-def surroundings(model: Path, algorithm: str, trust: bool) -> Surroundings:
+def read_zoo_settings(model: Path, algorithm: str, trust: bool) -> ZooSettings:
     """With `trust`, the recipe names the code of any wrappers that we do not have."""
     folder = _settings_folder(model)
     arguments = {} if folder is None else _read(folder / "args.yml")
     if folder is None or (folder == model.parent and _is_another(arguments.get("algo"), algorithm)):
-        return Surroundings()
+        return ZooSettings()
     config = read_data(folder / "config.yml")
     # Those of the command line replace the config's. A model hub has a file of them, too.
     if args := arguments.get("env_kwargs") or config.get("env_kwargs"):
@@ -73,7 +73,7 @@ def surroundings(model: Path, algorithm: str, trust: bool) -> Surroundings:
     name = arguments.get("env")
     settings = nest(entry.settings) | {"wrappers": applied}
     recipe = RunConfig(settings, environment=name if isinstance(name, str) else None).recipe
-    return Surroundings(folder, recipe, missing, frames, *normalization(entry))
+    return ZooSettings(folder, recipe, missing, frames, *normalization(entry))
 
 
 def is_importable(wrapper: Wrapper) -> bool:

@@ -19,7 +19,7 @@ class PeriodicTask(NamedTuple):
     perform: Callable[[], None]
 
 
-class Scene(NamedTuple):
+class RunContext(NamedTuple):
     """What an observer may look at."""
 
     experiment: Experiment
@@ -33,8 +33,8 @@ class Scene(NamedTuple):
 class Observer:
     """Made once the logs are open and cut back to the checkpoint, before training goes on."""
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
+    def __init__(self, context: RunContext) -> None:
+        self.context = context
 
     def periodic_tasks(self) -> list[PeriodicTask]:
         """Periodic work, which comes after a step's evaluation and before its checkpoint."""

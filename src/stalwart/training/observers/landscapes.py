@@ -5,24 +5,24 @@ import warnings
 from stalwart.envs.copies import global_randomness_kept
 from stalwart.errors import redact
 from stalwart.files import writing
-from stalwart.training.observers.base import Observer, PeriodicTask, Scene
+from stalwart.training.observers.base import Observer, PeriodicTask, RunContext
 
 
 class LandscapeSeries(Observer):
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, context: RunContext) -> None:
+        super().__init__(context)
         # Pictures from after the checkpoint belong to steps that are about to be redone.
-        with writing(scene.folder.landscapes):
-            for path in scene.folder.landscapes.glob("step-*.png"):
+        with writing(context.folder.landscapes):
+            for path in context.folder.landscapes.glob("step-*.png"):
                 if path.name > self._name():
                     path.unlink()
 
     def periodic_tasks(self) -> list[PeriodicTask]:
-        every = self.scene.experiment.settings.landscape.every
+        every = self.context.experiment.settings.landscape.every
         return [PeriodicTask("landscape", every, self._attempt)] if every else []
 
     def _name(self) -> str:
-        return f"step-{self.scene.ledger.steps:010d}.png"
+        return f"step-{self.context.ledger.steps:010d}.png"
 
     def _attempt(self) -> None:
         try:
@@ -34,9 +34,9 @@ class LandscapeSeries(Observer):
     def _draw(self) -> None:
         from stalwart.views import landscape, pictures
 
-        scene = self.scene
-        with scene.signals.interruptible:
-            figure = landscape.draw(scene.policy(), scene.experiment.factory)
-        with writing(scene.folder.landscapes):
-            scene.folder.landscapes.mkdir(exist_ok=True)
-        pictures.save(figure, scene.folder.landscapes / self._name())
+        context = self.context
+        with context.signals.interruptible:
+            figure = landscape.draw(context.policy(), context.experiment.factory)
+        with writing(context.folder.landscapes):
+            context.folder.landscapes.mkdir(exist_ok=True)
+        pictures.save(figure, context.folder.landscapes / self._name())

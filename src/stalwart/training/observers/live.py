@@ -21,9 +21,9 @@ from stalwart.files import SCRATCH_PREFIX, replacing, writing
 from stalwart.policy.file import write_policy
 from stalwart.runners.signals import Stop
 from stalwart.storage.folder import FolderLostError
-from stalwart.training.observers.base import Observer, PeriodicTask, Scene
-from stalwart.views.playback.playback import Programme
-from stalwart.views.playback.spectator import Job, Spectator
+from stalwart.training.observers.base import Observer, PeriodicTask, RunContext
+from stalwart.views.playback.playback import PlaybackSettings
+from stalwart.views.playback.render_process import RenderJob, RenderProcess
 
 SECONDS_BETWEEN_POLICIES = 1.0
 _POLICY = "policy.safetensors"
@@ -37,14 +37,14 @@ def require_viewable(experiment: Experiment, render: bool) -> None:
                 f"render and record.every open a second copy, but {cause}. "
                 "Use watch or record once training has ended."
             )
-        with closing(Spectator(_job(experiment)._replace(window=render))) as spectator:
-            spectator.returns()
+        with closing(RenderProcess(_job(experiment)._replace(window=render))) as process:
+            process.returns()
 
 
-def _job(experiment: Experiment) -> Job:
+def _job(experiment: Experiment) -> RenderJob:
     # By name where it has one, since another process finds a file's classes only by loading it.
     name = experiment.settings.network
-    return Job(
+    return RenderJob(
         experiment.factory, network=name if name and ":" in name else experiment.agent.network
     )
 
@@ -59,7 +59,7 @@ def _failure_reported() -> Iterator[None]:
 
 
 @contextmanager
-def live_views(render: bool) -> Iterator[list[Callable[[Scene], Observer]]]:
+def live_views(render: bool) -> Iterator[list[Callable[[RunContext], Observer]]]:
     """The observers. At a terminal, Ctrl-Z asks for an episode instead of suspending."""
     presses: list[int] = []
     with _ctrl_z_noted(presses):
@@ -82,13 +82,13 @@ def _ctrl_z_noted(presses: list[int]) -> Iterator[None]:
         yield
 
 
-class _Order(NamedTuple):
-    job: Job
+class _QueuedJob(NamedTuple):
+    job: RenderJob
     scratch: Path  # Absolute, or else within the run's folder.
     steps: int
 
 
-class _Spectated(Observer):
+class _RenderObserver(Observer):
     """Has jobs done one at a time, by other processes.
 
     A job's policy and unfinished video lie in a scratch folder, so that its crash leaves nothing.
@@ -96,10 +96,10 @@ class _Spectated(Observer):
     live window's lasts all through the run, so it is inside, where `resume` clears it after a kill.
     """
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
-        self._orders: deque[_Order] = deque()  # The first is under way, if there is a spectator.
-        self._spectator: Spectator | None = None
+    def __init__(self, context: RunContext) -> None:
+        super().__init__(context)
+        self._queue: deque[_QueuedJob] = deque()  # The first is under way, if there is a process.
+        self._process: RenderProcess | None = None
 
     def after_chunk(self) -> None:
         self._advance(wait=False)
@@ -108,12 +108,12 @@ class _Spectated(Observer):
         try:
             self._finish()
         finally:
-            while self._orders:
+            while self._queue:
                 self._drop_first()
 
     @_failure_reported()
-    def _order(self, programme: Programme, *, window: bool, video: bool) -> None:
-        folder, policy = self.scene.folder, self.scene.policy()
+    def _enqueue(self, settings: PlaybackSettings, *, window: bool, video: bool) -> None:
+        folder, policy = self.context.folder, self.context.policy()
         with writing(folder.path):
             scratch = Path(
                 tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=None if video else folder.path)
@@ -122,25 +122,25 @@ class _Spectated(Observer):
             undo.callback(shutil.rmtree, scratch, ignore_errors=True)
             write_policy(policy, scratch / _POLICY)
             undo.pop_all()
-        film, place = (scratch / "video.mp4", scratch) if video else (None, Path(scratch.name))
-        job = _job(self.scene.experiment)._replace(programme=programme, window=window, video=film)
-        self._orders.append(_Order(job, place, policy.steps))
+        file, place = (scratch / "video.mp4", scratch) if video else (None, Path(scratch.name))
+        job = _job(self.context.experiment)._replace(settings=settings, window=window, video=file)
+        self._queue.append(_QueuedJob(job, place, policy.steps))
 
     def _policy_file(self) -> Path:
-        return self.scene.folder.path / self._orders[0].scratch / _POLICY
+        return self.context.folder.path / self._queue[0].scratch / _POLICY
 
     def _advance(self, wait: bool) -> None:
-        while self._orders:
-            job, _, steps = self._orders[0]
+        while self._queue:
+            job, _, steps = self._queue[0]
             with _failure_reported():
                 job = job._replace(policy=self._policy_file())
-                self._spectator = self._spectator or Spectator(job)
-                if not (wait or self._spectator.is_done):
+                self._process = self._process or RenderProcess(job)
+                if not (wait or self._process.is_done):
                     return
-                with self.scene.signals.interruptible if wait else nullcontext():
-                    returns = self._spectator.returns()
+                with self.context.signals.interruptible if wait else nullcontext():
+                    returns = self._process.returns()
                 if job.video and job.video.exists():
-                    with writing(destination := self.scene.folder.video(steps)):
+                    with writing(destination := self.context.folder.video(steps)):
                         destination.parent.mkdir(exist_ok=True)
                     with replacing(destination) as scratch:
                         shutil.copyfile(job.video, scratch)
@@ -150,66 +150,66 @@ class _Spectated(Observer):
             self._drop_first()
 
     def _drop_first(self) -> None:
-        if self._spectator:
-            self._spectator.close()
-        self._spectator = None
-        scratch = self._orders.popleft().scratch
+        if self._process:
+            self._process.close()
+        self._process = None
+        scratch = self._queue.popleft().scratch
         with suppress(FolderLostError):
-            scratch = scratch if scratch.is_absolute() else self.scene.folder.path / scratch
+            scratch = scratch if scratch.is_absolute() else self.context.folder.path / scratch
             shutil.rmtree(scratch, ignore_errors=True)
 
     def _finish(self) -> None:
-        """Wait for what was ordered, unless a signal has stopped the run or does so meanwhile."""
-        if self._orders and self.scene.signals.received is None:
-            self.scene.display.say(f"Waiting for {self._unfinished()}.")
+        """Wait for the queued jobs, unless a signal has stopped the run or does so meanwhile."""
+        if self._queue and self.context.signals.received is None:
+            self.context.display.say(f"Waiting for {self._unfinished()}.")
             with suppress(Stop):
                 self._advance(wait=True)
-        if self._orders:
-            self.scene.display.say(f"Gave up on {self._unfinished()}.")
+        if self._queue:
+            self.context.display.say(f"Gave up on {self._unfinished()}.")
 
     def _unfinished(self) -> str:
-        count = len(self._orders)
-        return "the episode" if self._orders[0].job.window else f"{count} video{'s' * (count > 1)}"
+        count = len(self._queue)
+        return "the episode" if self._queue[0].job.window else f"{count} video{'s' * (count > 1)}"
 
     def _report(self, returns: list[float], video: Path | None) -> None:
         pass
 
 
-class LiveWindow(_Spectated):
+class LiveWindow(_RenderObserver):
     """One more environment, played at its own speed by the newest policy, exploring as it does."""
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, context: RunContext) -> None:
+        super().__init__(context)
         self._sent_at = time.monotonic()
-        self._order(Programme(episodes=None, stochastic=True), window=True, video=False)
+        self._enqueue(PlaybackSettings(episodes=None, stochastic=True), window=True, video=False)
         self._advance(wait=False)
 
     def after_chunk(self) -> None:
         super().after_chunk()
         is_due = time.monotonic() - self._sent_at > SECONDS_BETWEEN_POLICIES
-        if is_due and self._orders:
+        if is_due and self._queue:
             with _failure_reported():
-                write_policy(self.scene.policy(), self._policy_file())
+                write_policy(self.context.policy(), self._policy_file())
             self._sent_at = time.monotonic()
 
     def _finish(self) -> None:
         """The window closes with the run."""
 
 
-class Videos(_Spectated):
+class Videos(_RenderObserver):
     """The first episode of an evaluation, every `record.every` steps and at the end."""
 
     def periodic_tasks(self) -> list[PeriodicTask]:
-        every = self.scene.experiment.settings.record.every
-        record = partial(self._order, _first_evaluated(self.scene), window=False, video=True)
+        every = self.context.experiment.settings.record.every
+        record = partial(self._enqueue, _first_evaluated(self.context), window=False, video=True)
         return [PeriodicTask("record", every, record)] if every else []
 
 
-class EpisodeOnCtrlZ(_Spectated):
+class EpisodeOnCtrlZ(_RenderObserver):
     """One evaluation episode, in a window or else as a video."""
 
-    def __init__(self, presses: list[int], scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, presses: list[int], context: RunContext) -> None:
+        super().__init__(context)
         self._presses = presses
 
     def after_chunk(self) -> None:
@@ -217,21 +217,21 @@ class EpisodeOnCtrlZ(_Spectated):
         if not self._presses:
             return
         self._presses.clear()
-        if self.scene.experiment.is_exclusive:
-            self.scene.display.say("No episode can be played: training has the only copy open.")
-        elif self._orders:
-            self.scene.display.say("An episode is already being played.")
+        if self.context.experiment.is_exclusive:
+            self.context.display.say("No episode can be played: training has the only copy open.")
+        elif self._queue:
+            self.context.display.say("An episode is already being played.")
         else:
-            steps = self.scene.ledger.steps
-            self.scene.display.say(f"Playing an episode at step {steps:,}. Training goes on.")
-            self._order(_first_evaluated(self.scene), window=True, video=True)
+            steps = self.context.ledger.steps
+            self.context.display.say(f"Playing an episode at step {steps:,}. Training goes on.")
+            self._enqueue(_first_evaluated(self.context), window=True, video=True)
             self._advance(wait=False)
 
     def _report(self, returns: list[float], video: Path | None) -> None:
         where = f" There is no display, so it is in {video}" if video else ""
         for total in returns:
-            self.scene.display.say(f"The episode's return was {total:,.2f}.{where}")
+            self.context.display.say(f"The episode's return was {total:,.2f}.{where}")
 
 
-def _first_evaluated(scene: Scene) -> Programme:
-    return Programme(seed=scene.experiment.settings.evaluation_seeds.start)
+def _first_evaluated(context: RunContext) -> PlaybackSettings:
+    return PlaybackSettings(seed=context.experiment.settings.evaluation_seeds.start)

@@ -10,7 +10,7 @@ from typing import Any
 from stalwart.storage.events import EventFile, Scalars
 from stalwart.storage.folder import FolderLostError
 from stalwart.storage.tail import Tail
-from stalwart.training.observers.base import Observer, Scene
+from stalwart.training.observers.base import Observer, RunContext
 from stalwart.views.progress import Display
 from stalwart.views.report import Report
 
@@ -22,11 +22,11 @@ class _Refresher(Observer):
     least_seconds: float
     share_of_time = 0.01
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, context: RunContext) -> None:
+        super().__init__(context)
         self._due = time.monotonic() + self.least_seconds
         self._cost, self._has_warned = 0.0, False
-        self._place = scene.folder.path
+        self._place = context.folder.path
 
     def refresh(self, is_training: bool) -> None:
         raise NotImplementedError
@@ -47,7 +47,7 @@ class _Refresher(Observer):
 
     def _attempt(self, is_training: bool) -> None:
         try:
-            self.scene.folder.write(lambda: self._refresh_in_place(is_training))
+            self.context.folder.write(lambda: self._refresh_in_place(is_training))
         except FolderLostError:
             pass  # The run itself says so.
         except Exception as error:  # No view is worth losing a run for.
@@ -56,7 +56,7 @@ class _Refresher(Observer):
             self._has_warned = True
 
     def _refresh_in_place(self, is_training: bool) -> None:
-        if self._place != (place := self.scene.folder.path):
+        if self._place != (place := self.context.folder.path):
             self._place = place
             self.forget_files()
         self.refresh(is_training)
@@ -70,7 +70,7 @@ class ReportPage(_Refresher):
         self._report = None
 
     def refresh(self, is_training: bool) -> None:
-        self._report = self._report or Report(self.scene.folder)
+        self._report = self._report or Report(self.context.folder)
         self._report.write(is_training)
 
 
@@ -84,10 +84,10 @@ class NotebookCurves(_Refresher):
 
     def refresh(self, is_training: bool) -> None:
         ipython = sys.modules.get("IPython")
-        is_quiet = type(self.scene.display) is Display
+        is_quiet = type(self.context.display) is Display
         if is_quiet or ipython is None or not hasattr(ipython.get_ipython(), "kernel"):
             return
-        self._report = self._report or Report(self.scene.folder)
+        self._report = self._report or Report(self.context.folder)
         content = {"text/html": self._report.for_notebook(3), "text/plain": "Training curves"}
         if self._output is None:
             self._output = ipython.display.display(content, raw=True, display_id=True)
@@ -106,9 +106,9 @@ class TensorBoardEvents(_Refresher):
 
     def refresh(self, is_training: bool) -> None:
         # Set aside meanwhile, so that a write which fails half-way is followed by a fresh copy.
-        file, self._file, folder = self._file, None, self.scene.folder
+        file, self._file, folder = self._file, None, self.context.folder
         if file is None:
-            file = EventFile(folder.events, self.scene.ledger.started)
+            file = EventFile(folder.events, self.context.ledger.started)
             self._tails = {"train": Tail(folder.progress), "eval": Tail(folder.evals)}
         # By step, so that a record's place does not depend on when refreshes came.
         file.append(sorted(self._new_events(), key=lambda event: event[1]))
@@ -121,4 +121,4 @@ class TensorBoardEvents(_Refresher):
                 for step, elapsed, *row in zip(steps, seconds, *block.values(), strict=True):
                     pairs = zip(block, row, strict=True)
                     known = {f"{group}/{name}": v for name, v in pairs if not math.isnan(v)}
-                    yield self.scene.ledger.started + elapsed, int(step), known
+                    yield self.context.ledger.started + elapsed, int(step), known

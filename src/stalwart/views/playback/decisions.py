@@ -11,7 +11,7 @@ from stalwart.envs.factory import Env
 from stalwart.policy import spaces
 from stalwart.policy.policy import Policy
 from stalwart.policy.rules import Greedy, Stochastic
-from stalwart.views.playback.moment import Bar, Decision
+from stalwart.views.playback.snapshot import Bar, Decision
 
 # Gymnasium names these actions only in its documentation.
 _NAMES = {
@@ -27,7 +27,7 @@ _NAMES = {
 MOST_BARS = 18
 
 
-class Narrator:
+class DecisionExplainer:
     """Explains the decisions of one policy on one environment."""
 
     def __init__(self, policy: Policy, env: Env) -> None:
@@ -58,7 +58,7 @@ class Narrator:
                 prefix = f"a{number} = " * (len(choices) > 1)
                 bars += self._probabilities(logits, prefix, *choices[number])
         first = len(choices)
-        bars += [_lever(f"a{n}", *lever) for n, lever in enumerate(entries[:MOST_BARS], first)]
+        bars += [_range_bar(f"a{n}", *entry) for n, entry in enumerate(entries[:MOST_BARS], first)]
         return Decision("  ".join(words[:MOST_BARS]), heading, bars[:MOST_BARS])
 
     def _values(self, flags: np.ndarray | None, chosen: int, start: int) -> list[Bar]:
@@ -93,7 +93,7 @@ def _leading(scores: np.ndarray, chosen: int) -> list[int]:
     return sorted([int(chosen), *others[: MOST_BARS - 1]])
 
 
-def _lever(label: str, value: float, low: float, high: float) -> Bar:
+def _range_bar(label: str, value: float, low: float, high: float) -> Bar:
     """A bar from the middle of the range. Without a range, the bar saturates."""
     if max(abs(low), abs(high)) < spaces.NO_BOUND and low < high:
         position = (value - float(low)) / (float(high) - float(low))

@@ -1,4 +1,4 @@
-"""Drawing a moment: the stage with the environment's picture, and a panel beside it."""
+"""Drawing a snapshot: the environment's picture, and a panel beside it."""
 
 import math
 import statistics
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from stalwart.views.playback.moment import Bar, End, Moment, News
+from stalwart.views.playback.snapshot import Bar, EpisodeEnd, Outcomes, Snapshot
 
 Colour = tuple[int, int, int]
 Size = tuple[int, int]
@@ -24,7 +24,7 @@ REWARD_SECONDS, END_SECONDS = 0.8, 2.0
 _OVERSAMPLING = 3  # Small letters are spaced unevenly if they are drawn at their own size.
 
 
-class _Flash(NamedTuple):
+class _FadingText(NamedTuple):
     text: str = ""
     since: float = -math.inf
     seconds: float = 1.0
@@ -35,62 +35,62 @@ class _Flash(NamedTuple):
 
 
 class Overlay:
-    """Draws moments, and keeps rewards and ends on show until they fade. Times are in seconds."""
+    """Draws snapshots, and keeps rewards and ends on show until they fade. Times are in seconds."""
 
     def __init__(self) -> None:
         self.shows_bars = self.shows_insets = True
-        self._gain = self._loss = self._end = _Flash()
+        self._gain = self._loss = self._end = _FadingText()
 
-    def announce(self, news: News, now: float) -> None:
-        if news.gain:
-            self._gain = _Flash(f"+{_number(news.gain)}", now, REWARD_SECONDS)
-        if news.loss:
-            self._loss = _Flash(_number(news.loss), now, REWARD_SECONDS)
-        if news.ends:
-            self._end = _Flash(_describe(news.ends), now, END_SECONDS)
+    def add_outcomes(self, outcomes: Outcomes, now: float) -> None:
+        if outcomes.gain:
+            self._gain = _FadingText(f"+{_number(outcomes.gain)}", now, REWARD_SECONDS)
+        if outcomes.loss:
+            self._loss = _FadingText(_number(outcomes.loss), now, REWARD_SECONDS)
+        if outcomes.ends:
+            self._end = _FadingText(_describe(outcomes.ends), now, END_SECONDS)
 
     def is_fading(self, now: float) -> bool:
-        return any(flash.strength(now) for flash in (self._gain, self._loss, self._end))
+        return any(text.strength(now) for text in (self._gain, self._loss, self._end))
 
     def draw(
-        self, moment: Moment, size: Size, now: float, rate: str, footer: str = ""
+        self, snapshot: Snapshot, size: Size, now: float, rate: str, footer: str = ""
     ) -> Image.Image:
         canvas = _Canvas(size)
         width, height = canvas.width - PANEL_WIDTH, canvas.height
-        if moment.insets and self.shows_insets:
+        if snapshot.insets and self.shows_insets:
             height -= STRIP_HEIGHT
-            _draw_insets(canvas, moment.insets, height, width)
-        canvas.picture(moment.frame, 0, 0, width, height)
+            _draw_insets(canvas, snapshot.insets, height, width)
+        canvas.picture(snapshot.frame, 0, 0, width, height)
         if strength := self._end.strength(now):
             canvas.box(0, 0, width, 34, ACCENT, 0.92 * strength)
             canvas.text(self._end.text, width / 2, 23, 15, BACKDROP, 0.5, strength, width - MARGIN)
-        self._draw_panel(canvas, moment, now, rate, footer)
+        self._draw_panel(canvas, snapshot, now, rate, footer)
         return canvas.image
 
     def _draw_panel(
-        self, canvas: "_Canvas", moment: Moment, now: float, rate: str, footer: str
+        self, canvas: "_Canvas", snapshot: Snapshot, now: float, rate: str, footer: str
     ) -> None:
         left, right = canvas.width - PANEL_WIDTH + MARGIN, canvas.width - MARGIN
         room = right - left
         canvas.box(left - MARGIN, 0, canvas.width, canvas.height, PANEL)
-        canvas.text(moment.title, left, 30, 17, TEXT, room=room)
-        canvas.text(moment.subtitle, left, 48, 12, MUTED, room=room)
+        canvas.text(snapshot.title, left, 30, 17, TEXT, room=room)
+        canvas.text(snapshot.subtitle, left, 48, 12, MUTED, room=room)
 
         canvas.text("RETURN", left, 80, 10, MUTED)
-        canvas.text(_number(moment.total), left, 112, 32, TEXT, room=0.68 * room)
-        for flash, colour, y in ((self._gain, GAIN, 96), (self._loss, LOSS, 112)):
-            canvas.text(flash.text, right, y, 15, colour, 1, flash.strength(now))
+        canvas.text(_number(snapshot.total), left, 112, 32, TEXT, room=0.68 * room)
+        for text, colour, y in ((self._gain, GAIN, 96), (self._loss, LOSS, 112)):
+            canvas.text(text.text, right, y, 15, colour, 1, text.strength(now))
 
-        figures = {"EPISODE": f"{moment.episode:,}", "STEP": f"{moment.step:,}"}
-        if moment.lives is not None:
-            figures["LIVES"] = str(moment.lives)
+        figures = {"EPISODE": f"{snapshot.episode:,}", "STEP": f"{snapshot.step:,}"}
+        if snapshot.lives is not None:
+            figures["LIVES"] = str(snapshot.lives)
         pitch = (room + 8) / (len(figures) + 1)
         for column, (label, figure) in enumerate((figures | {"FPS": rate}).items()):
             x = left + column * pitch
             canvas.text(label, x, 140, 10, MUTED)
             canvas.text(figure, x, 159, 15, TEXT, room=pitch - 6)
 
-        decision = moment.decision
+        decision = snapshot.decision
         canvas.text("ACTION", left, 187, 10, MUTED)
         canvas.text(decision.action, left, 206, 16, ACCENT, room=room)
         lines = footer.splitlines()
@@ -102,17 +102,17 @@ class Overlay:
             canvas.text(line, left, bottom + 14 * row, 10, MUTED, room=room)
 
 
-def stage_size(frame: np.ndarray) -> Size:
+def display_size(frame: np.ndarray) -> Size:
     """The frame's size, enlarged by a whole factor if it is small."""
     height, width = frame.shape[:2]
     factor = max(min(round(480 / height), 960 // width), 1)
     return width * factor, height * factor
 
 
-def natural_size(moment: Moment) -> Size:
-    """The size of a drawing that shows the frame at its `stage_size`."""
-    width, height = stage_size(moment.frame)
-    if moment.insets:
+def natural_size(snapshot: Snapshot) -> Size:
+    """The size of a drawing that shows the frame at its `display_size`."""
+    width, height = display_size(snapshot.frame)
+    if snapshot.insets:
         width, height = max(width, 400), round(height * HEIGHT / (HEIGHT - STRIP_HEIGHT))
     height = max(height, HEIGHT)
     return width + round(PANEL_WIDTH * height / HEIGHT), height
@@ -138,8 +138,8 @@ class _Canvas:
     ) -> None:
         x0, y0, x1, y1 = (round(edge * self._scale) for edge in (left, top, right, bottom))
         if x1 > x0 and y1 > y0:
-            veil = None if alpha == 1 else Image.new("L", (x1 - x0, y1 - y0), round(255 * alpha))
-            self.image.paste(colour, (x0, y0, x1, y1), veil)
+            mask = None if alpha == 1 else Image.new("L", (x1 - x0, y1 - y0), round(255 * alpha))
+            self.image.paste(colour, (x0, y0, x1, y1), mask)
 
     def text(
         self,
@@ -155,7 +155,7 @@ class _Canvas:
         """`align` is the share of the text that lies left of `x`."""
         if text and alpha:
             scale = self._scale
-            mask, ascent = _lettering(text, max(round(size * scale), 4), round(room * scale))
+            mask, ascent = _text_mask(text, max(round(size * scale), 4), round(room * scale))
             if alpha < 1:
                 mask = mask.point(lambda shade: round(shade * alpha))
             corner = round(x * scale - align * mask.width), round(baseline * scale) - ascent
@@ -200,7 +200,7 @@ def _draw_bars(
 
 
 @lru_cache(maxsize=512)
-def _lettering(text: str, size: int, room: int) -> tuple[Image.Image, int]:
+def _text_mask(text: str, size: int, room: int) -> tuple[Image.Image, int]:
     """A mask of `text` and its baseline. What is too long shrinks a little, and is then cut."""
     size, room = size * _OVERSAMPLING, room * _OVERSAMPLING
     font, text = _font(size), text[:120]
@@ -231,7 +231,7 @@ def _number(value: float) -> str:
     return f"{value:,.{decimals}f}"
 
 
-def _describe(ends: tuple[End, ...]) -> str:
+def _describe(ends: tuple[EpisodeEnd, ...]) -> str:
     first, last, mean = ends[0].episode, ends[-1].episode, statistics.fmean(e.total for e in ends)
     if first == last:
         return f"Episode {last:,} ended with a return of {_number(mean)}"

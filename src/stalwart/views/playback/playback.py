@@ -1,4 +1,4 @@
-"""Episodes played for an audience: a stream of moments, and of the news between them."""
+"""Episodes played to be shown: a stream of snapshots, and of the outcomes between them."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -11,9 +11,9 @@ from stalwart.envs.factory import Env, EnvFactory, env_error
 from stalwart.evaluation.episodes import Evaluation, play, require_fit
 from stalwart.policy.policy import Policy
 from stalwart.settings import PositiveCount, Real, Seed, Settings
-from stalwart.views.playback.camera import Camera, Shot, require_pictures
-from stalwart.views.playback.decisions import Narrator
-from stalwart.views.playback.moment import Decision, End, Moment, News
+from stalwart.views.playback.capture import Capture, FrameCapture, require_pictures
+from stalwart.views.playback.decisions import DecisionExplainer
+from stalwart.views.playback.snapshot import Decision, EpisodeEnd, Outcomes, Snapshot
 
 
 class Attack(NamedTuple):
@@ -23,7 +23,7 @@ class Attack(NamedTuple):
     wrap: Callable[[Env], Env]
 
 
-class Programme(Settings):
+class PlaybackSettings(Settings):
     """What to play."""
 
     episodes: PositiveCount | None = 1  # None for no end.
@@ -32,94 +32,96 @@ class Programme(Settings):
     fps: Annotated[Real, Field(ge=0.1, le=1000)] | None = None
 
 
-class Performance:
+class Playback:
     """Plays the episodes that `evaluate` would, and keeps their score."""
 
     def __init__(
         self,
         policy: Policy,
         factory: EnvFactory,
-        programme: Programme,
+        settings: PlaybackSettings,
         attack: Attack | None = None,
     ) -> None:
         require_pictures(factory)
-        self._policy, self._programme, self._camera = policy, programme, Camera(factory)
-        self._attack, self._stage = attack, cast(Env, self._camera)
-        self._title = _title(factory, self._camera)
+        self._policy, self._settings, self._capturer = policy, settings, FrameCapture(factory)
+        self._attack, self._env = attack, cast(Env, self._capturer)
+        self._title = _title(factory, self._capturer)
         try:
-            require_fit(policy, self._camera, factory.name)
+            require_fit(policy, self._capturer, factory.name)
             if attack:
-                self._stage = attack.wrap(self._camera)
+                self._env = attack.wrap(self._capturer)
         except BaseException:
             self.close()
             raise
-        self._narrator = Narrator(policy, self._camera)
-        self.fps = programme.fps or self._camera.fps
+        self._explainer = DecisionExplainer(policy, self._capturer)
+        self.fps = settings.fps or self._capturer.fps
         self._returns: list[float] = []
         self._lengths: list[int] = []
         self._capped = 0
 
     def close(self) -> None:
-        self._stage.close()
+        self._env.close()
 
     @property
     def score(self) -> Evaluation:
         return Evaluation(self._returns, self._lengths, self._capped)
 
-    def moments(
+    def snapshots(
         self, is_wanted: Callable[[], bool] = lambda: True
-    ) -> Iterator[tuple[Moment | None, News]]:
+    ) -> Iterator[tuple[Snapshot | None, Outcomes]]:
         """Each state in turn, with what arriving there paid: an episode of n steps has n + 1.
 
-        Unless `is_wanted()`, nothing is rendered and the moment is None. Last states always are.
+        Unless `is_wanted()`, nothing is rendered and the snapshot is None. Last states always are.
         """
-        camera, programme = self._camera, self._programme
-        for index in itertools.islice(itertools.count(), programme.episodes):
-            total, length, news = 0.0, 0, News()
-            camera.is_rolling = is_wanted()
-            for step in play(
-                self._stage, self._policy, programme.seed + index, programme.stochastic
-            ):
-                decision = self._narrator.explain(step.action, camera.mask)
-                shot = camera.shot and self._with_attack(camera.shot, step.observation)
-                yield shot and self._moment(shot, length, total, decision), news
+        capturer, settings = self._capturer, self._settings
+        for index in itertools.islice(itertools.count(), settings.episodes):
+            total, length, outcomes = 0.0, 0, Outcomes()
+            capturer.is_enabled = is_wanted()
+            for step in play(self._env, self._policy, settings.seed + index, settings.stochastic):
+                decision = self._explainer.explain(step.action, capturer.mask)
+                capture = capturer.latest and self._with_attack(capturer.latest, step.observation)
+                yield capture and self._snapshot(capture, length, total, decision), outcomes
                 total, length = total + step.reward, length + 1
-                news = News(max(step.reward, 0), min(step.reward, 0))
-                camera.is_rolling = is_wanted()
+                outcomes = Outcomes(max(step.reward, 0), min(step.reward, 0))
+                capturer.is_enabled = is_wanted()
             try:
-                last = self._moment(self._with_attack(camera.shoot()), length, total, decision)
+                last = self._snapshot(
+                    self._with_attack(capturer.capture()), length, total, decision
+                )
             except Exception as error:
                 raise env_error(f"Rendering {self._title}", error) from error
             self._returns.append(total)
             self._lengths.append(length)
             self._capped += not step.ended
-            yield last, news._replace(ends=(End(last.episode, total),))
+            yield last, outcomes._replace(ends=(EpisodeEnd(last.episode, total),))
 
-    def _with_attack(self, shot: Shot, shown: Any = None) -> Shot:
+    def _with_attack(self, capture: Capture, shown: Any = None) -> Capture:
         """In place of the frames that the agent sees: the latest, as it is and as it was shown."""
-        if not (self._attack and shot.insets):
-            return shot
-        *_, clean = shot.insets.values()
-        *_, attacked = (shot.insets if shown is None else self._camera.frames_of(shown)).values()
+        if not (self._attack and capture.insets):
+            return capture
+        *_, clean = capture.insets.values()
+        *_, attacked = (
+            capture.insets if shown is None else self._capturer.frames_of(shown)
+        ).values()
         change = attacked.astype(int) - clean
         gain = 127 // max(np.abs(change).max(), 1)
         magnified = (128 + gain * change).astype(np.uint8)
-        return shot._replace(
+        return capture._replace(
             insets={"clean": clean, "attacked": attacked, f"difference ×{gain}": magnified}
         )
 
-    def _moment(self, shot: Shot, step: int, total: float, decision: Decision) -> Moment:
+    def _snapshot(self, capture: Capture, step: int, total: float, decision: Decision) -> Snapshot:
         attack = self._attack
-        circumstance = attack.caption if attack else f"after {self._policy.steps:,} steps"
-        return Moment(
-            frame=shot.frame,
-            insets=shot.insets,
+        condition = attack.caption if attack else f"after {self._policy.steps:,} steps"
+        return Snapshot(
+            frame=capture.frame,
+            insets=capture.insets,
             title=self._title,
-            subtitle=f"{self._policy.agent.upper()} {circumstance}",
+            subtitle=f"{self._policy.agent.upper()} {condition}",
             episode=len(self._returns) + 1,
             step=step,
             total=total,
-            lives=shot.lives,
+            lives=capture.lives,
             decision=decision,
         )
 

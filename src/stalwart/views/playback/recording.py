@@ -1,4 +1,4 @@
-"""Recording a performance, as a video or as frames."""
+"""Recording episodes, as a video or as frames."""
 
 import os
 import tempfile
@@ -14,29 +14,29 @@ from stalwart.evaluation.episodes import Evaluation
 from stalwart.files import SCRATCH_PREFIX, replacing, writing
 from stalwart.policy.policy import Policy
 from stalwart.storage.outputs import require_outside_runs, require_replaceable
-from stalwart.views.playback.overlay import Overlay, natural_size, resized, stage_size
-from stalwart.views.playback.playback import Attack, Performance, Programme
+from stalwart.views.playback.overlay import Overlay, display_size, natural_size, resized
+from stalwart.views.playback.playback import Attack, Playback, PlaybackSettings
 from stalwart.views.playback.writers import SUFFIXES, write_video
 
 
 def record_on(
     factory: EnvFactory,
     policy: Policy,
-    programme: Programme,
+    settings: PlaybackSettings,
     out: str,
     overlay: bool = True,
     attack: Attack | None = None,
 ) -> Evaluation:
     path, is_folder = recording_destination(out)
-    with closing(Performance(policy, factory, programme, attack)) as performance:
+    with closing(Playback(policy, factory, settings, attack)) as playback:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
         if is_folder:
-            _write_frames(path, performance)
+            _write_frames(path, playback)
         else:
             with replacing(path) as scratch:
-                write_video(scratch, _pictures(performance, overlay), performance.fps)
-    return performance.score
+                write_video(scratch, _pictures(playback, overlay), playback.fps)
+    return playback.score
 
 
 def recording_destination(out: str) -> tuple[Path, bool]:
@@ -61,28 +61,28 @@ def recording_destination(out: str) -> tuple[Path, bool]:
     return path.absolute(), is_folder  # Some simulators change the working directory.
 
 
-def _pictures(performance: Performance, has_overlay: bool) -> Iterator[Image.Image]:
-    overlay, size, fps = Overlay(), None, performance.fps
-    for index, (moment, news) in enumerate(performance.moments()):
-        assert moment is not None
-        size = size or (natural_size(moment) if has_overlay else stage_size(moment.frame))
+def _pictures(playback: Playback, has_overlay: bool) -> Iterator[Image.Image]:
+    overlay, size, fps = Overlay(), None, playback.fps
+    for index, (snapshot, outcomes) in enumerate(playback.snapshots()):
+        assert snapshot is not None
+        size = size or (natural_size(snapshot) if has_overlay else display_size(snapshot.frame))
         if has_overlay:
-            overlay.announce(news, index / fps)
-            yield overlay.draw(moment, size, index / fps, f"{round(fps, 1):g}")
+            overlay.add_outcomes(outcomes, index / fps)
+            yield overlay.draw(snapshot, size, index / fps, f"{round(fps, 1):g}")
         else:
-            yield resized(moment.frame, size)
+            yield resized(snapshot.frame, size)
 
 
-def _write_frames(path: Path, performance: Performance) -> None:
+def _write_frames(path: Path, playback: Playback) -> None:
     """Each episode's folder appears once it is whole."""
     with writing(path):
         path.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=path) as scratch:
-            for moment, news in performance.moments():
-                assert moment is not None
-                episode = Path(scratch, f"episode-{moment.episode:04}")
+            for snapshot, outcomes in playback.snapshots():
+                assert snapshot is not None
+                episode = Path(scratch, f"episode-{snapshot.episode:04}")
                 episode.mkdir(exist_ok=True)
-                image = Image.fromarray(moment.frame)
-                image.save(episode / f"{moment.step:06}.png", compress_level=3)
-                if news.ends:
+                image = Image.fromarray(snapshot.frame)
+                image.save(episode / f"{snapshot.step:06}.png", compress_level=3)
+                if outcomes.ends:
                     episode.rename(path / episode.name)

@@ -1,4 +1,4 @@
-"""Showing a performance in a window, at its own speed."""
+"""Playing episodes in a window, at the environment's speed."""
 
 import sys
 import time
@@ -14,11 +14,11 @@ from stalwart.policy.layers import Custom, Network
 from stalwart.policy.policy import Policy
 from stalwart.processes import quote
 from stalwart.storage.folder import RunFolder
-from stalwart.views.playback.playback import Attack, Performance, Programme
-from stalwart.views.playback.screen import Screen
+from stalwart.views.playback.playback import Attack, Playback, PlaybackSettings
+from stalwart.views.playback.window_client import WindowClient
 
 REST_SECONDS = 0.6  # On an episode's last frame.
-LOOK_SECONDS = 0.5  # Between looks for a newer policy.
+POLL_SECONDS = 0.5  # Between checks for a newer policy.
 MOST_SECONDS_UNDRAWN = 0.1
 MOST_SECONDS_BEHIND = 0.25
 
@@ -26,7 +26,7 @@ MOST_SECONDS_BEHIND = 0.25
 def watch_on(
     factory: EnvFactory,
     policy: Policy,
-    programme: Programme,
+    settings: PlaybackSettings,
     path: Path | None,
     attack: Attack | None,
 ) -> Evaluation:
@@ -34,30 +34,34 @@ def watch_on(
     name = quote(path) if path else "POLICY"
     file = path and (RunFolder(path).policy if path.is_dir() else path)
     with (
-        closing(Performance(policy, factory, programme, attack)) as performance,
-        closing(Screen(f"Save a video instead, with: stalwart record {name} out.mp4")) as screen,
+        closing(Playback(policy, factory, settings, attack)) as playback,
+        closing(
+            WindowClient(f"Save a video instead, with: stalwart record {name} out.mp4")
+        ) as window,
     ):
-        present(performance, screen, Follower(policy, file) if file and not attack else None)
-    return performance.score
+        play_in_window(
+            playback, window, PolicyReloader(policy, file) if file and not attack else None
+        )
+    return playback.score
 
 
-class Follower:
+class PolicyReloader:
     """Keeps `policy` the same as the newest at `path`, even in the middle of an episode."""
 
     def __init__(self, policy: Policy, path: Path) -> None:
         self._policy, self._path = policy, path
         self._version: tuple[int, int] | None = None
-        self._looked_at = time.monotonic()
+        self._polled_at = time.monotonic()
 
     def catch_up(self) -> None:
-        if time.monotonic() - self._looked_at < LOOK_SECONDS:
+        if time.monotonic() - self._polled_at < POLL_SECONDS:
             return
-        self._looked_at, policy = time.monotonic(), self._policy
+        self._polled_at, policy = time.monotonic(), self._policy
         with suppress(OSError, InputError):  # If the file goes, the policy in hand plays on.
             status = self._path.stat()
             if self._version != (version := (status.st_ino, status.st_mtime_ns)):
                 self._version, newer = version, read_policy(self._path, self._with_code)
-                if _outline(newer) == _outline(policy):
+                if _interface(newer) == _interface(policy):
                     for part in ("agent", "steps", "normalizer", "network", "rule"):
                         setattr(policy, part, getattr(newer, part))
 
@@ -74,34 +78,36 @@ class Follower:
         return replace(network, layers=tuple(layers))
 
 
-def present(performance: Performance, screen: Screen, follower: Follower | None = None) -> None:
+def play_in_window(
+    playback: Playback, window: WindowClient, reloader: PolicyReloader | None = None
+) -> None:
     """Keep to the environment's speed, dropping the frames that there is no time to show."""
-    period = 1 / performance.fps
+    period = 1 / playback.fps
     due = drawn_at = time.monotonic()
 
     def is_wanted() -> bool:
         now = time.monotonic()
         has_time = now < due + period or now > drawn_at + MOST_SECONDS_UNDRAWN
-        return screen.is_paused or (screen.is_ready and has_time)
+        return window.is_paused or (window.is_ready and has_time)
 
-    for index, (moment, news) in enumerate(performance.moments(is_wanted)):
-        screen.show(moment, news)
+    for index, (snapshot, outcomes) in enumerate(playback.snapshots(is_wanted)):
+        window.show(snapshot, outcomes)
         if index == 0:
-            screen.flush()  # The window takes a while to open.
+            window.flush()  # The window takes a while to open.
         now = time.monotonic()
-        drawn_at = now if moment else drawn_at
+        drawn_at = now if snapshot else drawn_at
         due = max(due, now - MOST_SECONDS_BEHIND) if index else now
-        due = screen.wait(due + period + REST_SECONDS * bool(news.ends))
-        if not screen.is_open:
+        due = window.wait(due + period + REST_SECONDS * bool(outcomes.ends))
+        if not window.is_open:
             return
-        if follower:
-            follower.catch_up()
-    if not screen.is_ready:  # The last frame is still on its way.
-        screen.flush()
-        screen.wait(time.monotonic() + REST_SECONDS)
+        if reloader:
+            reloader.catch_up()
+    if not window.is_ready:  # The last frame is still on its way.
+        window.flush()
+        window.wait(time.monotonic() + REST_SECONDS)
 
 
-def _outline(policy: Policy) -> object:
+def _interface(policy: Policy) -> object:
     return policy.task, policy.network.memory_size
 
 
@@ -110,7 +116,7 @@ def await_first_policy(folder: RunFolder) -> None:
     if not folder.policy.exists() and _is_training(folder):
         print(f"Waiting for {folder.path} to save its first policy.", file=sys.stderr)
         while not folder.policy.exists() and _is_training(folder):
-            time.sleep(LOOK_SECONDS)
+            time.sleep(POLL_SECONDS)
 
 
 def _is_training(folder: RunFolder) -> bool:

@@ -1,6 +1,6 @@
 """The window's own process: it draws what it is sent, and reports keys.
 
-Apart from the player, a slow display cannot hold up acting, the window has the main thread that
+In a separate process, a slow display cannot hold up acting, the window has the main thread that
 macOS demands, and an environment that shuts pygame down as it closes cannot take the window along.
 """
 
@@ -12,8 +12,8 @@ import pygame
 
 from stalwart.processes import Line, line_to_parent
 from stalwart.views.playback.headless import quiet_if_headless
-from stalwart.views.playback.moment import Cue, Moment, News
 from stalwart.views.playback.overlay import Overlay, natural_size
+from stalwart.views.playback.snapshot import Outcomes, Snapshot, WindowEvent
 
 ENLARGEMENT = 1.5
 _IDLE_SECONDS = 1 / 30
@@ -27,7 +27,7 @@ class Window:
         self._arrivals: deque[float] = deque(maxlen=30)
 
     def run(self) -> None:
-        self._line.send(Cue.READY)
+        self._line.send(WindowEvent.READY)
         self._take(*self._line.recv())
         self._open()
         is_fresh = True
@@ -37,35 +37,38 @@ class Window:
             if is_fresh or self._is_stale:
                 self._draw()
             if is_fresh:
-                self._line.send(Cue.READY)
+                self._line.send(WindowEvent.READY)
             if is_fresh := self._line.poll(_IDLE_SECONDS):
                 self._take(*self._line.recv())
 
-    def _take(self, moment: Moment, news: News) -> None:
-        self._moment = moment
+    def _take(self, snapshot: Snapshot, outcomes: Outcomes) -> None:
+        self._snapshot = snapshot
         self._arrivals.append(time.monotonic())
-        self._overlay.announce(news, time.monotonic())
-        if news.ends:
+        self._overlay.add_outcomes(outcomes, time.monotonic())
+        if outcomes.ends:
             self._arrivals.clear()  # The rest between episodes is no slowness.
 
     def _open(self) -> None:
-        (width, height), desktop = natural_size(self._moment), pygame.display.get_desktop_sizes()[0]
+        (width, height), desktop = (
+            natural_size(self._snapshot),
+            pygame.display.get_desktop_sizes()[0],
+        )
         zoom = min(ENLARGEMENT, 0.9 * desktop[0] / width, 0.9 * desktop[1] / height)
-        pygame.display.set_caption(f"{self._moment.title} - stalwart")
+        pygame.display.set_caption(f"{self._snapshot.title} - stalwart")
         pygame.display.set_mode((round(zoom * width), round(zoom * height)), pygame.RESIZABLE)
         pygame.key.set_repeat(300, 60)
 
     def _handle(self, event: pygame.Event) -> None:
         key = event.key if event.type == pygame.KEYDOWN else None
         if event.type == pygame.QUIT or key in (pygame.K_q, pygame.K_ESCAPE):
-            self._line.send(Cue.QUIT)
+            self._line.send(WindowEvent.QUIT)
         elif key == pygame.K_SPACE:
             self._is_paused = not self._is_paused
             self._arrivals.clear()
-            self._line.send(Cue.PAUSE if self._is_paused else Cue.PLAY)
+            self._line.send(WindowEvent.PAUSE if self._is_paused else WindowEvent.PLAY)
         elif key == pygame.K_RIGHT:
             self._is_paused = True
-            self._line.send(Cue.STEP)
+            self._line.send(WindowEvent.STEP)
         elif key == pygame.K_b:
             self._overlay.shows_bars ^= True
         elif key == pygame.K_o:
@@ -80,10 +83,10 @@ class Window:
             self._rate = f"{rate:.{0 if rate >= 3 else 1}f}"
         keys = (
             f"Space: {'play' if self._is_paused else 'pause'}    Right: step    Q: quit\n"
-            f"B: bars{'    O: what the agent sees' * bool(self._moment.insets)}"
+            f"B: bars{'    O: what the agent sees' * bool(self._snapshot.insets)}"
         )
         rate_text = "paused" if self._is_paused else self._rate
-        image = self._overlay.draw(self._moment, screen.get_size(), now, rate_text, keys)
+        image = self._overlay.draw(self._snapshot, screen.get_size(), now, rate_text, keys)
         screen.blit(pygame.image.frombuffer(image.tobytes(), image.size, "RGB"))
         pygame.display.flip()
         self._is_stale = self._overlay.is_fading(now)
@@ -94,7 +97,7 @@ def main() -> None:
     with suppress(EOFError, ConnectionError):
         if _has_display():
             Window(line).run()
-        line.send(Cue.NO_DISPLAY)
+        line.send(WindowEvent.NO_DISPLAY)
 
 
 def _has_display() -> bool:

@@ -25,10 +25,10 @@ def write_video(path: Path, pictures: Iterable[Image.Image], fps: float) -> None
     if path.suffix.lower() == ".gif":
         _write_gif(path, pictures, min(fps, _QUICKEST_GIF_FPS))
     else:
-        _write_film(path, pictures, Fraction(fps).limit_denominator(60))
+        _write_with_pyav(path, pictures, Fraction(fps).limit_denominator(60))
 
 
-def _write_film(path: Path, pictures: Iterable[Image.Image], fps: Fraction) -> None:
+def _write_with_pyav(path: Path, pictures: Iterable[Image.Image], fps: Fraction) -> None:
     import av
 
     codec, quality, layout = _CODECS[path.suffix.lower()]

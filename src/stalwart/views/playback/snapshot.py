@@ -24,7 +24,7 @@ class Decision(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Moment:
+class Snapshot:
     """A state, and what the agent decides there.
 
     Attributes:
@@ -45,30 +45,30 @@ class Moment:
     decision: Decision
 
 
-class End(NamedTuple):
+class EpisodeEnd(NamedTuple):
     episode: int
     total: float
 
 
-class News(NamedTuple):
-    """Rewards and ends. They add up while frames are dropped, so that none goes unseen.
+class Outcomes(NamedTuple):
+    """Rewards and episode ends. They add up while frames are dropped, so that none goes unseen.
 
     Gains and losses are kept apart, or they could cancel.
     """
 
     gain: float = 0.0
     loss: float = 0.0
-    ends: tuple[End, ...] = ()
+    ends: tuple[EpisodeEnd, ...] = ()
 
-    def then(self, later: "News") -> "News":
-        return News(self.gain + later.gain, self.loss + later.loss, self.ends + later.ends)
+    def then(self, later: "Outcomes") -> "Outcomes":
+        return Outcomes(self.gain + later.gain, self.loss + later.loss, self.ends + later.ends)
 
 
-class Cue(Enum):
-    """What a window tells its player."""
+class WindowEvent(Enum):
+    """What the window tells the process that plays."""
 
     NO_DISPLAY = auto()
-    READY = auto()  # For another moment.
+    READY = auto()  # For another snapshot.
     PAUSE = auto()
     PLAY = auto()
     STEP = auto()

@@ -25,20 +25,20 @@ _UNDRAWABLE = {
 }
 
 
-class Shot(NamedTuple):
+class Capture(NamedTuple):
     frame: np.ndarray
     insets: dict[str, np.ndarray]
     lives: int | None
 
 
-class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """While `is_rolling`, takes a `shot` before each step, of the state that the action answers."""
+class FrameCapture(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """While `is_enabled`, keeps as `latest` the state that each step's action answers."""
 
     def __init__(self, factory: EnvFactory) -> None:
         super().__init__(_make_drawable(factory))
         self._layout = ObservationLayout(self.observation_space)
-        self.is_rolling = False
-        self.shot: Shot | None = None
+        self.is_enabled = False
+        self.latest: Capture | None = None
         self.mask: Any = None
 
     def reset(self, **options: Any) -> Any:
@@ -46,16 +46,16 @@ class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._observation, self._info
 
     def step(self, action: Any) -> Any:
-        self.shot = self.shoot() if self.is_rolling else None
+        self.latest = self.capture() if self.is_enabled else None
         self.mask = copy.deepcopy(read_mask(self.env, self._info))
         outcome = self.env.step(action)
         self._observation, self._info = outcome[0], outcome[-1]
         return outcome
 
-    def shoot(self) -> Shot:
+    def capture(self) -> Capture:
         lives = self._info.get("lives")
         lives = int(lives) if isinstance(lives, int | np.integer) else None
-        return Shot(_render(self.env), self.frames_of(self._observation), lives)
+        return Capture(_render(self.env), self.frames_of(self._observation), lives)
 
     @property
     def fps(self) -> float:

@@ -20,29 +20,29 @@ from stalwart.envs.imports import load_object
 from stalwart.errors import InputError, RunError
 from stalwart.interop.loading import load
 from stalwart.processes import SECONDS_TO_LEAVE, Child, Line, kill_self, line_to_parent, signal_self
-from stalwart.views.playback.camera import require_pictures
-from stalwart.views.playback.playback import Performance, Programme
+from stalwart.views.playback.capture import require_pictures
+from stalwart.views.playback.playback import Playback, PlaybackSettings
 from stalwart.views.playback.recording import record_on
-from stalwart.views.playback.screen import NoDisplayError, Screen
-from stalwart.views.playback.watching import Follower, present
+from stalwart.views.playback.watching import PolicyReloader, play_in_window
+from stalwart.views.playback.window_client import NoDisplayError, WindowClient
 
 _UNSENDABLE = "The environment or the network cannot be sent to the process that renders ({})."
 _ADVICE = "Save videos instead, with a setting such as record.every=50k."
 
 
-class Job(NamedTuple):
+class RenderJob(NamedTuple):
     """With both a `window` and a `video`, the video is for when there is no display."""
 
     factory: EnvFactory
-    programme: Programme = Programme()
+    settings: PlaybackSettings = PlaybackSettings()
     window: bool = False
     policy: Path | None = None  # Without one, only check that the job could be done.
     video: Path | None = None
     network: str | Callable[..., Any] | None = None  # A user's own, which no policy file holds.
 
 
-class Spectator:
-    def __init__(self, job: Job) -> None:
+class RenderProcess:
+    def __init__(self, job: RenderJob) -> None:
         try:
             pickled = cloudpickle.dumps(job)
         except Exception as error:
@@ -67,26 +67,26 @@ class Spectator:
         return reply
 
 
-def _perform(job: Job) -> list[float]:
+def _run_job(job: RenderJob) -> list[float]:
     if job.policy is None:
         require_pictures(job.factory)
         if job.window:
-            Screen(_ADVICE).close()
+            WindowClient(_ADVICE).close()
         return []
     network = load_object(job.network) if isinstance(job.network, str) else job.network
     policy = load(job.policy, network=network)
     if job.window:
         with (
             suppress(NoDisplayError) if job.video else nullcontext(),
-            closing(Screen(_ADVICE)) as screen,
-            closing(Performance(policy, job.factory, job.programme)) as performance,
+            closing(WindowClient(_ADVICE)) as screen,
+            closing(Playback(policy, job.factory, job.settings)) as playback,
         ):
-            present(performance, screen, Follower(policy, job.policy))
-            return performance.score.returns
-    return record_on(job.factory, policy, job.programme, str(job.video)).returns
+            play_in_window(playback, screen, PolicyReloader(policy, job.policy))
+            return playback.score.returns
+    return record_on(job.factory, policy, job.settings, str(job.video)).returns
 
 
-def _unpickle(job: bytes) -> Job:
+def _unpickle(job: bytes) -> RenderJob:
     try:
         return cloudpickle.loads(job)
     except Exception as error:
@@ -107,7 +107,7 @@ def main() -> None:
         pickled = line.recv_bytes()
         threading.Thread(target=_leave_with_parent, args=(line,), daemon=True).start()
         try:
-            line.send(_perform(_unpickle(pickled)))
+            line.send(_run_job(_unpickle(pickled)))
         except (InputError, RunError) as error:
             line.send(error)
 
