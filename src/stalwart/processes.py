@@ -5,6 +5,7 @@ again.
 """
 
 import os
+import pickle
 import select
 import shlex
 import signal
@@ -12,7 +13,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import connection, reduction
 from pathlib import Path
@@ -36,43 +37,55 @@ def is_posix() -> bool:
     return hasattr(os, "killpg")
 
 
-def start_module(
-    module: str, *arguments: object, environment: Mapping[str, str], **streams: Any
-) -> subprocess.Popen[bytes]:
-    """The child imports what this process can, and leads a process group of its own.
-
-    So the terminal's keys reach the parent alone, and the group holds whatever the child starts.
-    """
-    search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", module, *map(str, arguments)],
-        env={**environment, "PYTHONPATH": search_path},
-        start_new_session=is_posix(),
-        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        **streams,
-    )
-
-
-def beside_training() -> dict[str, str]:
-    """The environment of a child that must leave the GPU, and most cores, to its parent."""
-    return {"OMP_NUM_THREADS": "1", **os.environ, "JAX_PLATFORMS": "cpu"}
+class ChildDiedError(Exception):
+    """Its text says how, such as "signal SIGKILL"."""
 
 
 class Child:
     """A module run as a process of its own, with a line to its parent.
 
     The module is to leave when the line closes, so that it cannot outlive its parent. The line is
-    passed as its standard input, which every system and every launcher hands on.
+    passed as its standard input, which every system and every launcher hands on. Anyone can read
+    the `arguments`, so secrets go down the line.
+
+    The child imports what this process can, and leads a process group of its own. So the terminal's
+    keys reach the parent alone, and the group holds whatever the child starts. Unless it `trains`,
+    it leaves the GPU and most cores to its parent.
     """
 
-    def __init__(self, module: str, *arguments: object) -> None:
+    def __init__(self, module: str, *arguments: object, trains: bool = False) -> None:
+        search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+        environment = os.environ | {"PYTHONPATH": search_path}
+        if not trains:
+            environment.setdefault("OMP_NUM_THREADS", "1")
+            environment.update(JAX_PLATFORMS="cpu", PYGAME_HIDE_SUPPORT_PROMPT="1")
         self.line, theirs = connection.Pipe()
         with theirs, _descriptor_of(theirs) as stdin:
-            environment = beside_training() | {"PYGAME_HIDE_SUPPORT_PROMPT": "1"}
-            self.process = start_module(
-                module, *arguments, environment=environment, stdin=stdin, stdout=2
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, *map(str, arguments)],
+                env=environment,
+                stdin=stdin,
+                stdout=2,
+                start_new_session=is_posix(),
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
         self._descendants: list[psutil.Process] = []
+
+    def send(self, message: object) -> None:
+        with suppress(OSError):  # If it has died, `receive` says so.
+            self.line.send_bytes(pickle.dumps(message))
+
+    def receive(self) -> Any:
+        """Wait for its next message, or raise `ChildDiedError`."""
+        with suppress(EOFError, OSError):
+            # A dead child's own child can hold the line open, so its end is not enough to wait for.
+            while not self.poll(1) and self.process.poll() is None:
+                pass
+            if self.process.returncode is None or self.poll():
+                return pickle.loads(self.line.recv_bytes())
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(2)
+        raise ChildDiedError(describe_exit(self.process.returncode or 0))
 
     def poll(self, seconds: float = 0) -> bool:
         """Whether a message has come, or the line has closed."""
@@ -115,14 +128,6 @@ class Child:
                 self._descendants = psutil.Process(self.process.pid).children(recursive=True)
 
 
-def take_stdin() -> int:
-    """In the child: standard input's descriptor, out of reach of an environment that reads."""
-    descriptor = os.dup(0)
-    with Path(os.devnull).open("rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-    return descriptor
-
-
 def line_to_parent() -> Line:
     """In the child. It also makes SIGTERM unwind, so that scratch files are removed."""
 
@@ -131,9 +136,12 @@ def line_to_parent() -> Line:
             sys.exit(1)
 
     signal.signal(signal.SIGTERM, leave)
+    descriptor = os.dup(0)  # Out of reach of an environment that reads standard input.
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
     if sys.platform == "win32":
-        return connection.PipeConnection(msvcrt.get_osfhandle(take_stdin()))
-    return connection.Connection(take_stdin())
+        return connection.PipeConnection(msvcrt.get_osfhandle(descriptor))
+    return connection.Connection(descriptor)
 
 
 def when_orphaned(parent: int, action: Callable[[], None]) -> None:

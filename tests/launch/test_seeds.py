@@ -1,7 +1,7 @@
-import io
-import json
+import os
 import signal
 import time
+from multiprocessing import Pipe
 
 import gymnasium
 import psutil
@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 
 import stalwart
 from stalwart.agents.a2c import A2C, A2CConfig
-from stalwart.launch.seed_worker import _ToParent
+from stalwart.launch.local_seeds import _ToParent
 from stalwart.launch.seeds import _combined
 from stalwart.statistics import interquartile_mean
 from stalwart.views.progress import Lines, Status
@@ -41,11 +41,11 @@ def test_seeds_are_ordinary_runs_that_stop_and_resume_together(cli, tmp_path):
 
 
 def test_the_rate_of_resumed_seeds_counts_only_new_steps(monkeypatch, capsys):
-    pipe, display = io.StringIO(), Lines()
-    worker = _ToParent(pipe, "seed-0")
+    (ours, theirs), display = Pipe(), Lines()
+    worker = _ToParent(theirs, "seed-0")
     with worker.live(4_000):
         worker.update(Status(5_000, 0.5, None))
-    status = Status(*json.loads(pipe.getvalue())[2])
+    _, status = ours.recv()
     monkeypatch.setattr(time, "monotonic", lambda: 0)
     with display.live(0):
         monkeypatch.setattr(time, "monotonic", lambda: 10)
@@ -78,6 +78,21 @@ def test_a_failure_in_one_process_shows_its_own_error(tmp_path):
         stalwart.train_seeds("ppo", Breaks, 1, config=runs.TINY["ppo"], out=tmp_path)
     with pytest.raises(stalwart.InputError, match="holds many runs"):
         stalwart.load(tmp_path)
+
+
+def test_a_seed_keeps_the_users_devices_and_threads(tmp_path, monkeypatch):
+    def make():
+        names = "JAX_PLATFORMS", "OMP_NUM_THREADS"
+        raise RuntimeError([os.environ.get(name) for name in names])
+
+    parent = os.getpid()
+    monkeypatch.setenv("JAX_PLATFORMS", "")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    options = {"config": runs.TINY["ppo"], "out": tmp_path, "progress": False}
+    with pytest.raises(stalwart.RunError, match=r"\['', None\]"):
+        stalwart.train_seeds(
+            "ppo", lambda: Counter() if os.getpid() == parent else make(), 1, **options
+        )
 
 
 @pytest.mark.parametrize("seeds", ["0", "-1", "5000"])

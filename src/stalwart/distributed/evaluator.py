@@ -1,6 +1,7 @@
 """Evaluating policies in a process of its own, so that the learner goes on answering workers."""
 
 import os
+import sys
 import warnings
 from collections import deque
 from contextlib import suppress
@@ -14,7 +15,7 @@ from stalwart.evaluation.episodes import Evaluation, evaluate_on
 from stalwart.interop.loading import load
 from stalwart.policy.file import write_policy
 from stalwart.policy.policy import Policy
-from stalwart.processes import Child, kill_self, line_to_parent, when_orphaned
+from stalwart.processes import Child, ChildDiedError, kill_self, line_to_parent, when_orphaned
 
 _MOST_WAITING = 10
 _POLICY = "policy.safetensors"
@@ -40,8 +41,8 @@ class SideEvaluator:
             return []
         policy, finished = self._playing, []
         try:
-            result = self._child.line.recv()
-        except (EOFError, OSError):
+            result = self._child.receive()
+        except ChildDiedError:
             self.close()
             if not self._is_retrying:
                 self._is_retrying = True
@@ -77,18 +78,17 @@ class SideEvaluator:
         self._send()
 
     def _send(self) -> None:
-        with suppress(OSError):  # `take_finished` reports a death.
+        with suppress(OSError):  # Without a process, the policies wait for the run's end.
             if self._child is None:
-                self._child = Child("stalwart.distributed.evaluator")
-                self._child.line.send((os.getpid(), self._order))
-            self._child.line.send(self._folder / _POLICY)
+                self._child = Child(__name__, os.getpid())
+                self._child.send(self._order)
+            self._child.send(self._folder / _POLICY)
 
 
 def main() -> None:
     line = line_to_parent()
-    parent, wrapped = line.recv()
-    when_orphaned(parent, kill_self)
-    order = payload.unwrap(wrapped)
+    when_orphaned(int(sys.argv[1]), kill_self)
+    order = payload.unwrap(line.recv())
     while True:
         path, network = line.recv(), order["network"]
         try:

@@ -1,6 +1,6 @@
-"""The parent of a run's local workers. It imports what they need once, and forks for each.
+"""Starting local workers, by way of a process that imports what they need and forks for each.
 
-That saves each worker seconds, and most of its memory. Forking is safe here, because this process
+That saves each worker seconds, and most of its memory. Forking is safe here, because that process
 never starts JAX's backend, a thread or a socket of ØMQ's, and runs none of the user's code.
 """
 
@@ -13,16 +13,19 @@ import sys
 import time
 from contextlib import closing, suppress
 from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from stalwart.distributed import payload
 from stalwart.distributed.link import Link
-from stalwart.distributed.local import WorkerSpec
 from stalwart.distributed.worker import Worker
 from stalwart.errors import InputError, RunError
 from stalwart.processes import (
+    Child,
+    ChildDiedError,
     Line,
     describe_exit,
     kill_group,
@@ -34,6 +37,58 @@ from stalwart.runners.signals import Stop
 from stalwart.views.progress import Display
 
 _SECONDS_TO_LEAVE = 2
+_CACHE_OPTIONS = ("jax_compilation_cache_dir", "jax_compilation_cache_max_size")
+
+
+class WorkerSpec(NamedTuple):
+    """What every local worker is told."""
+
+    address: str
+    private: Path  # A folder, which the fork server removes if the learner cannot.
+    payload: bytes  # It may hold secrets, so it is never a file.
+    jax_options: dict[str, object]
+
+
+class LocalLauncher:
+    place, is_prompt = "local", True
+
+    def __init__(self, address: str, private: Path, payload: bytes) -> None:
+        options = {name: jax.config.values[name] for name in _CACHE_OPTIONS}
+        if not options["jax_compilation_cache_dir"]:
+            options["jax_compilation_cache_dir"] = str(private / "programs")
+        options["jax_persistent_cache_min_compile_time_secs"] = 0
+        self._spec = WorkerSpec(address, private, payload, options)
+        self._server: Child | None = None
+        self._alive: set[str] = set()
+
+    def start(self, name: str) -> None:
+        if self._server is None:
+            self._server = Child(__name__)
+            self._server.send(self._spec)
+        self._alive.add(name)
+        self._server.send(("start", name))
+
+    def kill(self, name: str) -> None:
+        self._alive.discard(name)
+        if self._server:
+            self._server.send(("kill", name))
+
+    def take_deaths(self) -> dict[str, str]:
+        deaths = {}
+        try:
+            while self._server and self._server.poll():
+                name, cause = self._server.receive()
+                deaths[name] = cause
+        except ChildDiedError:
+            self.close()
+            deaths = dict.fromkeys(self._alive, "died with the process that started it")
+        self._alive -= deaths.keys()
+        return deaths
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+        self._server = None
 
 
 def main() -> None:
@@ -44,7 +99,7 @@ def main() -> None:
     workers: dict[str, BaseProcess] = {}
     try:
         while True:
-            _attend(line, spec, workers)
+            _serve(line, spec, workers)
     except (EOFError, ConnectionError):  # The learner was killed.
         shutil.rmtree(spec.private, ignore_errors=True)
     finally:
@@ -57,7 +112,7 @@ def main() -> None:
             _kill(worker)
 
 
-def _attend(line: Line, spec: WorkerSpec, workers: dict[str, BaseProcess]) -> None:
+def _serve(line: Line, spec: WorkerSpec, workers: dict[str, BaseProcess]) -> None:
     if line.poll(0.1):
         order, name = line.recv()
         if order == "start":

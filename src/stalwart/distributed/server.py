@@ -13,8 +13,8 @@ from stalwart.distributed.addresses import Endpoint, listening_address
 from stalwart.distributed.cluster import Cluster, RayLauncher
 from stalwart.distributed.connections import Connections
 from stalwart.distributed.evaluator import SideEvaluator
+from stalwart.distributed.fork_server import LocalLauncher
 from stalwart.distributed.keys import WORKER_FILE, RunKeys
-from stalwart.distributed.local import LocalLauncher
 from stalwart.distributed.sockets import Sockets, require_free
 from stalwart.distributed.supervisor import Launcher, Supervisor
 from stalwart.distributed.vectors import spaces_digest

@@ -3,12 +3,9 @@
 import math
 import mmap
 import os
-import pickle
-import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -22,13 +19,14 @@ from stalwart.envs.step_buffer import StepBuffer
 from stalwart.envs.survey import Pace
 from stalwart.errors import EnvError, InputError
 from stalwart.files import writing
-from stalwart.processes import SECONDS_TO_LEAVE, Child, describe_exit
+from stalwart.processes import SECONDS_TO_LEAVE, Child, ChildDiedError
 
 # Estimated costs, in seconds.
 _WAKING = 60e-6  # For each step of the pool.
 _MESSAGING = 40e-6  # For each step of each worker.
 _STARTING = 0.4  # For each worker.
 _MOST_WORKERS = 64
+_WORKER = "stalwart.envs.worker"
 
 
 def fastest_worker_count(pace: Pace, envs: int, cores: int, steps: int) -> int:
@@ -60,7 +58,7 @@ class WorkerPool:
     def __init__(self, plan: Plan, workers: int) -> None:
         edges = [plan.envs * index // workers for index in range(workers + 1)]
         self._shares = [range(start, stop) for start, stop in pairwise(edges)]
-        self._workers: list[_Worker] = []
+        self._workers: list[Child] = []
         payload = plan.factory.recipe.id, pickle_registry(), pickle_plan(plan)
         shared = Path("/dev/shm")
         folder = shared if os.access(shared, os.W_OK) else Path(tempfile.gettempdir())
@@ -70,7 +68,7 @@ class WorkerPool:
                 file.write(bytes(StepBuffer.size(plan.task, plan.envs)))
                 file.flush()
                 self.step_buffer = StepBuffer(plan.task, plan.envs, mmap.mmap(file.fileno(), 0))
-                self._workers.extend(map(_Worker, range(workers)))
+                self._workers.extend(Child(_WORKER, os.getpid()) for _ in range(workers))
                 self._call("open", [(*payload, rows, file.name) for rows in self._shares])
         except BaseException:
             self.close()
@@ -96,35 +94,13 @@ class WorkerPool:
     def _call(self, method: str, args: Sequence[tuple[Any, ...]] | None = None) -> list[Any]:
         for index, worker in enumerate(self._workers):
             worker.send((method, args[index] if args else ()))
-        return [worker.receive() for worker in self._workers]
+        return [self._reply(index) for index in range(len(self._workers))]
 
-
-class _Worker(Child):
-    def __init__(self, index: int) -> None:
-        super().__init__("stalwart.envs.worker", os.getpid())
-        self._index = index
-
-    def send(self, call: tuple[str, tuple[Any, ...]]) -> None:
+    def _reply(self, index: int) -> Any:
         try:
-            self.line.send_bytes(pickle.dumps(call))
-        except OSError:
-            raise self._death() from None
-
-    def receive(self) -> Any:
-        try:
-            # A dead worker's child can hold the line open, so its end is not enough to wait for.
-            while not self.poll(1):
-                if self.process.poll() is not None:
-                    raise self._death()
-            reply = pickle.loads(self.line.recv_bytes())
-        except (EOFError, OSError):
-            raise self._death() from None
+            reply = self._workers[index].receive()
+        except ChildDiedError as how:
+            raise EnvError(f"Worker {index} died ({how}) while running its environments.") from None
         if isinstance(reply, Exception):
-            raise type(reply)(f"Worker {self._index}: {reply}")
+            raise type(reply)(f"Worker {index}: {reply}")
         return reply
-
-    def _death(self) -> EnvError:
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(2)
-        how = describe_exit(self.process.returncode or 0)
-        return EnvError(f"Worker {self._index} died ({how}) while running its environments.")

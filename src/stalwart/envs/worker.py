@@ -45,13 +45,13 @@ def main() -> None:
 
 
 def _open(
-    env_id: str | None, registry: dict[str, bytes], plan: bytes, rows: range, board_path: str
+    env_id: str | None, registry: dict[str, bytes], plan: bytes, rows: range, buffer_path: str
 ) -> EnvGroup:
     if place := (env_id or "").rpartition(":")[0]:
         load_module(place)  # Pickles name a file's classes by a module that only this creates.
     adopt_registry(registry)
     # On Windows, a file that is deleted when closed can be opened again only in the same way.
-    with os.fdopen(os.open(board_path, os.O_RDWR | getattr(os, "O_TEMPORARY", 0)), "r+b") as file:
+    with os.fdopen(os.open(buffer_path, os.O_RDWR | getattr(os, "O_TEMPORARY", 0)), "r+b") as file:
         return EnvGroup(pickle.loads(plan), rows, mmap.mmap(file.fileno(), 0))
 
 

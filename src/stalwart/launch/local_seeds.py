@@ -1,76 +1,105 @@
-"""Training run folders in parallel processes on this machine."""
+"""Training run folders in parallel processes on this machine. Each runs this module."""
 
-import json
-import os
-import pickle
-import queue
-import subprocess
+import signal
+import sys
 import threading
+import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
-from typing import IO, Any
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing import connection
+from pathlib import Path
+from typing import Any
 
-from stalwart.processes import start_module
+from stalwart.distributed import payload
+from stalwart.errors import InputError, RunError
+from stalwart.launch.watchdog import watchdog
+from stalwart.processes import Child, ChildDiedError, Line, line_to_parent, signal_self
+from stalwart.runners.resources import share_cores
 from stalwart.runners.signals import StopSignals
+from stalwart.views.progress import Display, Status
 
-Message = tuple[str, str, Any]
-"""Its kind, the run that it is about, and its body."""
+News = Status | str | InputError | RunError | dict[str, Any]
+"""A run's progress, something to tell the user, its failure, or its totals once it is done."""
 
 
 def train_locally(
-    paths: list[str], processes: int, job: bytes, signals: StopSignals
-) -> Iterator[Message]:
-    """Start a process for each share of the paths, and yield what they say until all have ended.
+    paths: list[str], processes: int, options: bytes, signals: StopSignals
+) -> Iterator[tuple[str, News]]:
+    """Share out the `paths`, and yield the news of each until all processes have ended.
 
-    A process's input carries its work, and then a byte for each signal, since Windows can send
-    another process no signal that lets it save. The end of its input also stops a process.
+    `options` is a payload of arguments for `continue_run`. Signals are passed on as messages, since
+    Windows can send another process no signal that lets it save.
     """
-    inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-
-    def listen(pipe: IO[bytes]) -> None:
-        for line in pipe:
-            inbox.put(line)
-        inbox.put(None)
-
     with ExitStack() as stack:
-        children, inputs = [], []
+        running: dict[Any, Child] = {}  # By their lines.
         for index in range(processes):
-            child = stack.enter_context(_start(index, processes))
-            assert child.stdin is not None
-            stack.callback(_close, child.stdin)
-            children.append(child)
-            inputs.append(child.stdin)
-            threading.Thread(target=listen, args=(child.stdout,), daemon=True).start()
-        for index, pipe in enumerate(inputs):
-            _send(pipe, pickle.dumps((paths[index::processes], job)))
-        running, forwarded = processes, 0
+            child = Child(__name__, index, processes, trains=True)
+            stack.callback(child.process.wait)  # Saving a run has no deadline.
+            stack.callback(child.dismiss)
+            running[child.line] = child
+        for index, child in enumerate(running.values()):
+            child.send((paths[index::processes], options))
+        forwarded = 0
         while running:
             if forwarded < max(signals.count, signals.received is not None):
                 forwarded += 1
-                for pipe in inputs:
-                    _send(pipe, b"\0")
-            with suppress(queue.Empty):
-                if (line := inbox.get(timeout=0.1)) is None:
-                    running -= 1
-                else:
-                    yield json.loads(line)
-        for child in children:  # Before the end of its input can cut short a process's own exit.
-            child.wait()
+                for child in running.values():
+                    child.send("stop")
+            for line in connection.wait(running, 0.1):
+                try:
+                    yield running[line].receive()
+                except ChildDiedError:  # Or it has finished.
+                    del running[line]
 
 
-def _start(index: int, processes: int) -> subprocess.Popen[bytes]:
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return start_module(
-        "stalwart.launch.seed_worker", index, processes, environment=os.environ, **pipes
-    )
+class _ToParent(Display):
+    def __init__(self, line: Line, path: str) -> None:
+        self._line, self._path = line, path
+
+    def send(self, news: News) -> None:
+        with suppress(OSError):  # A run is saved even when its parent is gone.
+            self._line.send((self._path, news))
+
+    @contextmanager
+    def live(self, steps: int) -> Iterator[None]:
+        self._earlier_steps = steps
+        yield
+
+    def update(self, status: Status) -> None:
+        self.send(status._replace(earlier_steps=self._earlier_steps))
+
+    def show_warning(self, message: Any, *_: Any, **__: Any) -> None:
+        self.send(f"Warning: {message}")
 
 
-def _send(pipe: IO[bytes], data: bytes) -> None:
-    with suppress(OSError):  # The process has ended.
-        pipe.write(data)
-        pipe.flush()
+def _raise_forwarded_signals(line: Line) -> None:
+    with suppress(EOFError, OSError):
+        while line.recv():
+            signal_self(signal.SIGTERM)
+    signal_self(signal.SIGTERM)  # The parent is gone.
 
 
-def _close(pipe: IO[bytes]) -> None:
-    with suppress(OSError):
-        pipe.close()
+def main(index: int, processes: int) -> None:
+    line = line_to_parent()
+    # Between runs there is nothing to save, and a `SystemExit` could pass for an environment's.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    paths, options = line.recv()
+    share_cores(index, processes)
+    threading.Thread(target=_raise_forwarded_signals, args=(line,), daemon=True).start()
+
+    from stalwart.launch.api import continue_run  # After the affinity, which JAX's threads take.
+
+    for path in paths:
+        parent = _ToParent(line, path)
+        warnings.showwarning = parent.show_warning
+        try:
+            parent.send(continue_run(Path(path), parent, **payload.unwrap(options))._totals())
+        except KeyboardInterrupt:
+            return
+        except (InputError, RunError) as error:  # Not every subclass survives a pickle.
+            parent.send((InputError if isinstance(error, InputError) else RunError)(str(error)))
+
+
+if __name__ == "__main__":
+    with watchdog():
+        main(*map(int, sys.argv[1:]))

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stalwart.distributed.cluster import Cluster, ray_cause
+from stalwart.errors import RunError
 from stalwart.files import SCRATCH_PREFIX, writing
-from stalwart.launch.local_seeds import Message, train_locally
+from stalwart.launch.local_seeds import News, train_locally
 from stalwart.runners.signals import StopSignals
 from stalwart.storage.folder import RunFolder
 
@@ -24,7 +25,7 @@ _LIVES = 3
 
 
 class _Report(NamedTuple):
-    news: list[tuple[str, Any]]
+    news: list[News]
     archive: bytes | None
     is_last: bool
 
@@ -44,7 +45,7 @@ def train_on_cluster(
     cpus: int,
     gpus: int,
     signals: StopSignals,
-) -> Iterator[Message]:
+) -> Iterator[tuple[str, News]]:
     """Like `train_locally`. A run whose node is lost goes on elsewhere, from its latest copy."""
     errands: dict[Any, _Errand] = {}  # By the call that each is waiting for.
 
@@ -72,9 +73,9 @@ def train_on_cluster(
                     cluster.kill(errand.trainer)
                     if errand.lives > 1 and not is_stopping:
                         send(errand.folder, errand.lives - 1)
-                        yield "said", path, f"Lost ({ray_cause(error)}). It goes on elsewhere."
+                        yield path, f"Lost ({ray_cause(error)}). It goes on elsewhere."
                     else:
-                        yield "failure", path, f"The cluster lost the run ({ray_cause(error)})."
+                        yield path, RunError(f"The cluster lost the run ({ray_cause(error)}).")
                     continue
                 if report.is_last:
                     cluster.kill(errand.trainer)
@@ -83,7 +84,7 @@ def train_on_cluster(
                     errands[errand.trainer.report.remote(is_stopping)] = errand
                 if report.archive:
                     _unpack(report.archive, errand.folder)
-                yield from ((kind, path, body) for kind, body in report.news)
+                yield from ((path, news) for news in report.news)
 
 
 class _Trainer:
@@ -94,9 +95,8 @@ class _Trainer:
         self._folder = RunFolder(Path(self._scratch.name))
         _unpack(archive, self._folder)
         self._signals, self._copied_at = StopSignals(), time.monotonic()
-        self._news: deque[Message] = deque()
-        messages = train_locally([self._scratch.name], 1, job, self._signals)
-        self._training = threading.Thread(target=self._collect, args=(messages,), daemon=True)
+        self._news: deque[News] = deque()
+        self._training = threading.Thread(target=self._collect, args=(job,), daemon=True)
         self._training.start()
         return _Report([], None, is_last=False)
 
@@ -110,11 +110,11 @@ class _Trainer:
         if is_last:
             self._scratch.cleanup()
         news = [self._news.popleft() for _ in range(len(self._news))]
-        return _Report([(kind, body) for kind, _, body in news], archive, is_last)
+        return _Report(news, archive, is_last)
 
-    def _collect(self, messages: Iterator[Message]) -> None:
-        for message in messages:
-            self._news.append(message)
+    def _collect(self, job: bytes) -> None:
+        for _, news in train_locally([self._scratch.name], 1, job, self._signals):
+            self._news.append(news)
 
 
 def _pack(folder: RunFolder) -> bytes:

@@ -182,16 +182,17 @@ def _train_all(
     statuses: dict[str, Status] = {}
     errors: list[Exception] = []
     with signals, display.live(0):
-        for kind, path, body in messages:
-            if kind == "status":
-                statuses[path] = Status(*body)
-                display.update(_combined(list(statuses.values()), len(paths)))
-            elif kind == "done":
-                totals[Path(path).name] = body
-            elif kind == "said":
-                display.say(f"{Path(path).name}: {body}")
-            else:
-                errors.append((InputError if kind == "bad input" else RunError)(f"{path}: {body}"))
+        for path, news in messages:
+            match news:
+                case Status():
+                    statuses[path] = news
+                    display.update(_combined(list(statuses.values()), len(paths)))
+                case str():
+                    display.say(f"{Path(path).name}: {news}")
+                case dict():
+                    totals[Path(path).name] = news
+                case _:
+                    errors.append(type(news)(f"{path}: {news}"))
     if signals.received is not None:
         raise Interrupted(home.path, signals.received)
     if errors:
