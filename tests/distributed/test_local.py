@@ -16,6 +16,7 @@ import pytest
 import stalwart
 from stalwart.distributed.supervisor import Supervisor
 from stalwart.distributed.worker_log import WorkerLog
+from stalwart.storage.folder import RunFolder
 from stalwart.views.progress import Display
 from tests.support import learners, runs
 from tests.support.cli import finish, wait_until
@@ -91,7 +92,7 @@ def test_an_environments_error_stops_the_run_with_its_traceback(tmp_path):
 
 
 def test_workers_that_only_ever_die_end_the_run(tmp_path):
-    supervisor = Supervisor(Mock(place="local"), 2, WorkerLog(tmp_path / "log", Display()))
+    supervisor = Supervisor(Mock(place="local"), 2, WorkerLog(RunFolder(tmp_path), Display()))
 
     def lose(count):
         for _ in range(count):

@@ -1,15 +1,11 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import stalwart
 from stalwart.cli.common import Json, OtherEnv, Trust
-from stalwart.cli.training import Ray, Render, run_and_report
-
-if TYPE_CHECKING:
-    from stalwart.launch.seeds import Runs
-    from stalwart.training.run import Run
+from stalwart.cli.training import Ray, Render, Result, run_and_report
 
 
 def command(
@@ -25,7 +21,7 @@ def command(
 ) -> None:
     """Continue a run exactly where it stopped."""
 
-    def work() -> "Run | Runs":
+    def work() -> Result:
         from stalwart.storage.folder import RunFolder
 
         folder = RunFolder(run)

@@ -1,16 +1,12 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import stalwart
 from stalwart.cli.common import EnvName, Json, Trust
-from stalwart.cli.training import Ray, Render, run_and_report
+from stalwart.cli.training import Ray, Render, Result, run_and_report
 from stalwart.errors import InputError
-
-if TYPE_CHECKING:
-    from stalwart.launch.seeds import Runs
-    from stalwart.training.run import Run
 
 
 def command(
@@ -42,19 +38,16 @@ def command(
 ) -> None:
     """Train an agent in a new run folder."""
 
-    def work() -> "Run | Runs":
+    def work() -> Result:
         from stalwart.experiment.request import settings_from
 
         given = settings_from(config, agent, env, settings or [], trust)
         options: dict[str, Any] = {"steps": steps, "episodes": episodes, "seed": seed, "out": out}
+        options |= {"config": given, "ray": ray, "trust": trust}
         if seeds is None:
-            return stalwart.train(
-                agent, env, config=given, render=render, ray=ray, trust=trust, **options
-            )
+            return stalwart.train(agent, env, render=render, **options)
         if render:
             raise InputError("--render shows one run. With --seeds, use: stalwart watch DIR/seed-0")
-        return stalwart.train_seeds(
-            agent, env, seeds, config=given, ray=ray, trust=trust, **options
-        )
+        return stalwart.train_seeds(agent, env, seeds, **options)
 
     run_and_report(work, as_json)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from stalwart.launch.seeds import Runs
     from stalwart.training.run import Run
 
+Result: TypeAlias = "Run | Runs"
 Render = Annotated[bool, typer.Option("--render", help="Show the agent in a window as it trains.")]
 Ray = Annotated[
     str | None,
@@ -24,7 +25,7 @@ Ray = Annotated[
 ]
 
 
-def run_and_report(work: Callable[[], "Run | Runs"], as_json: bool) -> None:
+def run_and_report(work: Callable[[], Result], as_json: bool) -> None:
     tune_process()
     from stalwart.launch.seeds import Runs
 
@@ -32,8 +33,8 @@ def run_and_report(work: Callable[[], "Run | Runs"], as_json: bool) -> None:
         with stdout_kept_clean(as_json):
             result = work()
     except stalwart.Interrupted as stopped:
-        news = f"Stopped after {_totals(stopped.run)}." if stopped.run else stopped
-        advice = f"{news}\nTo continue: stalwart resume {quote(stopped.path)}"
+        summary = f"Stopped after {_totals(stopped.run)}." if stopped.run else stopped
+        advice = f"{summary}\nTo continue: stalwart resume {quote(stopped.path)}"
         if as_json or stopped.run is None:
             print(advice, file=sys.stderr)
         if stopped.run:

@@ -59,8 +59,7 @@ def joined(address: RayAddress | None) -> Iterator[Cluster | None]:
         try:
             route = address.head and _own_end_of_route(address.head)
             if not ray.is_initialized():
-                with _own_sigterm_kept():
-                    _connect(ray, address)
+                _connect(ray, address)
                 stack.callback(ray.shutdown)
         except Exception as error:
             raise InputError(f"Could not join the Ray cluster at {address}: {error}") from error
@@ -69,6 +68,7 @@ def joined(address: RayAddress | None) -> Iterator[Cluster | None]:
 
 def _connect(ray: Any, address: RayAddress) -> None:
     """The server that Ray forks for a `ray://` client sometimes dies as it starts."""
+    handler = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
     for tries_left in reversed(range(_TRIES)):
         try:
             ray.init(str(address), logging_level=logging.ERROR)
@@ -77,22 +77,15 @@ def _connect(ray: Any, address: RayAddress) -> None:
             ray.shutdown()
             if not tries_left:
                 raise
+        finally:  # Ray installs a handler of its own.
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, handler)
 
 
 def _own_end_of_route(head: Endpoint) -> str:
     """It also fails in seconds if nothing is there, where Ray would try for minutes."""
     with socket.create_connection(head, _SECONDS_TO_CONNECT) as connection:
         return connection.getsockname()[0]
-
-
-@contextmanager
-def _own_sigterm_kept() -> Iterator[None]:
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)
 
 
 def ray_cause(error: Exception) -> str:

@@ -21,7 +21,7 @@ from stalwart.runners.signals import StopSignals
 
 SECONDS_TO_START = 600
 """For a worker to make its environments and compile."""
-_SECONDS_BETWEEN_ROUNDS = 0.1
+_SECONDS_BETWEEN_CHECKS = 0.1
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Request(NamedTuple):
 
 
 class Connections:
-    """Its clock runs only while it listens, so a busy learner does not blame workers for silence.
+    """Time counts only while it listens, so a busy learner does not blame workers for silence.
 
     Attributes:
         joined: How many workers have been given the job.
@@ -51,28 +51,23 @@ class Connections:
     def __init__(
         self,
         sockets: Sockets,
-        supervisor: Supervisor | None,
+        supervisor: Supervisor,
         job: wire.Job,
         timeout: float,
         log: WorkerLog,
         signals: StopSignals,
     ) -> None:
-        self._sockets, self._supervisor, self._job, self._timeout = (
-            sockets,
-            supervisor,
-            job,
-            timeout,
-        )
-        self._log, self._signals = log, signals
+        self._sockets, self._supervisor, self._job = sockets, supervisor, job
+        self._timeout, self._log, self._signals = timeout, log, signals
         self.joined = self.refused = 0
         self._peers: dict[Connection, Peer] = {}
         self._requests: deque[Request] = deque()
-        self._now = self._round_at = self._arrival_at = 0.0
+        self._now = self._check_at = self._joined_at = 0.0
         self._ticked_at = time.monotonic()
-        # Connections whose end needs no word: by their descriptors, and those that never had one.
-        self._parting: set[int | None] = set()
+        # Disconnections that need no line in the log: by descriptor, or after a failed handshake.
+        self._explained: set[int | None] = set()
         self._failed_handshakes = 0
-        self._is_warm = self._has_said_waiting = False
+        self._has_compiled = self._has_said_waiting = False
 
     @property
     def working(self) -> int:
@@ -80,11 +75,9 @@ class Connections:
 
     def wait_for_workers(self) -> None:
         """Wait for a first worker, and for all that start promptly, while they keep arriving."""
-        wanted = (
-            self._supervisor.size if self._supervisor and self._supervisor.launcher.is_prompt else 1
-        )
-        self._has_said_waiting = bool(self._supervisor and self._supervisor.launcher.is_prompt)
-        while self.working < wanted and not (self.working and self._is_overdue()):
+        expected = self._supervisor.size if self._supervisor.launcher.is_prompt else 0
+        self._has_said_waiting = expected > 0
+        while not self.working or (self.working < expected and not self._is_overdue()):
             self._listen()
 
     def next_request(self) -> Request | None:
@@ -113,14 +106,14 @@ class Connections:
 
     def _listen(self) -> None:
         self._signals.check()
-        if self._now >= self._round_at:
-            self._round_at = self._now + _SECONDS_BETWEEN_ROUNDS
-            self._make_rounds()
-        news = self._sockets.poll(_SECONDS_BETWEEN_ROUNDS)
+        if self._now >= self._check_at:
+            self._check_at = self._now + _SECONDS_BETWEEN_CHECKS
+            self._check_workers()
+        events = self._sockets.poll(_SECONDS_BETWEEN_CHECKS)
         before, self._ticked_at = self._ticked_at, time.monotonic()
-        self._now += min(self._ticked_at - before, 2 * _SECONDS_BETWEEN_ROUNDS)
-        for item in news:
-            match item:
+        self._now += min(self._ticked_at - before, 2 * _SECONDS_BETWEEN_CHECKS)
+        for event in events:
+            match event:
                 case Received(connection, frames):
                     try:
                         self._read(connection, wire.decode(frames))
@@ -139,42 +132,40 @@ class Connections:
             raise wire.BadMessageError("arrays where none belong")
         match message:
             case wire.Hello():
-                self._welcome(connection, message.name, packet.request)
+                self._register(connection, message.name, packet.request)
             case wire.Goodbye() | wire.Failure():
                 connection.send(wire.encode(wire.Unknown(), packet.request))
-                self._see_off(self._forget(connection), message)
+                self._note_departure(self._forget(connection), message)
             case wire.Beat():
                 if peer:
                     peer.heard_at = self._now
             case wire.Ready() | wire.Gradient() if peer is None:
                 connection.send(wire.encode(wire.Unknown(), packet.request))
             case wire.Ready() if peer and not peer.is_ready:
-                peer.is_ready = self._is_warm = True
-                self._arrival_at = self._now
+                peer.is_ready = self._has_compiled = True
+                self._joined_at = self._now
                 self._has_said_waiting = False
-                is_ours = self._supervisor and self._supervisor.owns(peer.name)
-                tell = self._log.note if is_ours else self._log.say
+                tell = self._log.note if self._supervisor.owns(peer.name) else self._log.say
                 tell(f"Worker {peer.name} joined, which makes {self.working}.")
                 self._requests.append(Request(peer, packet))
             case wire.Gradient() if peer and message.version == peer.version:
                 peer.version = None
-                if self._supervisor:
-                    self._supervisor.note_progress()
+                self._supervisor.note_progress()
                 self._requests.append(Request(peer, packet))
             case wire.Gradient():
                 raise wire.BadMessageError("a gradient twice, or for weights that it was not given")
             case _:
                 raise wire.BadMessageError("a message out of turn")
 
-    def _welcome(self, connection: Connection, name: str, request: int) -> None:
+    def _register(self, connection: Connection, name: str, request: int) -> None:
         self._peers[connection] = Peer(name, connection, self._now)
         connection.send(wire.encode(self._job.model_copy(update={"number": self.joined}), request))
         self.joined += 1
 
-    def _see_off(self, peer: Peer | None, message: wire.Goodbye | wire.Failure) -> None:
+    def _note_departure(self, peer: Peer | None, message: wire.Goodbye | wire.Failure) -> None:
         if isinstance(message, wire.Failure):
             text = f"Worker {message.name}: {wire.printable(message.error)}"
-            if self._supervisor and self._supervisor.owns(message.name):
+            if self._supervisor.owns(message.name):
                 # It has the learner's own code, so its replacement would fail in the same way.
                 raise (NonFiniteError if message.is_divergence else EnvError)(text)
             self._log.say(text)
@@ -183,29 +174,29 @@ class Connections:
 
     def _note_disconnection(self, descriptor: int) -> None:
         limit = f"sent a frame over the limit of {self._sockets.frame_bytes:,} bytes"
-        if peers := [m for m in self._peers.values() if m.connection.descriptor == descriptor]:
+        if peers := [p for p in self._peers.values() if p.connection.descriptor == descriptor]:
             self._drop(peers[0].name, f"died, was cut off, or {limit}", peers)
-        if descriptor in self._parting:
-            self._parting.remove(descriptor)
+        if descriptor in self._explained:
+            self._explained.remove(descriptor)
         elif self._failed_handshakes:
             self._failed_handshakes -= 1
         else:
             self._log.say_sparingly(f"A connection ended without a word, or {limit}.")
 
-    def _make_rounds(self) -> None:
-        """Drop the dead and the silent, and fill their places."""
+    def _check_workers(self) -> None:
+        """Drop workers that are dead or silent, and replace the run's own."""
         for peer in list(self._peers.values()):
             allowed = self._timeout if peer.is_ready else SECONDS_TO_START
             is_answered = peer.version is not None or not peer.is_ready
             if is_answered and self._now - peer.heard_at > allowed:
                 self._drop(peer.name, f"was silent for {allowed:g} seconds", [peer])
-        if supervisor := self._supervisor:
-            self._tend(supervisor)
+        self._replace_lost_workers()
         if not (self.working or self._has_said_waiting):
             self._has_said_waiting = True
             self._log.say("No worker is at work. Waiting for one.")
 
-    def _tend(self, supervisor: Supervisor) -> None:
+    def _replace_lost_workers(self) -> None:
+        supervisor = self._supervisor
         lost = supervisor.launcher.take_deaths()
         if supervisor.launcher.is_prompt:
             greeted = {peer.name for peer in self._peers.values()}
@@ -213,23 +204,23 @@ class Connections:
                 if self._now - supervisor.started_at[name] > SECONDS_TO_START:
                     lost[name] = "never said hello"
         for name, cause in lost.items():
-            self._drop(name, cause, [m for m in self._peers.values() if m.name == name])
+            self._drop(name, cause, [p for p in self._peers.values() if p.name == name])
         # On one machine the first compiles alone, and the rest find its program in a cache.
-        is_alone = supervisor.launcher.is_prompt and not (self._is_warm or self._is_overdue())
+        is_alone = supervisor.launcher.is_prompt and not (self._has_compiled or self._is_overdue())
         supervisor.fill(self._now, 1 if is_alone else supervisor.size)
 
     def _is_overdue(self) -> bool:
-        return self._now - self._arrival_at > self._timeout
+        return self._now - self._joined_at > self._timeout
 
     def _drop(self, name: str, cause: str, peers: list[Peer]) -> None:
         for peer in peers:
             self._forget(peer.connection)
-        if self._supervisor and self._supervisor.owns(name):
+        if self._supervisor.owns(name):
             self._supervisor.lose(name, cause)
         else:
             self._log.say(f"Dropped worker {name}, which {cause}.")
 
     def _forget(self, connection: Connection) -> Peer | None:
-        self._parting.add(connection.descriptor)
+        self._explained.add(connection.descriptor)
         self._requests = deque(r for r in self._requests if r.peer.connection != connection)
         return self._peers.pop(connection, None)

@@ -24,9 +24,9 @@ _POLICY = "policy.safetensors"
 class SideEvaluator:
     """An evaluation is skipped if it falls far behind, or if it ends two processes in a row."""
 
-    def __init__(self, folder: Path, **order: Any) -> None:
-        """`folder` is private. `order` holds a `factory`, a `network`, `episodes` and a `seed`."""
-        self._folder, self._order = folder, payload.wrap(order)  # It may hold secrets.
+    def __init__(self, folder: Path, **job: Any) -> None:
+        """`folder` is private. `job` holds a `factory`, a `network`, `episodes` and a `seed`."""
+        self._folder, self._job = folder, payload.wrap(job)  # It may hold secrets.
         self._child: Child | None = None
         self._playing: Policy | None = None
         self._is_retrying = False
@@ -81,20 +81,20 @@ class SideEvaluator:
         with suppress(OSError):  # Without a process, the policies wait for the run's end.
             if self._child is None:
                 self._child = Child(__name__, os.getpid())
-                self._child.send(self._order)
+                self._child.send(self._job)
             self._child.send(self._folder / _POLICY)
 
 
 def main() -> None:
     line = line_to_parent()
     when_orphaned(int(sys.argv[1]), kill_self)
-    order = payload.unwrap(line.recv())
+    job = payload.unwrap(line.recv())
     while True:
-        path, network = line.recv(), order["network"]
+        path, network = line.recv(), job["network"]
         try:
             network = load_object(network) if isinstance(network, str) else network
             policy = load(path, network=network)
-            line.send(evaluate_on(order["factory"], policy, order["episodes"], order["seed"]))
+            line.send(evaluate_on(job["factory"], policy, job["episodes"], job["seed"]))
         except (InputError, RunError) as error:
             if isinstance(error.__cause__, SystemExit):  # It was told to leave, in a step.
                 return

@@ -14,12 +14,12 @@ from stalwart.distributed.cluster import Cluster, RayLauncher
 from stalwart.distributed.connections import Connections
 from stalwart.distributed.evaluator import SideEvaluator
 from stalwart.distributed.fork_server import LocalLauncher
-from stalwart.distributed.keys import WORKER_FILE, RunKeys
+from stalwart.distributed.keys import WORKER_FILE, RunKeys, WorkerKey
 from stalwart.distributed.sockets import Sockets, require_free
 from stalwart.distributed.supervisor import Launcher, Supervisor
 from stalwart.distributed.vectors import spaces_digest
 from stalwart.distributed.worker import needs_trust
-from stalwart.distributed.worker_log import LogPath, WorkerLog
+from stalwart.distributed.worker_log import WorkerLog
 from stalwart.errors import InputError
 from stalwart.experiment.experiment import Experiment
 from stalwart.files import writing
@@ -54,7 +54,7 @@ def require_distributable(experiment: Experiment) -> None:
 
 
 class Server:
-    """Holds all that surrounds a learner, and ends it on `close`.
+    """Owns a learner's sockets and processes, and ends them on `close`.
 
     Attributes:
         description: Where the workers are, in a few words.
@@ -71,7 +71,7 @@ class Server:
         assert isinstance(experiment.agent.config, A3CConfig)
         self._experiment, self._config = experiment, experiment.agent.config
         self._folder, self._signals, self._cluster = folder, signals, cluster
-        self._log = WorkerLog(LogPath(folder), display)
+        self._log = WorkerLog(folder, display)
         count = self._config.workers
         self.description = f"{count} {'Ray' if cluster else 'local'} worker{'s' * (count != 1)}"
         self._job = wire.Job(
@@ -93,41 +93,39 @@ class Server:
         header = _HEADER_BYTES + _EPISODE_BYTES * config.rollout_steps
         sockets = Sockets(header + largest_vector * wire.FLOAT.itemsize, config.timeout)
         self._opened.callback(sockets.close)
-        launcher: Launcher | None = None
-        if config.listen or self._cluster:
-            launcher = self._open_public(sockets)
-        if config.workers and not self._cluster:
-            launcher = self._open_private(sockets)
-        supervisor = None
-        if launcher and config.workers:
-            supervisor = Supervisor(
-                self._opened.enter_context(closing(launcher)), config.workers, self._log
-            )
+        launcher = self._opened.enter_context(closing(self._listen(sockets)))
+        supervisor = Supervisor(launcher, config.workers, self._log)
         return Connections(sockets, supervisor, self._job, config.timeout, self._log, self._signals)
 
-    def _open_private(self, sockets: Sockets) -> Launcher:
-        sockets.open_private(address := f"ipc://{self._private}/learner")
-        return LocalLauncher(address, self._private, payload.wrap(_own_objects(self._experiment)))
+    def _listen(self, sockets: Sockets) -> Launcher:
+        """Open the sockets that the run needs, and return what starts its own workers."""
+        workers, cluster = self._config.workers, self._cluster
+        objects = payload.wrap(_own_objects(self._experiment))
+        if cluster:
+            address, key = self._listen_on_tcp(sockets, cluster.own_host)
+            if (cpus := int(cluster.ray.cluster_resources().get("CPU", 0))) < workers:
+                self._log.say(f"The cluster has room for {cpus} workers. The rest wait for more.")
+            return RayLauncher(cluster, address, key, objects)
+        if self._config.listen:
+            self._listen_on_tcp(sockets, socket.gethostname())
+        address = f"ipc://{self._private}/learner"
+        if workers:
+            sockets.open_private(address)
+        return LocalLauncher(address, self._private, objects)
 
-    def _open_public(self, sockets: Sockets) -> Launcher | None:
-        listen, cluster = self._config.listen, self._cluster
+    def _listen_on_tcp(self, sockets: Sockets, host: str) -> tuple[str, WorkerKey]:
+        """Returns what a worker needs to join. `host` is this machine, as others reach it."""
+        listen = self._config.listen
         # Ray's workers are handed their key, so only `listen` puts any in the folder.
         keys = RunKeys.kept_in(self._folder.path) if listen else RunKeys.new()
-        own_host = cluster.own_host if cluster else socket.gethostname()
-        endpoint = sockets.open_public(
-            listening_address(listen) if listen else Endpoint(own_host, 0), keys
-        )
-        address = (endpoint._replace(host=own_host) if endpoint.is_everywhere else endpoint).url()
+        endpoint = listening_address(listen) if listen else Endpoint(host, 0)
+        endpoint = sockets.open_public(endpoint, keys)
+        address = (endpoint._replace(host=host) if endpoint.is_everywhere else endpoint).url()
         if listen:
-            self._invite(address)
-        if cluster is None:
-            return None
-        if (cpus := int(cluster.ray.cluster_resources().get("CPU", 0))) < self._config.workers:
-            self._log.say(f"The cluster has room for {cpus} workers. The rest wait for more.")
-        objects = payload.wrap(_own_objects(self._experiment))
-        return RayLauncher(cluster, address, keys.for_workers, objects)
+            self._say_how_to_join(address)
+        return address, keys.for_workers
 
-    def _invite(self, address: str) -> None:
+    def _say_how_to_join(self, address: str) -> None:
         key = (self._folder.path / WORKER_FILE).absolute()
         command = shlex.join(["stalwart", "worker", address, "--key", str(key)])
         command += " --env ENV" * (self._job.environment is None)

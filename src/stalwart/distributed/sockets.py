@@ -20,7 +20,7 @@ FAILED_HANDSHAKES = (
 )
 _DOMAIN = "stalwart"
 _MOST_QUEUED = 8  # Messages to or from each worker.
-_LINGER_MS = 1_000  # For the news that the run is over.
+_LINGER_MS = 1_000  # So that workers hear that the run is over.
 
 
 class Connection(NamedTuple):
@@ -76,10 +76,11 @@ class Sockets:
     def open_public(self, endpoint: Endpoint, keys: RunKeys) -> Endpoint:
         """Listen on TCP. Returns `endpoint` with its real port, if it asked for any."""
         require_curve()
-        guard = ThreadAuthenticator(self._context)
-        guard.start()
-        self._opened.callback(guard.stop)
-        guard.configure_curve_callback(_DOMAIN, _OnlyKey(zmq.curve_public(keys.worker_secret)))
+        authenticator = ThreadAuthenticator(self._context)
+        authenticator.start()
+        self._opened.callback(authenticator.stop)
+        allowed = _OnlyKey(zmq.curve_public(keys.worker_secret))
+        authenticator.configure_curve_callback(_DOMAIN, allowed)
         router = self._public = self._router()
         router.curve_server, router.curve_secretkey = True, keys.learner_secret
         router.zap_domain, router.zap_enforce_domain = _DOMAIN.encode(), True
@@ -93,18 +94,18 @@ class Sockets:
     def poll(self, seconds: float) -> list[Received | Disconnection | FailedHandshake]:
         """Whatever comes within `seconds`: at most one message from each socket."""
         ready = dict(self._poller.poll(int(1_000 * seconds)))
-        news: list[Received | Disconnection | FailedHandshake] = []
+        events: list[Received | Disconnection | FailedHandshake] = []
         # These come first, since a new connection may be given the descriptor of an old one.
         while self._monitor in ready and self._monitor and self._monitor.poll(0):
             event = recv_monitor_message(self._monitor)
             is_end = event["event"] == zmq.EVENT_DISCONNECTED
-            news.append(Disconnection(int(event["value"])) if is_end else FailedHandshake())
+            events.append(Disconnection(int(event["value"])) if is_end else FailedHandshake())
         for router in ready.keys() - {self._monitor}:
             identity, *frames = router.recv_multipart(copy=False)
             descriptor = frames[0].get(zmq.SRCFD) if router is self._public else None
             connection = Connection(router, identity.bytes, descriptor)
-            news.append(Received(connection, [frame.buffer for frame in frames]))
-        return news
+            events.append(Received(connection, [frame.buffer for frame in frames]))
+        return events
 
     def _router(self) -> "zmq.Socket[bytes]":
         router = self._opened.enter_context(self._context.socket(zmq.ROUTER))

@@ -5,7 +5,7 @@ from typing import Protocol
 from stalwart.distributed.worker_log import WorkerLog
 from stalwart.errors import EnvError
 
-_LIVES = 3
+_MOST_LOSSES = 3  # For each worker, with no gradient in between.
 
 
 class Launcher(Protocol):
@@ -55,7 +55,7 @@ class Supervisor:
             return
         self.launcher.kill(name)
         self._losses += 1
-        if self._losses >= _LIVES * self.size:
+        if self._losses >= _MOST_LOSSES * self.size:
             raise EnvError(
                 f"{self._losses} workers were lost with no gradient in between. The last {cause}."
             )

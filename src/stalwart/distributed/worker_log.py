@@ -1,9 +1,7 @@
 """`workers.log`: who joined, who left, and what was refused."""
 
-import os
 import time
 from collections import Counter
-from pathlib import Path
 
 from stalwart.errors import redact
 from stalwart.files import writing
@@ -14,29 +12,19 @@ LOG_FILE = "workers.log"
 _MOST_COUNTED = 1_000
 
 
-class LogPath(os.PathLike[str]):
-    """The log's place at the moment, since its run's folder may be renamed."""
-
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
-
-    def __fspath__(self) -> str:
-        return str(self._folder.path / LOG_FILE)
-
-
 class WorkerLog:
-    def __init__(self, path: os.PathLike[str], display: Display) -> None:
-        self._path, self.display = path, display
+    def __init__(self, folder: RunFolder, display: Display) -> None:
+        self._folder, self._display = folder, display
         self._counts: Counter[str] = Counter()
 
     def note(self, text: str) -> None:
-        path = Path(self._path)
+        path = self._folder.path / LOG_FILE  # The folder may have been renamed.
         with writing(path), path.open("a", encoding="utf-8") as file:
             print(time.strftime("%Y-%m-%d %H:%M:%S"), redact(text), file=file)
 
     def say(self, text: str) -> None:
         self.note(text)
-        self.display.say(redact(text))
+        self._display.say(redact(text))
 
     def say_sparingly(self, text: str) -> None:
         """The 1st time, the 10th, the 100th and so on, so that no stranger can fill the disk."""
