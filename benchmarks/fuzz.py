@@ -31,7 +31,7 @@ import stalwart
 from stalwart.agents.registry import AGENTS
 from stalwart.distributed import wire
 from stalwart.experiment.request import settings_from
-from stalwart.experiment.settings import resolve
+from stalwart.experiment.settings import Layers
 from stalwart.interop.logs.histories import find_histories
 from stalwart.policy.file import POLICY_FILE
 from tests.support import sb3
@@ -111,7 +111,7 @@ def configs(rng: random.Random, home: Path) -> None:
     else:
         data = json.dumps(reshaped(yaml.safe_load(text), rng)).encode()
     given = settings_from(written(home / f"config.{suffix}", data), agent, "CartPole-v1")
-    resolve(AGENTS[agent], "CartPole-v1", given)
+    Layers.of(AGENTS[agent], "CartPole-v1", given).resolve()
 
 
 def overrides(rng: random.Random, _: Path) -> None:
@@ -120,7 +120,7 @@ def overrides(rng: random.Random, _: Path) -> None:
     keys += ["atari.crop", "atari.actions", "env", "log.info", "training_config:epsilon"]
     argument = f"{rng.choice(keys)}={json.dumps(rng.choice(VALUES))}".encode()
     text = (argument if rng.random() < 0.5 else mangled(argument, rng)).decode(errors="replace")
-    resolve(agent, "CartPole-v1", settings_from(None, name, "CartPole-v1", [text]))
+    Layers.of(agent, "CartPole-v1", settings_from(None, name, "CartPole-v1", [text])).resolve()
 
 
 def logs(rng: random.Random, home: Path) -> None:

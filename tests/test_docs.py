@@ -11,7 +11,7 @@ import typer
 from stalwart.agents.registry import AGENTS
 from stalwart.cli import app
 from stalwart.experiment.request import settings_from
-from stalwart.experiment.settings import resolve
+from stalwart.experiment.settings import Layers
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -55,7 +55,7 @@ def test_a_command_has_options_and_settings_that_exist(words):
     if name == "train":
         ours = [setting for setting in given["settings"] or () if "_config:" not in setting]
         agent, env = given["agent"], given["env"]
-        resolve(AGENTS[agent], None, settings_from(None, agent, env, ours))
+        Layers.of(AGENTS[agent], None, settings_from(None, agent, env, ours)).resolve()
 
 
 @pytest.mark.parametrize("page", ["../README.md", "tutorial.md", "runs.md", "deploying.md"])

@@ -12,12 +12,14 @@ from tests.support import runs
 from tests.support.strangers import as_someone_else
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-# Random play scores about 22 on CartPole -200 on the thermostat and -30 on the tanks.
+# Random play scores about 22 on CartPole, -1,200 on Pendulum, -200 on the thermostat and -30 on
+# the tanks.
 LEAST_RETURNS = {
     "hidden_velocities.py": 100,
     "own_agent.py": 100,
     "own_jax_env.py": -50,
     "own_network.py": 100,
+    "own_target.py": -400,
     "own_vector_env.py": 100,
     "tanks.py": -10,
 }

@@ -1,14 +1,36 @@
-"""The parts for writing an agent, or an environment in JAX. docs/extending.md shows how."""
+"""The parts for writing or varying an agent, and `JaxEnv`. docs/extending.md shows how."""
 
-from stalwart.agents.base import Actor, OffPolicyAgent, OnPolicyAgent, Rollout, Sample
+from stalwart.agents.a2c import A2C, A2CConfig
+from stalwart.agents.a3c import A3C, A3CConfig
+from stalwart.agents.acktr import ACKTR, ACKTRConfig
+from stalwart.agents.base import Actor, OffPolicyAgent, OnPolicyAgent
 from stalwart.agents.config import OffPolicyConfig, OnPolicyConfig
+from stalwart.agents.dqn import DQN, DQNConfig
+from stalwart.agents.experience import Rollout, Sample
+from stalwart.agents.ppo import PPO, PPOConfig
+from stalwart.agents.rainbow import Rainbow, RainbowConfig
+from stalwart.agents.sac import SAC, SACConfig
 from stalwart.agents.schedules import Clock
+from stalwart.agents.td3 import DDPG, TD3, DDPGConfig, TD3Config
 from stalwart.envs.twins.custom import JaxEnv
 from stalwart.policy.rules import Deterministic, Greedy, Squashed, Stochastic
 
 __all__ = [
+    "A2C",
+    "A3C",
+    "ACKTR",
+    "DDPG",
+    "DQN",
+    "PPO",
+    "SAC",
+    "TD3",
+    "A2CConfig",
+    "A3CConfig",
+    "ACKTRConfig",
     "Actor",
     "Clock",
+    "DDPGConfig",
+    "DQNConfig",
     "Deterministic",
     "Greedy",
     "JaxEnv",
@@ -16,8 +38,13 @@ __all__ = [
     "OffPolicyConfig",
     "OnPolicyAgent",
     "OnPolicyConfig",
+    "PPOConfig",
+    "Rainbow",
+    "RainbowConfig",
     "Rollout",
+    "SACConfig",
     "Sample",
     "Squashed",
     "Stochastic",
+    "TD3Config",
 ]

@@ -94,6 +94,10 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise _explain(error, list(cls.dotted_keys())) from None
 
+    def replace(self, **changes: Any) -> Self:
+        """A copy with `changes`, which are not validated."""
+        return self.model_copy(update=changes)
+
     @classmethod
     def dotted_keys(cls) -> Iterator[str]:
         for name, field in cls.model_fields.items():

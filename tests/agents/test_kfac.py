@@ -9,9 +9,9 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 from jax.flatten_util import ravel_pytree
 
-from stalwart.agents import a2c, kfac
+from stalwart.agents import kfac
 from stalwart.agents.acktr import ACKTR, ACKTRConfig, sampled_fisher
-from stalwart.agents.base import Rollout
+from stalwart.agents.experience import Rollout
 from stalwart.policy.layers import Conv, Dense, apply
 from stalwart.policy.observations import Preprocessor
 from stalwart.policy.task import Task
@@ -101,8 +101,8 @@ def test_a_gaussians_deviation_gets_its_fisher_information_of_two():
 def test_the_step_is_the_damped_natural_gradient_cut_to_the_trust_region():
     settings = {"lr": 0.5, "momentum": 0.6, "damping": 0.1, "trust_region": 1e-4}
     agent, state, rollout = on_one_observation(Discrete(3), 40_000, **settings)
-    slope = a2c.gradients(state.model, rollout, jax.random.key(0), agent.config)[0]
-    gradients = [ravel_pytree(layer)[0] for layer in kfac.blocks(slope)[0][:4]]
+    grads = agent.gradient(state.model, rollout, jax.random.key(0))[0]
+    gradients = [ravel_pytree(layer)[0] for layer in kfac.blocks(grads)[0][:4]]
     blocks = true_fisher(state.model, rollout)
     natural = np.concatenate(
         [

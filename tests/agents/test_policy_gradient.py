@@ -2,8 +2,9 @@ import jax
 import numpy as np
 import pytest
 
-from stalwart.agents.base import Rollout
-from stalwart.agents.policy_gradient import advantages, assess
+from stalwart.agents.batching import minibatches
+from stalwart.agents.experience import Rollout
+from stalwart.agents.policy_gradient import advantages
 from stalwart.agents.ppo import PPO, PPOConfig
 from stalwart.policy.observations import Preprocessor
 from stalwart.runners.learner import Learner
@@ -39,7 +40,7 @@ def test_the_clipped_objective_by_hand():
     agent = ppo()
     model = agent.init(np.random.default_rng(0)).model
     rollout = Rollout(transitions([[0, 0]]), Preprocessor(TASK.observations), np.zeros((2, 0)))
-    batch = assess(model, rollout, agent.config)
+    batch = agent.assess(model, rollout)
     for ratios, loss in (([2, 2], (-1.2 + 2) / 2), ([0.5, 0.5], (-0.5 + 0.8) / 2)):
         moved = batch._replace(log_prob=batch.log_prob - np.log(ratios), advantage=f32([[1, -1]]))
         metrics = agent.loss(model, moved, rollout.preprocess, 0.2)[1]
@@ -70,10 +71,10 @@ def test_an_older_behaviour_gives_the_probabilities_and_weighs_the_advantages(se
     steps = transitions(np.ones((4, 2)), rng.normal(size=(4, 2)), action=actions, terminated=ends)
     memory = f32(rng.normal(size=(2, 6 * bool(settings))))
     rollout = Rollout(steps, Preprocessor(TASK.observations), memory)
-    by_old, by_new = (assess(state.model, rollout, agent.config) for state in (old, new))
+    by_old, by_new = (agent.assess(state.model, rollout) for state in (old, new))
 
     lagging = rollout._replace(behaviour=(agent.policy(old), rollout.preprocess))
-    found = assess(new.model, lagging, agent.config, reweighs=True)
+    found = agent.assess(new.model, lagging, reweighs=True)
     np.testing.assert_allclose(found.log_prob, by_old.log_prob, atol=1e-5)
     weight = np.minimum(np.exp(by_new.log_prob - by_old.log_prob), 1)
     assert weight.min() < 0.99
@@ -88,7 +89,7 @@ def test_v_trace_by_hand():
 
 def test_each_epoch_deals_distinct_steps_and_skips_a_different_remainder():
     agent = ppo(envs=1, rollout=65, batch=32, epochs=400)
-    dealt = np.asarray(agent._minibatches(jax.random.key(0))).reshape(400, 64)
+    dealt = np.asarray(minibatches(jax.random.key(0), 65, 32, 400)).reshape(400, 64)
     assert agent.gradient_steps == 800
     assert all(len(set(epoch)) == 64 for epoch in dealt)
     in_first_batch = np.bincount(dealt[:, :32].ravel(), minlength=65) / 400

@@ -6,7 +6,7 @@ from stalwart.agents.normalizers import Moments, Normalizers
 from stalwart.agents.optimizers import adam, clip_by_norm
 from stalwart.agents.rainbow import Rainbow, RainbowConfig
 from stalwart.agents.schedules import Exploration
-from stalwart.experiment.settings import resolve
+from stalwart.experiment.settings import Layers
 from tests.support.batches import TASK, clock, f32, transitions
 
 
@@ -91,7 +91,7 @@ def test_a_rare_reward_is_scaled_to_fit_a_histograms_default_range():
 
 def test_a_range_of_returns_is_raw_and_stays_with_its_own_task():
     def rainbow(env, **given):
-        config = resolve(Rainbow, env, given)[1]
+        config = Layers.of(Rainbow, env, given).resolve()[1]
         return config.v_max, config.normalize.rewards
 
     assert rainbow("CartPole-v1") == (100, False)

@@ -3,9 +3,8 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
-from stalwart.agents.base import Sample
 from stalwart.agents.dqn import DQN, DQNConfig
-from stalwart.agents.returns import Histogram, Quantiles
+from stalwart.agents.experience import Sample
 from stalwart.agents.sac import SAC, SACConfig
 from stalwart.agents.td3 import TD3, TD3Config
 from stalwart.policy.layers import Dense, Network
@@ -63,32 +62,7 @@ def test_the_target_is_copied_in_each_period_whatever_the_other_periods():
         np.testing.assert_array_equal(state.agent.target.layers[0].bias, source.layers[0].bias)
         periods.add(int(state.agent.target_period))
     assert periods - {0} == set(range(1, 13))
-    assert state.agent.optimizer.count == 30 == learner.updates(120)
-
-
-@pytest.mark.parametrize(
-    ("reward", "mass"), [(0, [0, 1, 0]), (0.25, [0, 0.75, 0.25]), (5, [0, 0, 1])]
-)
-def test_a_terminal_reward_projects_onto_its_neighbouring_atoms(reward, mass):
-    projected = Histogram(3, -1.0, 1.0).project(f32([[0.2, 0.3, 0.5]]), f32([reward]), f32([0]))
-    np.testing.assert_allclose(projected[0], mass, atol=1e-6)
-
-
-def test_a_projection_keeps_the_mass_and_within_its_range_the_mean():
-    rng, histogram = np.random.default_rng(0), Histogram(11, -5.0, 5.0)
-    mass, reward = f32(rng.dirichlet(np.ones(11), 50)), f32(rng.uniform(-2, 2, 50))
-    projected = histogram.project(mass, reward, np.full(50, 0.5, np.float32))
-    np.testing.assert_allclose(projected.sum(axis=1), 1, atol=1e-5)
-    atoms = np.arange(-5, 6)
-    np.testing.assert_allclose(projected @ atoms, reward + 0.5 * mass @ atoms, atol=1e-5)
-
-
-def test_the_quantile_loss_by_hand():
-    # Targets 0.5 and 3 against 0 at level 1/4, and against 1 at level 3/4.
-    loss, _ = Quantiles(2).loss(f32([[0, 1]]), f32([[1, 6]]), f32([0]), f32([0.5]))
-    assert loss == pytest.approx(
-        [(0.25 * 0.125 + 0.25 * 2.5) / 2 + (0.25 * 0.125 + 0.75 * 1.5) / 2]
-    )
+    assert state.agent.optimizer.count == 30 == learner.source.gradient_steps(120)
 
 
 def test_td3_bootstraps_from_the_lower_critic_at_a_smoothed_action():

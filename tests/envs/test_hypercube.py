@@ -66,7 +66,7 @@ def test_it_keeps_gymnasiums_contract_and_its_twin_follows_it(arguments):
     env = gymnasium.make(ID, render_mode="rgb_array", **arguments).unwrapped
     check_env(env, skip_render_check=True)
     assert len(np.unique(env.render().reshape(-1, 3)[::7], axis=0)) >= 3
-    twin = find_twin(EnvFactory(Recipe(ID, arguments)))
+    twin, _ = find_twin(EnvFactory(Recipe(ID, arguments)))
     step, ends = jax.jit(twin.dynamics.step), 0
     env.action_space.seed(0)
     for seed in range(20):

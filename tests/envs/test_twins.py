@@ -27,7 +27,7 @@ ARGUMENTS = [
 
 
 def twin_of(*recipe, **more):
-    return find_twin(EnvFactory(Recipe(*recipe, **more)))
+    return find_twin(EnvFactory(Recipe(*recipe, **more)))[0]
 
 
 @pytest.mark.parametrize(
@@ -93,12 +93,12 @@ def test_a_twin_takes_the_time_limit_of_the_run():
     ],
 )
 def test_another_task_gets_no_twin(recipe, reason):
-    assert reason in find_twin(EnvFactory(recipe))
+    assert reason in find_twin(EnvFactory(recipe))[1]
 
 
 def test_a_function_gets_no_twin():
     factory = EnvFactory(Recipe(), lambda: gymnasium.make("CartPole-v1"))
-    assert "no compiled twin" in find_twin(factory)
+    assert "no compiled twin" in find_twin(factory)[1]
 
 
 def test_an_id_that_was_registered_again_is_not_taken_at_its_word(monkeypatch):

@@ -4,14 +4,14 @@ import stalwart
 from stalwart import InputError
 from stalwart.agents.registry import AGENTS, find_agent, presets
 from stalwart.experiment.experiment import Experiment
-from stalwart.experiment.settings import resolve
+from stalwart.experiment.settings import Layers
 from stalwart.experiment.sources import Sources
 from stalwart.runners.device import gpus
 from stalwart.storage.config import parse_overrides
 
 
 def resolved(*arguments, agent="ppo", env=None):
-    settings, config = resolve(find_agent(agent), env, parse_overrides(arguments))
+    settings, config = Layers.of(find_agent(agent), env, parse_overrides(arguments)).resolve()
     return settings.model_dump(mode="json") | config.model_dump(mode="json")
 
 

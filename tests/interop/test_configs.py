@@ -9,7 +9,7 @@ import yaml
 import stalwart
 from stalwart.agents.registry import find_agent
 from stalwart.experiment.request import settings_from
-from stalwart.experiment.settings import resolve
+from stalwart.experiment.settings import Layers
 from tests.support.sb3 import SAMPLES, needs_samples
 
 ZOO = """
@@ -54,7 +54,7 @@ class Read:
             self.given = settings_from(path, agent, env, arguments)
         self.said = " ".join(str(warning.message) for warning in caught)
         self.idle = self.said.partition("no effect: ")[2].removesuffix(".")
-        self.run, self.agent = resolve(find_agent(agent), env, self.given)
+        self.run, self.agent = Layers.of(find_agent(agent), env, self.given).resolve()
 
 
 @pytest.fixture

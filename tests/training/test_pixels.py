@@ -7,10 +7,10 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import stalwart
-from stalwart.agents.base import Rollout
-from stalwart.agents.policy_gradient import advantages, assess
+from stalwart.agents.experience import Rollout
+from stalwart.agents.policy_gradient import advantages
 from stalwart.agents.registry import AGENTS
-from stalwart.experiment.settings import resolve
+from stalwart.experiment.settings import Layers
 from stalwart.policy.observations import Preprocessor
 from stalwart.policy.task import Task
 from stalwart.replay.transition import TransitionPacking
@@ -129,7 +129,7 @@ def test_a_rollout_of_images_is_assessed_as_if_in_one_pass():
         _, value, memories = model.unroll(preprocess(steps.observation), memory, steps.ended)
         following = model.value(preprocess(steps.next_observation), memories)
         expected = advantages(steps, value, following, 0.99, 0.95)
-        return assess(model, Rollout(steps, preprocess, memory), agent.config).advantage, expected
+        return agent.assess(model, Rollout(steps, preprocess, memory)).advantage, expected
 
     np.testing.assert_allclose(*both_ways(model, steps, rng.normal(size=(2, 128))), atol=1e-5)
 
@@ -154,8 +154,8 @@ def test_what_cannot_work_is_named_before_anything_is_written(tmp_path, env, con
 def test_every_game_gets_a_preset_and_other_tasks_can_borrow_it(name):
     pytest.importorskip("ale_py", reason="needs the atari extra")
     for env in ("ALE/Boxing-v5", "ALE/Pong-v5", "PongNoFrameskip-v4"):
-        settings, config = resolve(AGENTS[name], env, {})
+        settings, config = Layers.of(AGENTS[name], env, {}).resolve()
         assert config.encoder != "auto"
         assert (settings.atari.crop is not None) == ("Pong" in env and name != "rainbow")
-    settings, config = resolve(AGENTS[name], None, {"preset": "atari"})
+    settings, config = Layers.of(AGENTS[name], None, {"preset": "atari"}).resolve()
     assert (settings.recipe(None).atari, config.normalize.rewards) == ({}, False)

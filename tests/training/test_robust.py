@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, MultiDiscrete
 
 import stalwart
 from stalwart import InputError, Threat
-from stalwart.agents.robust import RobustActor, divergence_bound
+from stalwart.agents.robust.actors import RobustActor, divergence_bound
 from stalwart.agents.schedules import Clock
 from stalwart.policy.rules import Stochastic
 from stalwart.threats.attacks import AttackInputs, random_point

@@ -9,12 +9,11 @@ from gymnasium.vector import SyncVectorEnv
 
 import stalwart
 from stalwart import InputError
-from stalwart.experiment import experiment
+from stalwart.experiment import sizes
 from stalwart.experiment.experiment import Experiment
 from stalwart.experiment.sources import Sources
 from stalwart.replay import frames
 from stalwart.replay.transition import GAP, TransitionPacking
-from stalwart.runners.learner import Learner
 from tests.support import runs
 
 GRID = "tests.training.test_spaces:Grid"
@@ -106,7 +105,7 @@ def test_what_an_image_is_divided_by(settings, divisor):
 def test_replay_keeps_every_truncated_step(monkeypatch, env, settings, period):
     monkeypatch.setattr(frames, "BLOCK_BYTES", 9)  # As if each image took megabytes.
     made = prepare("dqn", env, envs=2, rollout=4, buffer=128, **settings)
-    ring, packing = Learner.of(made.agent, 0, 1, 1).ring, TransitionPacking(made.agent.task)
+    ring, packing = made.agent.source().buffer, TransitionPacking(made.agent.task)
     state, add = ring.init(), jax.jit(ring.add)
     for steps in np.arange(1, 161).reshape(-1, 4):
         rollout = packing.unpack(packing.allocate(4, 2))
@@ -138,7 +137,7 @@ SMALL = Discrete(2)
 def test_a_huge_space_is_refused_before_any_weight_is_drawn(
     monkeypatch, tmp_path, agent, seen, actions, message
 ):
-    monkeypatch.setattr(experiment, "free_bytes", lambda device: 10**9)
+    monkeypatch.setattr(sizes, "free_bytes", lambda device: 10**9)
     monkeypatch.setattr("stalwart.networks.build.Builder.dense", lambda *_: pytest.fail("Drawn."))
     with pytest.raises(InputError, match=message):
         stalwart.train(agent, lambda: Spaces(seen, actions), out=tmp_path / "run")

@@ -1,22 +1,20 @@
 """Advantage actor-critic: the synchronous form of Mnih et al. 2016."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
-import numpy as np
 
-from stalwart.agents.base import Metrics, Rollout
+from stalwart.agents.base import Metrics, require_same_shape
 from stalwart.agents.config import OnPolicyConfig, RecurrentConfig
+from stalwart.agents.experience import Rollout
 from stalwart.agents.optimizers import rmsprop
-from stalwart.agents.policy_gradient import Experience, PolicyGradientAgent, State, assess, terms
+from stalwart.agents.policy_gradient import Batch, PolicyGradientAgent, State
 from stalwart.agents.schedules import Clock
 from stalwart.networks.actor_critic import ActorCritic
 from stalwart.networks.variants import with_noise
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Preprocessor
 from stalwart.settings import Positive, PositiveCount, Share
-
-OPTIMIZER = rmsprop()
 
 
 class A2CConfig(RecurrentConfig):
@@ -25,49 +23,50 @@ class A2CConfig(RecurrentConfig):
     gae_lambda: Share = 1.0
 
 
-def loss(
-    model: ActorCritic, batch: Experience, preprocess: Preprocessor, config: OnPolicyConfig
-) -> tuple[Array, Metrics]:
-    log_prob, entropy, value = terms(model, batch, preprocess)
-    policy_loss = -(batch.advantage * log_prob).mean()
-    value_loss = ((value - batch.target) ** 2).mean()
-    total = policy_loss + config.value_weight * value_loss - config.entropy * entropy.mean()
-    return total, {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy.mean()}
+def policy_loss(log_pi_t: Array, advantage_t: Array) -> Array:
+    """Its gradient is the policy gradient of Algorithm S3."""
+    require_same_shape(log_pi_t, advantage_t)
+    return -(advantage_t * log_pi_t).mean()
 
 
-def gradients(
-    model: ActorCritic, rollout: Rollout, key: Array, config: OnPolicyConfig
-) -> tuple[ActorCritic, Metrics]:
-    batch = assess(model, rollout, config, reweighs=True)
-
-    def objective(model: ActorCritic) -> tuple[Array, Metrics]:
-        return loss(with_noise(model, key), batch, rollout.preprocess, config)
-
-    return jax.grad(objective, has_aux=True)(model)
+def value_loss(v_t: Array, target_t: Array) -> Array:
+    """The critic's squared error (Algorithm S3)."""
+    require_same_shape(v_t, target_t)
+    return ((v_t - target_t) ** 2).mean()
 
 
 class A2C(PolicyGradientAgent):
     """Advantage actor-critic: one gradient step on each short rollout."""
 
     name: ClassVar[str] = "a2c"
-    Config: ClassVar[type[A2CConfig]] = A2CConfig
+    Config: ClassVar[type[OnPolicyConfig]] = A2CConfig
     metrics: ClassVar[tuple[str, ...]] = ("policy_loss", "value_loss", "entropy")
-    config: A2CConfig
+    optimizer: ClassVar = rmsprop()
 
-    def init(self, rng: np.random.Generator) -> State:
-        model = self.new_model(rng)
-        return State(model, OPTIMIZER.init(model))
+    policy_loss = staticmethod(policy_loss)
+    value_loss = staticmethod(value_loss)
 
-    def update(
-        self, state: State, rollout: Rollout, key: Array, clock: Clock
-    ) -> tuple[State, Metrics]:
+    def update(self, state: Any, rollout: Rollout, key: Array, clock: Clock) -> tuple[Any, Metrics]:
         grads, metrics = self.gradient(state.model, rollout, key)
-        return self.descend(state, grads, clock), metrics
+        stepped = self.optimizer.step(state.model, grads, state.optimizer, self.config, clock)
+        return State(*stepped), metrics
 
     def gradient(
         self, model: ActorCritic, rollout: Rollout, key: Array
     ) -> tuple[ActorCritic, Metrics]:
-        return gradients(model, rollout, key, self.config)
+        batch = self.assess(model, rollout, reweighs=True)
 
-    def descend(self, state: State, grads: ActorCritic, clock: Clock) -> State:
-        return State(*OPTIMIZER.step(state.model, grads, state.optimizer, self.config, clock))
+        def objective(model: ActorCritic) -> tuple[Array, Metrics]:
+            return self.loss(with_noise(model, key), batch, rollout.preprocess)
+
+        return jax.grad(objective, has_aux=True)(model)
+
+    def loss(
+        self, model: ActorCritic, batch: Batch, preprocess: Preprocessor
+    ) -> tuple[Array, Metrics]:
+        """The whole loss on a rollout, and its metrics."""
+        log_pi_t, entropy_t, v_t = batch.under(model, preprocess)
+        policy, entropy = self.policy_loss(log_pi_t, batch.advantage), entropy_t.mean()
+        value = self.value_loss(v_t, batch.target)
+        total = policy + self.config.value_weight * value - self.config.entropy * entropy
+        return total, {"policy_loss": policy, "value_loss": value, "entropy": entropy}

@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
-from stalwart.agents import a2c, kfac
-from stalwart.agents.base import Metrics, Rollout
+from stalwart.agents import kfac
+from stalwart.agents.a2c import A2C
+from stalwart.agents.base import Matrix, Metrics
 from stalwart.agents.config import OnPolicyConfig
+from stalwart.agents.experience import Rollout
 from stalwart.agents.optimizers import clip_by_norm, learning_rate
-from stalwart.agents.policy_gradient import PolicyGradientAgent
 from stalwart.agents.schedules import Clock
 from stalwart.errors import InputError
 from stalwart.networks.actor_critic import ActorCritic
@@ -54,12 +55,12 @@ class State(NamedTuple):
     updates: Array
 
 
-class ACKTR(PolicyGradientAgent):
+class ACKTR(A2C):
     """A2C with natural gradients from K-FAC, inside a trust region."""
 
     name: ClassVar = "acktr"
     Config: ClassVar = ACKTRConfig
-    metrics: ClassVar = ("policy_loss", "value_loss", "entropy", "step_scale")
+    metrics: ClassVar = (*A2C.metrics, "step_scale")
     config: ACKTRConfig
 
     def __check_init__(self) -> None:
@@ -69,8 +70,13 @@ class ACKTR(PolicyGradientAgent):
         with suppress(ModuleNotFoundError):
             importlib.import_module("scipy.linalg")
 
+    def matrices(self) -> list[Matrix]:
+        cure = "Use a2c or ppo, which have no K-FAC factors."
+        widths = {"observation": self.task.observations.width, "action": self.output_size}
+        return [*super().matrices(), *(Matrix(space, n**2, cure) for space, n in widths.items())]
+
     def init(self, rng: np.random.Generator) -> State:
-        model = self.new_model(rng)
+        model = self._new_model(rng)
         curvature = kfac.identity(model)
         shapes = model, jax.eval_shape(kfac.decompose, curvature)
         velocity, decomposed = jax.tree.map(lambda leaf: np.zeros(leaf.shape), shapes)
@@ -81,7 +87,7 @@ class ACKTR(PolicyGradientAgent):
     ) -> tuple[State, Metrics]:
         config, lr = self.config, learning_rate(self.config, clock)
         gradient_key, fisher_key = jax.random.split(key)
-        grads, metrics = a2c.gradients(state.model, rollout, gradient_key, config)
+        grads, metrics = self.gradient(state.model, rollout, gradient_key)
         grads = clip_by_norm(grads, config.max_grad_norm)
 
         measured = sampled_fisher(state.model, rollout, fisher_key)

@@ -1,7 +1,7 @@
 """What an agent is: pure functions over one state tree.
 
 An agent never touches an environment, a buffer or a file. A runner acts with its `actor`, and
-hands its `update` either the latest `Rollout` or a `Sample` from replay.
+hands its `update` batches from the source of experience that it names.
 """
 
 import abc
@@ -10,19 +10,20 @@ from typing import Any, ClassVar, NamedTuple
 import equinox as eqx
 import numpy as np
 
-from stalwart.agents.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
+from stalwart.agents.config import AgentConfig, AsynchronousConfig, OffPolicyConfig, OnPolicyConfig
+from stalwart.agents.experience import ExperienceSource, LatestRollout, Replay, Rollout, Sample
 from stalwart.agents.schedules import Clock
 from stalwart.networks.build import Builder
 from stalwart.networks.custom import NetworkFunction
 from stalwart.networks.distributions import KeyedRandom
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Network
-from stalwart.policy.observations import Features, Preprocessor
+from stalwart.policy.observations import Features
 from stalwart.policy.rules import Rule
 from stalwart.policy.task import Task
-from stalwart.replay.transition import Transition
-from stalwart.threats.box import Reach
-from stalwart.threats.model import Model
+from stalwart.replay.buffer import ReplayBuffer
+from stalwart.replay.frames import FrameBuffer
+from stalwart.replay.transition import UNSTACKED, Stacking
 
 Metrics = dict[str, Array]
 
@@ -41,25 +42,12 @@ class Critic(NamedTuple):
     takes_action: bool
 
 
-class Rollout(NamedTuple):
-    """The latest transitions, of shape (steps, envs). Observations are raw; rewards are scaled."""
+class Matrix(NamedTuple):
+    """One that grows with a space, and so may be too large to allocate."""
 
-    transitions: Transition
-    preprocess: Preprocessor  # With the statistics from before this rollout.
-    memory: Array  # Before the first step.
-    reach: Reach | None = None  # The threat in force, in robust training.
-    # Under `overlap`, the older actor that played, and what it saw through. Else it is the state's.
-    behaviour: tuple[Actor, Preprocessor] | None = None
-
-
-class Sample(NamedTuple):
-    """A batch from replay. Observations are raw; rewards are scaled, and summed over n steps."""
-
-    transitions: Transition
-    preprocess: Preprocessor
-    discount: Array  # Of the value of `next_observation`: 0 after a termination.
-    weight: Array  # For each transition's loss, to undo prioritised sampling.
-    reach: Reach | None = None  # The threat in force, in robust training.
+    space: str  # `observation` or `action`.
+    size: int
+    cure: str
 
 
 class Agent(eqx.Module):
@@ -69,6 +57,9 @@ class Agent(eqx.Module):
     Config: ClassVar[type[AgentConfig]]
     metrics: ClassVar[tuple[str, ...]]
     """The names of the numbers that `update` reports."""
+    info_shapes: ClassVar[dict[str, tuple[int, ...]]] = {}
+    """The fields of each step's `info` to keep in `Transition.extras`."""
+    runners: ClassVar[tuple[str, ...]] = ("compiled", "host")
 
     config: AgentConfig
     task: Task = eqx.field(static=True)
@@ -78,6 +69,10 @@ class Agent(eqx.Module):
     def objection(cls, task: Task) -> str | None:
         """What the agent needs that `task` lacks, or None if it can learn it."""
         return None
+
+    @abc.abstractmethod
+    def source(self, stacking: Stacking = UNSTACKED) -> ExperienceSource:
+        """Where the batches for `update` come from."""
 
     def builder(self, rng: np.random.Generator) -> Builder:
         """Makes networks as the settings describe them, or as the user's `network` does."""
@@ -116,9 +111,24 @@ class Agent(eqx.Module):
         outputs, memory = actor.network.step(features, memory)
         return actor.rule.sample(outputs, mask, noise), memory
 
-    def _model(self, actor: Actor, preprocess: Preprocessor) -> Model:
-        """`actor` as attacks and bounds see it."""
-        return Model(preprocess, *actor, self.task.actions)
+    def extras(
+        self, actor: Actor, features: Features, memory: Array, action: Array, mask: Array | None
+    ) -> dict[str, Array]:
+        """What to keep in `Transition.extras` of the `action` that `act` has just chosen."""
+        return {}
+
+    @property
+    def output_size(self) -> int:
+        """About how many outputs its network has."""
+        return sum(self.task.actions.choices) + self.task.actions.continuous
+
+    def matrices(self) -> list[Matrix]:
+        inputs, outputs, hidden = self.task.observations.width, self.output_size, self.config.hidden
+        cure = "Lower hidden, or use fewer options."
+        return [
+            Matrix("observation", inputs * (hidden[0] if hidden else outputs), cure),
+            Matrix("action", outputs * (hidden[-1] if hidden else 0), cure),
+        ]
 
 
 class OnPolicyAgent(Agent):
@@ -130,6 +140,9 @@ class OnPolicyAgent(Agent):
         """How many gradient steps one `update` takes."""
         return 1
 
+    def source(self, stacking: Stacking = UNSTACKED) -> ExperienceSource:
+        return LatestRollout(self.config, self.gradient_steps)
+
     @abc.abstractmethod
     def update(self, state: Any, rollout: Rollout, key: Array, clock: Clock) -> tuple[Any, Metrics]:
         """Learn from the latest rollout."""
@@ -139,8 +152,43 @@ class OffPolicyAgent(Agent):
     Config: ClassVar[type[AgentConfig]] = OffPolicyConfig
     config: OffPolicyConfig
 
+    def source(self, stacking: Stacking = UNSTACKED) -> ExperienceSource:
+        config = self.config
+        capacity = config.buffer - config.buffer % config.envs
+        shape = self.task, capacity, config.envs, config.prioritized
+        if not self.task.observations.images:
+            return Replay(config, ReplayBuffer(*shape))
+        frames = FrameBuffer(*shape, stacking, config.rollout_steps, config.steps_per_final)
+        return Replay(config, frames)
+
     @abc.abstractmethod
     def update(
         self, state: Any, sample: Sample, key: Array, clock: Clock
     ) -> tuple[Any, Metrics, Array]:
         """Take one gradient step. Also returns each transition's error, for its priority."""
+
+
+class AsynchronousAgent(OnPolicyAgent):
+    """Each worker calls `gradient` with the weights that it last saw, and the learner `descend`.
+
+    Its state is a `model` and an `optimizer`.
+    """
+
+    runners: ClassVar = ("distributed",)
+    losses: ClassVar[tuple[str, ...]]
+    """The metrics that `gradient` reports. The learner's counts follow them in `metrics`."""
+    config: AsynchronousConfig
+
+    @abc.abstractmethod
+    def gradient(self, model: Any, rollout: Rollout, key: Array) -> tuple[Any, Metrics]:
+        """The gradient of the loss on one rollout."""
+
+    @abc.abstractmethod
+    def descend(self, state: Any, grads: Array, clock: Clock) -> Any:
+        """Apply a gradient. It and the model are each one vector here."""
+
+
+def require_same_shape(*arrays: Array) -> None:
+    """Broadcasting (n,) against (n, 1) would give a loss that is wrong, and still falls."""
+    if len(shapes := {np.shape(array) for array in arrays}) > 1:
+        raise ValueError(f"The terms of a loss must have one shape, but have {sorted(shapes)}.")

@@ -1,10 +1,10 @@
 """The settings that agents share. docs/settings.md is written from these descriptions."""
 
 import functools
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import jax
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
 
 from stalwart.networks.encoders import EncoderName
 from stalwart.settings import (
@@ -79,6 +79,9 @@ class NormalizeByDefault(Normalize):
 class AgentConfig(Hyperparameters):
     """The settings of every agent. A subclass gives them its own defaults."""
 
+    warm_start: ClassVar[dict[str, Any]] = {}
+    """The settings that `init` implies."""
+
     envs: Annotated[PositiveCount, Field(le=65_536)] = 1
     """Environments that step together."""
     rollout: PositiveCount = 1
@@ -122,6 +125,15 @@ class AgentConfig(Hyperparameters):
         """Whether scaled returns must stay within ±10."""
         return False
 
+    @classmethod
+    def adapt_preset(cls, preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        """The part of `preset` that still holds beside the `given` settings."""
+        return preset
+
+    def objection(self) -> str | None:
+        """Why no new run may have these settings, though a stored one goes on with them."""
+        return None
+
 
 class OnPolicyConfig(AgentConfig):
     """The settings of agents that learn from each rollout once and then drop it."""
@@ -146,6 +158,23 @@ class RecurrentConfig(OnPolicyConfig):
     """Put an LSTM between the observation and the hidden layers."""
     memory: Annotated[PositiveCount, Field(le=4096)] = 64
     """The size of that LSTM."""
+
+
+class AsynchronousConfig(OnPolicyConfig):
+    workers: Annotated[Count, Field(le=1024)] = 4
+    """Workers that the run starts itself. Each has `envs` environments."""
+    listen: str | None = None
+    """`tcp://HOST:PORT`: where workers on other machines may join."""
+    staleness: Count = 100
+    """A gradient is dropped if more updates than this were made while it was worked out."""
+    timeout: Annotated[Positive, Field(ge=1, le=86_400)] = 30.0
+    """Seconds of silence after which a worker is dropped. One step must take less."""
+
+    @model_validator(mode="after")
+    def _have_a_worker(self) -> Self:
+        if not (self.workers or self.listen):
+            raise ValueError("workers=0 needs listen=tcp://HOST:PORT, so that some can join.")
+        return self
 
 
 class Priority(Hyperparameters):
@@ -178,12 +207,18 @@ class OffPolicyConfig(AgentConfig):
     def batch_steps(self) -> int:
         return self.batch
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _derive_rollout(cls, values: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """Several updates in each round share the cost of a compiled call."""
+        config = validate(values)
+        if "rollout" in config.model_fields_set:
+            return config
+        steps = min(UPDATES_PER_ROUND * config.train_every, config.buffer // 2)
+        return validate({**values, "rollout": max(steps // config.envs, 1)})
+
     @model_validator(mode="after")
     def _fit_the_buffer(self) -> Self:
-        if "rollout" not in self.model_fields_set:
-            # Several updates in each round share the cost of a compiled call.
-            steps = min(UPDATES_PER_ROUND * self.train_every, self.buffer // 2)
-            vars(self)["rollout"] = max(steps // self.envs, 1)
         if self.buffer < self.batch:
             raise ValueError(f"buffer ({self.buffer}) is smaller than batch ({self.batch}).")
         if self.buffer < self.rollout_steps:

@@ -74,7 +74,7 @@ def measure(model: Any, log_likelihood: Callable[[Any], Array], examples: int) -
 
     shapes = jax.eval_shape(tapped, [0.0] * len(parts))[1]
     zeros = [jnp.zeros((shapes[i][1] if i in shapes else p).shape) for i, p in enumerate(parts)]
-    slopes, seen = jax.grad(tapped, has_aux=True)(zeros)
+    all_grads, seen = jax.grad(tapped, has_aux=True)(zeros)
 
     def factors(inputs: Array, grads: Array) -> Factors:
         # A convolution has a row for each position: A sums over them, and G averages.
@@ -83,7 +83,9 @@ def measure(model: Any, log_likelihood: Callable[[Any], Array], examples: int) -
         return Factors(a.T @ a / examples, g.T @ g / len(g))
 
     # The examples' scores are independent with mean 0, so the square of their sum is unbiased.
-    return [factors(seen[i][0], g) if i in seen else g**2 / examples for i, g in enumerate(slopes)]
+    return [
+        factors(seen[i][0], g) if i in seen else g**2 / examples for i, g in enumerate(all_grads)
+    ]
 
 
 def average(old: Curvature, new: Curvature, decay: Array, is_first: Array) -> Curvature:

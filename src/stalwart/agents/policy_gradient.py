@@ -1,13 +1,16 @@
-"""What PPO, A2C and ACKTR share: the model, advantages, and the terms of the loss."""
+"""What PPO, A2C and ACKTR share: the model, and the advantages of a rollout."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from stalwart.agents.base import Actor, Critic, OnPolicyAgent, Rollout
-from stalwart.agents.config import OnPolicyConfig, RecurrentConfig
+from stalwart.agents import batching
+from stalwart.agents.base import Actor, Critic, OnPolicyAgent
+from stalwart.agents.config import RecurrentConfig
+from stalwart.agents.experience import Rollout
+from stalwart.agents.optimizers import Optimizer
 from stalwart.networks.actor_critic import ActorCritic
 from stalwart.networks.distributions import entropy, log_prob
 from stalwart.policy.arrays import Array
@@ -21,22 +24,7 @@ class State(NamedTuple):
     optimizer: Any
 
 
-class PolicyGradientAgent(OnPolicyAgent):
-    """An on-policy agent whose state holds an `ActorCritic` as its `model`."""
-
-    def new_model(self, rng: np.random.Generator) -> ActorCritic:
-        config = self.config
-        memory = config.memory if isinstance(config, RecurrentConfig) and config.recurrent else 0
-        return ActorCritic.build(self.builder(rng), self.task, memory, config.log_std)
-
-    def policy(self, state: Any) -> Actor:
-        return Actor(state.model.actor_network(), state.model.rule)
-
-    def critic(self, state: Any) -> Critic:
-        return Critic(state.model.critic_network(), takes_action=False)
-
-
-class Experience(NamedTuple):
+class Batch(NamedTuple):
     """Sequences of shape (steps, batch), with what `assess` made of them."""
 
     observation: Observation
@@ -46,14 +34,13 @@ class Experience(NamedTuple):
     log_prob: Array  # Under the policy that acted.
     advantage: Array
     target: Array  # For the critic.
+    extras: dict[str, Array]
 
-
-class Terms(NamedTuple):
-    """What the model being trained makes of each step."""
-
-    log_prob: Array
-    entropy: Array
-    value: Array
+    def under(self, model: ActorCritic, preprocess: Preprocessor) -> tuple[Array, Array, Array]:
+        """Each step's log-probability, entropy and value under the model being trained."""
+        outputs, value, _ = model.unroll(preprocess(self.observation), self.memory[0], self.ended)
+        rule, mask = model.rule, self.observation.get("mask")
+        return log_prob(rule, outputs, mask, self.action), entropy(rule, outputs, mask), value
 
 
 def advantages(
@@ -82,36 +69,51 @@ def advantages(
     return jax.lax.scan(look_back, start, (errors, steps.ended, weight), reverse=True)[1]
 
 
-def assess(
-    model: ActorCritic, rollout: Rollout, config: OnPolicyConfig, reweighs: bool = False
-) -> Experience:
-    """Score a rollout in one pass, rather than at every step as it is played.
+class PolicyGradientAgent(OnPolicyAgent):
+    """An on-policy agent whose state holds an `ActorCritic` as its `model`."""
 
-    If an older policy played it, a loss that has no ratio of its own needs `reweighs`.
-    """
-    steps, preprocess, first_memory, *_ = rollout
-    if preprocess.layout.images:
-        outputs, value, memories = _unroll_in_pieces(model, rollout, config.batch_steps)
-        next_value = _next_values_sparingly(model, rollout, value, memories)
-    else:
-        features = preprocess(steps.observation)
-        outputs, value, memories = model.unroll(features, first_memory, steps.ended)
-        next_value = model.value(preprocess(steps.next_observation), memories)
-    acted, weight = log_prob(model.rule, outputs, steps.observation.get("mask"), steps.action), None
-    if rollout.behaviour is not None:
-        current, acted = acted, _behaviour_log_prob(*rollout.behaviour, steps, first_memory)
-        weight = jnp.exp(jnp.minimum(current - acted, 0)) if reweighs else None
-    advantage = advantages(steps, value, next_value, config.gamma, config.gae_lambda, weight)
-    carried = memories * (1 - steps.ended)[..., None]
-    return Experience(
-        observation=steps.observation,
-        memory=jnp.concatenate([first_memory[None], carried[:-1]]),
-        action=steps.action,
-        ended=steps.ended,
-        log_prob=acted,
-        advantage=advantage,
-        target=value + advantage,
-    )
+    optimizer: ClassVar[Optimizer]
+    advantages = staticmethod(advantages)
+
+    def init(self, rng: np.random.Generator) -> Any:
+        model = self._new_model(rng)
+        return State(model, self.optimizer.init(model))
+
+    def policy(self, state: Any) -> Actor:
+        return Actor(state.model.actor_network(), state.model.rule)
+
+    def critic(self, state: Any) -> Critic:
+        return Critic(state.model.critic_network(), takes_action=False)
+
+    def assess(self, model: ActorCritic, rollout: Rollout, reweighs: bool = False) -> Batch:
+        """Score a rollout in one pass, rather than at every step as it is played.
+
+        If an older policy played it, a loss that has no ratio of its own needs `reweighs`.
+        """
+        config, steps, weight = self.config, rollout.transitions, None
+        outputs, value, memories, next_value = batching.score(model, rollout, config.batch_steps)
+        acted = log_prob(model.rule, outputs, steps.observation.get("mask"), steps.action)
+        if rollout.behaviour is not None:
+            current, acted = acted, _behaviour_log_prob(*rollout.behaviour, steps, rollout.memory)
+            weight = jnp.exp(jnp.minimum(current - acted, 0)) if reweighs else None
+        decays = config.gamma, config.gae_lambda
+        advantage = self.advantages(steps, value, next_value, *decays, weight)
+        carried = memories * (1 - steps.ended)[..., None]
+        return Batch(
+            observation=steps.observation,
+            memory=jnp.concatenate([rollout.memory[None], carried[:-1]]),
+            action=steps.action,
+            ended=steps.ended,
+            log_prob=acted,
+            advantage=advantage,
+            target=value + advantage,
+            extras=steps.extras,
+        )
+
+    def _new_model(self, rng: np.random.Generator) -> ActorCritic:
+        config = self.config
+        memory = config.memory if isinstance(config, RecurrentConfig) and config.recurrent else 0
+        return ActorCritic.build(self.builder(rng), self.task, memory, config.log_std)
 
 
 def _behaviour_log_prob(
@@ -127,45 +129,3 @@ def _behaviour_log_prob(
         return memory * (1 - ended)[:, None], chance
 
     return jax.lax.scan(act_again, memory, (steps.observation, steps.action, steps.ended))[1]
-
-
-def _unroll_in_pieces(model: ActorCritic, rollout: Rollout, most: int) -> tuple[Array, ...]:
-    """About `most` steps at a time: the patches of a whole rollout's images can take gigabytes."""
-    steps, preprocess, memory, *_ = rollout
-    count, envs = steps.reward.shape
-    length = max(n for n in range(1, max(most // envs, 1) + 1) if count % n == 0)
-    if length == count:  # Outside a loop, XLA shares this pass with that of a loss.
-        return model.unroll(preprocess(steps.observation), memory, steps.ended)
-
-    def unroll(memory: Array, piece: tuple[Observation, Array]) -> tuple[Array, Any]:
-        observation, ended = piece
-        results = model.unroll(preprocess(observation), memory, ended)
-        return results[2][-1] * (1 - ended[-1])[:, None], results
-
-    whole = steps.observation, steps.ended
-    pieces = jax.tree.map(lambda x: x.reshape(count // length, length, *x.shape[1:]), whole)
-    return tuple(x.reshape(count, *x.shape[2:]) for x in jax.lax.scan(unroll, memory, pieces)[1])
-
-
-def _next_values_sparingly(
-    model: ActorCritic, rollout: Rollout, value: Array, memories: Array
-) -> Array:
-    """The next step's value is known already, except after a time limit and at the last step."""
-    steps, preprocess, *_ = rollout
-    is_due = jnp.asarray(steps.truncated > 0).any(axis=1).at[-1].set(True)
-    due = jnp.flatnonzero(is_due, size=len(is_due))
-
-    def look_ahead(index: Array, values: Array) -> Array:
-        step = due[index]
-        observation = jax.tree.map(lambda x: jnp.asarray(x)[step], steps.next_observation)
-        return values.at[step].set(model.value(preprocess(observation), memories[step]))
-
-    return jax.lax.fori_loop(0, is_due.sum(), look_ahead, jnp.roll(value, -1, axis=0))
-
-
-def terms(model: ActorCritic, batch: Experience, preprocess: Preprocessor) -> Terms:
-    outputs, value, _ = model.unroll(preprocess(batch.observation), batch.memory[0], batch.ended)
-    mask = batch.observation.get("mask")
-    return Terms(
-        log_prob(model.rule, outputs, mask, batch.action), entropy(model.rule, outputs, mask), value
-    )

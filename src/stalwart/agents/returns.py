@@ -1,4 +1,4 @@
-"""Three ways for a Q-network to describe a return: a mean, a histogram, or quantiles.
+"""Ways for a Q-network to describe the distribution of a return: a histogram, or quantiles.
 
 Each works on `atoms` numbers for every action, along the last axis.
 """
@@ -21,31 +21,14 @@ class Returns(Protocol):
     def mean(self, outputs: Array) -> Array:
         """The expected return."""
 
-    def loss(
-        self, outputs: Array, next_outputs: Array, reward: Array, discount: Array
-    ) -> tuple[Array, Array]:
-        """For each transition, the loss against the one-step target, and its priority's error."""
+    def target(self, r_t: Array, discount_t: Array, outputs_t: Array) -> Array:
+        """The return of one more step, in the form that `loss` takes."""
+
+    def loss(self, outputs_tm1: Array, target: Array) -> tuple[Array, Array]:
+        """For each transition, the loss, and the error that sets its priority."""
 
     def to_means(self, layers: Layers, actions: int) -> Layers:
         """`layers`, changed to give one expected return for each action."""
-
-
-class Mean:
-    """The mean alone, learned with the Huber loss (Mnih et al. 2015)."""
-
-    atoms = 1
-
-    def mean(self, outputs: Array) -> Array:
-        return outputs[..., 0]
-
-    def loss(
-        self, outputs: Array, next_outputs: Array, reward: Array, discount: Array
-    ) -> tuple[Array, Array]:
-        error = reward + discount * next_outputs[..., 0] - outputs[..., 0]
-        return optax.huber_loss(error), error
-
-    def to_means(self, layers: Layers, actions: int) -> Layers:
-        return layers
 
 
 class Histogram(NamedTuple):
@@ -64,16 +47,17 @@ class Histogram(NamedTuple):
 
     def project(self, mass: Array, reward: Array, discount: Array) -> Array:
         """Move each atom by the Bellman update, and share its mass between its new neighbours."""
-        moved = jnp.clip(reward[:, None] + discount[:, None] * self.support, self.low, self.high)
+        support, atoms = self.support[None], np.arange(self.atoms)[None, None]
+        moved = jnp.clip(reward[:, None] + discount[:, None] * support, self.low, self.high)
         position = (moved - self.low) / (self.high - self.low) * (self.atoms - 1)
-        shares = jnp.maximum(1 - jnp.abs(position[..., None] - np.arange(self.atoms)), 0)
+        shares = jnp.maximum(1 - jnp.abs(position[..., None] - atoms), 0)
         return (mass[..., None] * shares).sum(axis=1)
 
-    def loss(
-        self, outputs: Array, next_outputs: Array, reward: Array, discount: Array
-    ) -> tuple[Array, Array]:
-        target = self.project(softmax(next_outputs), reward, discount)
-        divergence = optax.kl_divergence(jax.nn.log_softmax(outputs), target)
+    def target(self, r_t: Array, discount_t: Array, outputs_t: Array) -> Array:
+        return self.project(softmax(outputs_t), r_t, discount_t)
+
+    def loss(self, outputs_tm1: Array, target: Array) -> tuple[Array, Array]:
+        divergence = optax.kl_divergence(jax.nn.log_softmax(outputs_tm1), target)
         return divergence, divergence
 
     def to_means(self, layers: Layers, actions: int) -> Layers:
@@ -88,12 +72,12 @@ class Quantiles(NamedTuple):
     def mean(self, outputs: Array) -> Array:
         return outputs.mean(axis=-1)
 
-    def loss(
-        self, outputs: Array, next_outputs: Array, reward: Array, discount: Array
-    ) -> tuple[Array, Array]:
-        target = reward[:, None] + discount[:, None] * next_outputs
-        errors = target[:, :, None] - outputs[:, None, :]
-        levels = (np.arange(self.atoms, dtype=np.float32) + 0.5) / self.atoms
+    def target(self, r_t: Array, discount_t: Array, outputs_t: Array) -> Array:
+        return r_t[:, None] + discount_t[:, None] * outputs_t
+
+    def loss(self, outputs_tm1: Array, target: Array) -> tuple[Array, Array]:
+        errors = target[:, :, None] - outputs_tm1[:, None, :]
+        levels = (np.arange(self.atoms, dtype=np.float32)[None, None] + 0.5) / self.atoms
         loss = (jnp.abs(levels - (errors < 0)) * optax.huber_loss(errors)).mean(axis=1).sum(axis=1)
         return loss, loss
 

@@ -1,4 +1,8 @@
-"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018)."""
+"""Soft actor-critic with a learned temperature.
+
+Equations are those of Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and Applications". A
+transition is (s_tm1, a_tm1, r_t, discount_t, s_t), and values are of shape (critics, batch).
+"""
 
 from typing import Any, ClassVar, NamedTuple
 
@@ -7,24 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from stalwart.agents.base import Actor, Metrics, Sample
-from stalwart.agents.continuous import (
-    ContinuousAgent,
-    ContinuousConfig,
-    Critics,
-    critic_gradients,
-    values,
-)
-from stalwart.agents.optimizers import adam
+from stalwart.agents.base import Actor, Metrics, require_same_shape
+from stalwart.agents.continuous import ContinuousAgent, ContinuousConfig
+from stalwart.agents.experience import Sample
 from stalwart.agents.schedules import Clock
+from stalwart.networks.critics import Critics, q_values
 from stalwart.networks.distributions import squashed_sample
 from stalwart.networks.variants import plain, with_noise
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Network
 from stalwart.policy.rules import Squashed
 from stalwart.settings import Positive, Real
-
-OPTIMIZER = adam()
 
 
 class SACConfig(ContinuousConfig):
@@ -45,6 +42,31 @@ class State(NamedTuple):
     critic_optimizer: Any
 
 
+def critic_target(
+    r_t: Array, discount_t: Array, q_t: Array, log_pi_t: Array, alpha: Array
+) -> Array:
+    """The soft Bellman backup (eqs. 3 and 5), from the lowest of the target critics."""
+    require_same_shape(r_t, discount_t, q_t[0], log_pi_t)
+    return r_t + discount_t * (q_t.min(axis=0) - alpha * log_pi_t)
+
+
+def critic_loss(q_tm1: Array, target: Array, weight: Array) -> Array:
+    """The soft Bellman residual (eq. 5), without its half."""
+    require_same_shape(q_tm1[0], target, weight)
+    return (weight[None] * (q_tm1 - target[None]) ** 2).mean()
+
+
+def actor_loss(q: Array, log_pi: Array, alpha: Array) -> Array:
+    """Eq. 9, for actions that are drawn afresh at s_tm1."""
+    require_same_shape(q[0], log_pi)
+    return (alpha * log_pi - q.min(axis=0)).mean()
+
+
+def temperature_loss(log_alpha: Array, entropy: Array, target_entropy: Array) -> Array:
+    """Eq. 18, in log alpha: too little entropy raises the temperature."""
+    return log_alpha * (entropy - target_entropy)
+
+
 class SAC(ContinuousAgent):
     """Soft actor-critic: a stochastic actor that is also rewarded for its entropy."""
 
@@ -53,6 +75,11 @@ class SAC(ContinuousAgent):
     metrics: ClassVar = ("value_loss", "value", "policy_loss", "entropy", "temperature")
     config: SACConfig
 
+    critic_target = staticmethod(critic_target)
+    critic_loss = staticmethod(critic_loss)
+    actor_loss = staticmethod(actor_loss)
+    temperature_loss = staticmethod(temperature_loss)
+
     @property
     def rule(self) -> Squashed:
         return Squashed(self.task.actions.continuous)
@@ -60,8 +87,8 @@ class SAC(ContinuousAgent):
     def init(self, rng: np.random.Generator) -> State:
         builder = self.builder(rng)
         actor = builder.network(self.task.observations, 2 * self.rule.size)
-        critics, log_temperature = self.new_critics(builder, 2), np.log(self.config.temperature)
-        optimizers = OPTIMIZER.init((actor, log_temperature)), OPTIMIZER.init(critics)
+        critics, log_temperature = self._new_critics(builder, 2), np.log(self.config.temperature)
+        optimizers = self.optimizer.init((actor, log_temperature)), self.optimizer.init(critics)
         return State(actor, log_temperature, critics, critics, *optimizers)
 
     def policy(self, state: State) -> Actor:
@@ -70,41 +97,49 @@ class SAC(ContinuousAgent):
     def update(
         self, state: State, sample: Sample, key: Array, clock: Clock
     ) -> tuple[State, Metrics, Array]:
-        config, steps, rule = self.config, sample.transitions, self.rule
-        temperature = jnp.exp(state.log_temperature)
+        """One gradient step of Algorithm 1: the critics, then the actor and the temperature."""
+        config, steps, hooks, rule = self.config, sample.transitions, sample.hooks, self.rule
+        s_tm1, s_t = sample.preprocess(steps.observation), sample.preprocess(steps.next_observation)
+        alpha = jnp.exp(state.log_temperature)
         noise_key, critic_key, actor_key = jax.random.split(key, 3)
-        noise, next_noise = jax.random.normal(noise_key, (2, *steps.action.shape))
+        noise_tm1, noise_t = jax.random.normal(noise_key, (2, *steps.action.shape))
 
-        after, judge = sample.preprocess(steps.next_observation), state.target_critics[0]
-        aim = self.outputs(Actor(state.actor, rule), steps.next_observation, judge, sample)
-        next_action, next_log_prob = squashed_sample(rule, aim, next_noise)
-        next_value = values(state.target_critics, after, next_action).min(axis=0)
-        soft_value = next_value - temperature * next_log_prob
-        grads, metrics, errors = critic_gradients(state.critics, sample, soft_value, critic_key)
-        critics, critic_optimizer = OPTIMIZER.step(
+        actor, critic = Actor(state.actor, rule), state.target_critics[0]
+        outputs_t = hooks.outputs(state.actor(s_t), actor, steps.next_observation, critic)
+        a_t, log_pi_t = squashed_sample(rule, outputs_t, noise_t)
+        q_t = q_values(state.target_critics, s_t, a_t)
+        target = self.critic_target(steps.reward, sample.discount, q_t, log_pi_t, alpha)
+
+        def critic_objective(critics: Critics) -> tuple[Array, Array]:
+            q_tm1 = q_values(with_noise(critics, critic_key), s_tm1, steps.action)
+            return self.critic_loss(q_tm1, target, sample.weight), q_tm1
+
+        (loss, q_tm1), grads = jax.value_and_grad(critic_objective, has_aux=True)(state.critics)
+        metrics = {"value_loss": loss, "value": q_tm1.mean(), "temperature": alpha}
+        critics, critic_optimizer = self.optimizer.step(
             state.critics, grads, state.critic_optimizer, config, clock
         )
 
-        def objective(actor: Network) -> tuple[Array, Array]:
-            noisy = Actor(with_noise(actor, actor_key), rule)
-            outputs = self.outputs(noisy, steps.observation, critics[0], sample)
-            action, log_prob = squashed_sample(rule, outputs, noise)
-            value = values(critics, sample.preprocess(steps.observation), action).min(axis=0)
-            robust = self.robust_loss(noisy, sample, actor_key)
-            return (temperature * log_prob - value).mean() + robust, -log_prob.mean()
+        def actor_objective(network: Network) -> tuple[Array, Array]:
+            actor = Actor(with_noise(network, actor_key), rule)
+            outputs = hooks.outputs(actor.network(s_tm1), actor, steps.observation, critics[0])
+            action, log_pi = squashed_sample(rule, outputs, noise_tm1)
+            loss = self.actor_loss(q_values(critics, s_tm1, action), log_pi, alpha)
+            penalty = hooks.penalty(actor, steps.observation, None, sample.weight, actor_key)
+            return loss + penalty, -log_pi.mean()
 
-        (loss, entropy), actor_slope = jax.value_and_grad(objective, has_aux=True)(state.actor)
-        # The grads of log temperature × (entropy - target): too little entropy turns the heat up.
-        excess = config.learn_temperature * (entropy - config.target_entropy * rule.size)
-        (actor, log_temperature), actor_optimizer = OPTIMIZER.step(
+        (loss, entropy), grads = jax.value_and_grad(actor_objective, has_aux=True)(state.actor)
+        metrics |= {"policy_loss": loss, "entropy": entropy}
+        target_entropy = config.target_entropy * rule.size
+        alpha_grad = jax.grad(self.temperature_loss)(state.log_temperature, entropy, target_entropy)
+        (network, log_alpha), actor_optimizer = self.optimizer.step(
             (state.actor, state.log_temperature),
-            (actor_slope, excess),
+            (grads, config.learn_temperature * alpha_grad),
             state.actor_optimizer,
             config,
             clock,
         )
 
         targets = optax.incremental_update(critics, state.target_critics, config.tau)
-        metrics |= {"policy_loss": loss, "entropy": entropy, "temperature": temperature}
-        state = State(actor, log_temperature, critics, targets, actor_optimizer, critic_optimizer)
-        return state, metrics, errors
+        state = State(network, log_alpha, critics, targets, actor_optimizer, critic_optimizer)
+        return state, metrics, jnp.abs(q_tm1 - target[None]).mean(axis=0)

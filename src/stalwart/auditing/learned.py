@@ -36,8 +36,8 @@ _PPO = {"preset": "none", "epochs": 4, "lr": 2e-3, "entropy": 0.003, "processes"
 
 
 def learned(victim: Victim, reach: Reach, seed: int, budget: float) -> list[Adversary]:
-    steering, twin = Steering(victim, reach), find_twin(victim.factory)
-    if isinstance(twin, Twin) and victim.model is not None:
+    steering, (twin, _) = Steering(victim, reach), find_twin(victim.factory)
+    if twin is not None and victim.model is not None:
         director = _train(_TwinDuel(victim, steering, twin), TWIN_STEPS * budget, seed)
     else:
         with open_arena(victim, min(ENVS, victim.max_envs)) as arena:

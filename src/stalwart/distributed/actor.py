@@ -7,24 +7,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from stalwart.agents.a3c import A3C
-from stalwart.agents.base import Rollout
+from stalwart.agents.base import AsynchronousAgent
+from stalwart.agents.experience import Rollout
 from stalwart.agents.normalizers import Normalizers
 from stalwart.agents.policy_gradient import State
 from stalwart.distributed import wire
 from stalwart.distributed.vectors import (
-    LOSSES,
     Flat,
     has_finite_length,
     merged,
     statistics_of,
     with_statistics,
 )
-from stalwart.envs.group import EnvGroup, Episode, Plan
+from stalwart.envs.group import EnvGroup, Plan
 from stalwart.errors import NonFiniteError
 from stalwart.experiment.experiment import Experiment
 from stalwart.policy.arrays import Array
+from stalwart.policy.observations import Observation
 from stalwart.replay.transition import TransitionPacking
+from stalwart.runners.collecting import Collected, collect
 from stalwart.runners.device import Device
 from stalwart.runners.learner import PRNG, Behaviour
 from stalwart.runners.trees import TreePacking, to_numpy
@@ -45,7 +46,7 @@ class RolloutActor:
 
     def __init__(self, experiment: Experiment, number: int) -> None:
         agent, settings = experiment.agent, experiment.settings
-        assert isinstance(agent, A3C)
+        assert isinstance(agent, AsynchronousAgent)
         self._agent, config = agent, agent.config
         self._random = np.random.default_rng([settings.seed, 2, number])
         model = agent.init(self._random).model
@@ -60,7 +61,9 @@ class RolloutActor:
         self._normalizers = with_statistics(blank, layouts.statistics.split(self._vectors[1]))
         self._running_return = blank.running_return
         self._memory = np.zeros((config.envs, agent.memory_size(self._actor)), np.float32)
-        self._rows = TransitionPacking(agent.task).allocate(config.rollout, config.envs)
+        packing = TransitionPacking(agent.task)
+        self._rows = packing.allocate(config.rollout, config.envs)
+        self._rollout = packing.unpack(self._rows)
 
         device = Device("cpu", 1)
         self._numbers = device.put(layouts.agent.pack(numbers))
@@ -71,12 +74,12 @@ class RolloutActor:
         self.start, self.close = self._envs.start, self._envs.close
 
     def play(
-        self, vectors: list[np.ndarray], after_step: Callable[[], None]
+        self, version: int, vectors: list[np.ndarray], heartbeat: Callable[[], None]
     ) -> tuple[list[np.ndarray], list[wire.Episode]]:
-        """From the vectors of a `Weights` message to those of a `Gradient`, and its episodes."""
+        """From a `Weights` message to the vectors of a `Gradient`, and its episodes."""
         for ours, theirs in zip(self._vectors, vectors, strict=True):
             ours[...] = theirs
-        memory, ended = self._roll_out(after_step)
+        memory, ended = self._collect(version * self._agent.config.rollout_steps, heartbeat)
         results, self._running_return = self._differentiate(*self._inputs())
         self._memory, arrays = memory, [np.asarray(result) for result in results]
         if not (has_finite_length(arrays[0]) and all(np.isfinite(a).all() for a in arrays[1:])):
@@ -86,25 +89,22 @@ class RolloutActor:
             )
         return arrays, [
             wire.Episode(total_reward=total, length=length, info=list(info))
-            for total, length, info in ended
+            for _, (total, length, info) in ended
         ]
 
-    def _roll_out(self, after_step: Callable[[], None]) -> tuple[np.ndarray, list[Episode]]:
-        agent, step_buffer, memory, ended = self._agent, self._envs.step_buffer, self._memory, []
+    def _collect(self, begun: int, heartbeat: Callable[[], None]) -> Collected:
+        agent = self._agent
         noise = self._actor.rule.noise(self._random, (agent.config.rollout, agent.config.envs))
         preprocess = self._normalizers.preprocessor(agent.task.observations)
-        act = Behaviour(preprocess, self._actor, noise).act
-        for step, draw in enumerate(noise):
-            step_buffer.transition.action[...], memory = act(
-                agent, step_buffer.observation, memory, draw
-            )
-            ended += self._envs.step()
-            if memory.size:
-                memory = memory * (1 - step_buffer.transition.ended)[:, None]
-            for rows, latest in zip(self._rows, step_buffer.packed, strict=True):
-                rows[step] = latest
-            after_step()
-        return memory, ended
+        behaviour = Behaviour(preprocess, self._actor, noise)
+
+        def act(observation: Observation, memory: Array, step: int) -> Array:
+            heartbeat()
+            return behaviour.act(agent, observation, memory, noise[step])
+
+        collected = collect(self._envs, act, (self._rows, self._rollout), self._memory, begun)
+        heartbeat()
+        return collected
 
     def _inputs(self) -> tuple[Array, ...]:
         key = self._random.integers(2**32, size=2, dtype=np.uint32)
@@ -133,5 +133,5 @@ def _differentiate(
 
     grads, metrics = agent.gradient(model, rollout, jax.random.wrap_key_data(key, impl=PRNG))
     statistics = layouts.statistics.join(jax.tree.map(jnp.asarray, statistics_of(own)))
-    losses = jnp.stack([metrics[name] for name in LOSSES])
+    losses = jnp.stack([metrics[name] for name in agent.losses])
     return [layouts.weights.join(grads), statistics, losses], own.running_return

@@ -7,13 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from stalwart.agents.a3c import A3C, A3CConfig
+from stalwart.agents.base import AsynchronousAgent
 from stalwart.agents.policy_gradient import State
 from stalwart.distributed import wire
 from stalwart.distributed.connections import Connections, Request
 from stalwart.distributed.server import Server
 from stalwart.distributed.vectors import (
-    LOSSES,
     Flat,
     has_finite_length,
     merged,
@@ -22,9 +21,8 @@ from stalwart.distributed.vectors import (
 )
 from stalwart.experiment.experiment import Experiment
 from stalwart.policy.arrays import Array
-from stalwart.runners.base import Runner
-from stalwart.runners.device import Device
-from stalwart.runners.learner import Learner, LearnerState
+from stalwart.runners.base import Initializer, Runner
+from stalwart.runners.learner import LearnerState
 from stalwart.runners.trees import TreePacking, fill, to_numpy
 from stalwart.settings import MAX_COUNT
 from stalwart.training.loop import CHUNK_SECONDS
@@ -41,10 +39,9 @@ class DistributedRunner(Runner):
 
     def __init__(self, experiment: Experiment, server: Server) -> None:
         agent, settings = experiment.agent, experiment.settings
-        learner = Learner.of(agent, settings.seed, experiment.total_steps, settings.episodes)
-        super().__init__(learner, Device(settings.device, settings.threads or 1))
-        assert isinstance(agent, A3C)
-        self._config: A3CConfig = agent.config
+        super().__init__(experiment.learner, experiment.device)
+        assert isinstance(agent, AsynchronousAgent)
+        self._config, self._losses = agent.config, len(agent.losses)
         self._server, self._info = server, settings.log.info
         self._limits = experiment.total_steps or MAX_COUNT, settings.episodes or MAX_COUNT
         self.description = f"distributed runner, with {server.description}"
@@ -52,8 +49,13 @@ class DistributedRunner(Runner):
         self._counts = np.zeros(3, np.int64)  # Workers that joined, stale gradients, refusals.
         self._metrics = np.zeros(len(agent.metrics), np.float32)
 
-    def start(self, seed: int, saved: Mapping[str, np.ndarray] | None) -> None:
-        state = self._first_state(seed, saved)
+    def start(
+        self,
+        seed: int,
+        saved: Mapping[str, np.ndarray] | None,
+        warm_start: Initializer | None = None,
+    ) -> None:
+        state = self._first_state(seed, saved, warm_start)
         if saved is not None:
             fill({_COUNTS: self._counts}, saved)
         self.steps, self.episodes = int(state.steps), int(state.episodes)
@@ -61,7 +63,7 @@ class DistributedRunner(Runner):
         self._model_layout = Flat(state.agent.model)
         self._statistics_layout = Flat(statistics_of(state.normalizers))
         self._statistics = self._statistics_layout.join(statistics_of(state.normalizers))
-        self._sizes = self._model_layout.size, self._statistics_layout.size, len(LOSSES)
+        self._sizes = self._model_layout.size, self._statistics_layout.size, self._losses
 
         numbers = to_numpy(self.learner)
         packing, weights = TreePacking(numbers), self._model_layout.join(state.agent.model)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from stalwart.agents.a3c import A3C, A3CConfig
+from stalwart.agents.config import AsynchronousConfig
 from stalwart.distributed import payload, wire
 from stalwart.distributed.addresses import Endpoint, listening_address
 from stalwart.distributed.cluster import Cluster, RayLauncher
@@ -35,7 +35,7 @@ _LONGEST_TEMPORARY_PATH = 70  # A socket's whole path must fit in about 100 byte
 
 def require_distributable(experiment: Experiment) -> None:
     """Refuse what a learner could not serve, before anything is written."""
-    if not isinstance(experiment.agent, A3C):
+    if not isinstance(experiment.agent.config, AsynchronousConfig):
         return
     if not is_posix():
         raise InputError(
@@ -68,7 +68,7 @@ class Server:
         signals: StopSignals,
         cluster: Cluster | None,
     ) -> None:
-        assert isinstance(experiment.agent.config, A3CConfig)
+        assert isinstance(experiment.agent.config, AsynchronousConfig)
         self._experiment, self._config = experiment, experiment.agent.config
         self._folder, self._signals, self._cluster = folder, signals, cluster
         self._log = WorkerLog(folder, display)

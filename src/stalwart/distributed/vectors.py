@@ -8,13 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from stalwart.agents.a2c import A2C
 from stalwart.agents.normalizers import Moments, Normalizers
 from stalwart.policy import spaces
 from stalwart.policy.arrays import Array, join
 from stalwart.policy.task import Task
 
-LOSSES = A2C.metrics
 Statistics = tuple[Moments | None, Moments | None]
 """Of observations, and of returns."""
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
-from stalwart.agents.a3c import A3C
+from stalwart.agents.registry import AGENTS
 from stalwart.distributed import wire
 from stalwart.distributed.actor import RolloutActor
 from stalwart.distributed.addresses import learner_address
@@ -23,7 +23,7 @@ from stalwart.distributed.vectors import spaces_digest
 from stalwart.envs.trust import names_code
 from stalwart.errors import InputError, NonFiniteError, RunError
 from stalwart.experiment.experiment import Experiment
-from stalwart.experiment.settings import resolve
+from stalwart.experiment.settings import Layers
 from stalwart.experiment.sources import EnvSource, Sources
 from stalwart.files import PathLike
 from stalwart.policy.secrets import secrets_in
@@ -115,7 +115,7 @@ class Worker:
                     vectors = packet.arrays(actor.sizes)
                 except wire.BadMessageError as error:
                     raise RunError(f"The learner sent {error}.") from None
-                arrays, episodes = actor.play(vectors, link.beat)
+                arrays, episodes = actor.play(version, vectors, link.beat)
                 self.gradients += 1
                 packet = link.ask(wire.Gradient(version=version, episodes=episodes), arrays)
 
@@ -128,7 +128,7 @@ class Worker:
             )
         sources = Sources(job.agent, job.environment)._replace(**self.objects)
         # The weights come from the learner, so the policy that `init` names is never opened here.
-        settings = job.settings | {"device": "cpu", "threads": 1}
+        settings = job.settings | {"runner": "distributed", "device": "cpu", "threads": 1}
         experiment = Experiment.prepare(sources, settings, is_new=False)
         if spaces_digest(experiment.agent.task) != job.spaces:
             raise InputError(
@@ -138,9 +138,9 @@ class Worker:
 
 
 def needs_trust(job: wire.Job, has_own_env: bool = False) -> bool:
-    if job.agent != A3C.name:
+    if job.agent not in AGENTS:
         return True
-    settings, _ = resolve(A3C, None, job.settings)
+    settings, _ = Layers.of(AGENTS[job.agent], None, job.settings).resolve()
     # Not `settings.recipe`, which imports what the id names.
     recipe = Recipe(None if has_own_env else job.environment, settings.env, None, settings.wrappers)
     return bool(settings.network) or names_code(recipe)

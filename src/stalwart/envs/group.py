@@ -12,7 +12,14 @@ from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.closing import close_all
 from stalwart.envs.factory import Env, EnvFactory, env_error
 from stalwart.envs.journal import Bookmark, episode_seed
-from stalwart.envs.readings import as_reward, checked_mask, plain_info, read_mask, require_finite
+from stalwart.envs.readings import (
+    as_reward,
+    checked_mask,
+    plain_info,
+    read_mask,
+    require_finite,
+    write_info,
+)
 from stalwart.envs.step_buffer import StepBuffer
 from stalwart.errors import EnvError, InputError, RunError
 from stalwart.policy.task import Task
@@ -112,9 +119,10 @@ class EnvGroup:
 
     def _step(self, actions: Iterable[tuple[int, Any]]) -> dict[int, Episode]:
         """Take an action in each given row. With a fast environment, this loop sets the pace."""
-        _, _, rewards, shown, terminations, truncations = self.step_buffer.transition
+        step = self.step_buffer.transition
+        rewards, terminations, truncations = step.reward, step.terminated, step.truncated
         envs, writers, returns, lengths = self._envs, self._writers, self._returns, self._lengths
-        masks, ended = shown.get("mask"), {}
+        masks, extras, ended = step.next_observation.get("mask"), step.extras, {}
         terminations.fill(0)
         truncations.fill(0)
         for row, action in actions:
@@ -126,6 +134,8 @@ class EnvGroup:
                 returns[row] += reward
                 if masks is not None:
                     masks[row] = self._mask(row, info, is_last=terminated or truncated)
+                if extras:
+                    write_info(self._plan.task, info, extras, row)
                 if self._is_game and info.get(TERMINAL):
                     terminations[row], truncations[row] = True, CUT
                 if terminated or truncated:

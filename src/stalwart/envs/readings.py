@@ -44,6 +44,20 @@ def checked_mask(task: Task, mask: Any, is_last: bool) -> np.ndarray | bool:
     return True
 
 
+def write_info(task: Task, info: dict[str, Any], extras: dict[str, np.ndarray], row: int) -> None:
+    """Copy the fields that the agent keeps. One that is missing must never pass for 0."""
+    for name, shape, is_info in task.extras:
+        if not is_info:
+            continue
+        value = np.asarray(detached(info.get(name)))
+        if value.shape != shape or value.dtype.kind not in "fiub" or not np.isfinite(value).all():
+            found = f"{info[name]!r:.80}" if name in info else "missing"
+            raise InputError(
+                f"info[{name!r}] must be finite numbers of shape {shape}, but it is {found}."
+            )
+        extras[name][row] = value
+
+
 def require_finite(fields: dict[str, np.ndarray], where: Callable[[int], str]) -> None:
     """`where` names the environment of a row."""
     for name, array in fields.items():

@@ -9,7 +9,7 @@ import numpy as np
 from stalwart.envs.factory import env_error
 from stalwart.envs.group import Episode, Plan
 from stalwart.envs.journal import Bookmark, episode_seed
-from stalwart.envs.readings import as_reward, checked_mask, plain_info, require_finite
+from stalwart.envs.readings import as_reward, checked_mask, plain_info, require_finite, write_info
 from stalwart.envs.step_buffer import StepBuffer
 from stalwart.envs.vectors import Info, Outcome, ReadyMade, Unbatched
 from stalwart.errors import EnvError, InputError, NonFiniteError
@@ -20,7 +20,7 @@ class VectorGroup:
     """Like an `EnvGroup`, except that a sub-environment may spend a step on its reset.
 
     Attributes:
-        is_real: For each row of the step_buffer, whether its latest transition is one.
+        is_real: For each row of the step buffer, whether its latest transition is one.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -68,6 +68,7 @@ class VectorGroup:
     def _note(self, row: int, outcome: Outcome) -> Episode | None:
         step, ended = self.step_buffer.transition, outcome.terminated or outcome.truncated
         self._write(step.next_observation, row, outcome.observation, outcome.info, ended)
+        write_info(self._plan.task, outcome.info, step.extras, row)
         step.reward[row] = reward = as_reward(outcome.reward)
         step.terminated[row], step.truncated[row] = outcome.terminated, outcome.truncated
         total, length = self._returns[row] + reward, self._lengths[row] + 1

@@ -17,7 +17,7 @@ from stalwart.envs.copies import find_conflict
 from stalwart.envs.factory import Env, EnvFactory, env_error
 from stalwart.envs.readings import as_reward, checked_mask, read_mask
 from stalwart.envs.survey import survey
-from stalwart.envs.twins.lookup import Twin, find_twin
+from stalwart.envs.twins.lookup import find_twin
 from stalwart.errors import InputError
 from stalwart.experiment.settings import RunSettings
 from stalwart.experiment.sources import EnvSource, Sources
@@ -101,7 +101,7 @@ def check(env: EnvSource, config: Mapping[str, Any] | None = None) -> Findings:
         episodes=sum(moment.ended for moment in moments),
         steps_per_second=steps / max(seconds, 1e-9),
         agents=agents_for(seen.task),
-        runner="compiled" if isinstance(find_twin(factory, seen.source), Twin) else "host",
+        runner="compiled" if find_twin(factory, seen.source)[0] else "host",
     )
 
 

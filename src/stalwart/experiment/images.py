@@ -1,18 +1,22 @@
-"""Settings for images that no space can tell, and a few random steps do."""
+"""The settings for images. Some no space can tell, and a few random steps do."""
 
 import math
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from stalwart.agents.config import AgentConfig, OffPolicyConfig
+from stalwart.agents.base import Agent
 from stalwart.agents.normalizers import OBSERVATION_LIMIT
+from stalwart.agents.robust.base import robust_of
 from stalwart.envs.factory import EnvFactory
 from stalwart.envs.readings import checked_mask, read_mask
+from stalwart.errors import InputError
 from stalwart.experiment.settings import RunSettings
+from stalwart.networks.encoders import choose_encoder
+from stalwart.policy.observations import image_shape
 from stalwart.policy.task import Task
-from stalwart.storage.config import Tree
 
 STEPS = 100
 # A picture that stays below this share of a byte's range is all but black, so it is no picture.
@@ -25,25 +29,34 @@ class Sample(NamedTuple):
     truncated_after: list[int]  # The lengths of the episodes that were truncated.
 
 
-def image_settings(
-    settings: RunSettings, config: AgentConfig, task: Task, factory: EnvFactory, is_vector: bool
-) -> Tree:
-    """For a new run: `image_max` if an image is a grid of symbols, and `steps_per_final`."""
-    if not task.observations.images:
-        return {}
-    decided: Tree = {}
-    sample = Sample({}, []) if factory.atari else _play(factory, task)
-    bounds = task.observations.image_max
-    maxima = [_image_max(bounds[key], sample.largest.get(key, 0)) for key in bounds]
-    if settings.image_max is None and maxima != list(bounds.values()):
-        decided["image_max"] = maxima
-    if isinstance(config, OffPolicyConfig):
-        limit = factory.recipe.max_episode_steps or (
-            factory.spec and factory.spec.max_episode_steps
-        )
-        shortest = min([limit or math.inf, *sample.truncated_after])
-        decided["steps_per_final"] = _steps_per_final(config, shortest, is_vector)
-    return decided
+def fitted(
+    agent: Agent, settings: RunSettings, factory: EnvFactory, is_vector: bool
+) -> tuple[Agent, RunSettings]:
+    """For a new run: `image_max` if an image is a grid of symbols, and room for last images."""
+    if not agent.task.observations.images:
+        return agent, settings
+    sample = Sample({}, []) if factory.atari else _play(factory, agent.task)
+    bounds = agent.task.observations.image_max
+    maxima = tuple(float(_image_max(bounds[key], sample.largest.get(key, 0))) for key in bounds)
+    if settings.image_max is None and maxima != tuple(bounds.values()):
+        settings = settings.replace(image_max=maxima)
+    limit = factory.recipe.max_episode_steps or (factory.spec and factory.spec.max_episode_steps)
+    shortest = min([limit or math.inf, *sample.truncated_after])
+    config = agent.config.replace(**agent.source().fitted_to(shortest, is_vector))
+    return replace(agent, config=config), settings
+
+
+def require_fit(agent: Agent) -> None:
+    config, layout = agent.config, agent.task.observations
+    for box in layout.images.values():
+        choose_encoder(config.encoder, *image_shape(box)[:2])
+    if config.precision != "float32" and (robust_of(config) or "distributed" in agent.runners):
+        raise InputError("Robust training and a3c need precision=float32.")
+    for key, default in (("encoder", "auto"), ("precision", "float32")):
+        if not layout.images and getattr(config, key) != default:
+            raise InputError(
+                f"{key} is for images, and {layout.space} has none. Set it to {default}."
+            )
 
 
 def _image_max(bound: float, largest: float) -> float:
@@ -53,16 +66,6 @@ def _image_max(bound: float, largest: float) -> float:
     """
     is_symbols = bound >= _BYTE and 0 < largest < _DARK * _BYTE
     return math.ceil(largest / OBSERVATION_LIMIT) if is_symbols else bound
-
-
-def _steps_per_final(config: OffPolicyConfig, episode: float, is_vector: bool) -> int:
-    """Few enough that no last image is overwritten while its step is still in replay."""
-    steps = config.buffer // config.envs  # Of each environment.
-    # A vector's rows may each skip a step after any rollout, and that keeps an image too.
-    finals = math.ceil(steps / episode) + is_vector * math.ceil(steps / config.rollout)
-    return (
-        max(min(config.steps_per_final, steps // finals), 1) if finals else config.steps_per_final
-    )
 
 
 def _play(factory: EnvFactory, task: Task) -> Sample:

@@ -6,7 +6,7 @@ import numpy as np
 
 from stalwart.agents.base import Agent
 from stalwart.agents.config import AgentConfig
-from stalwart.agents.robust import Robust, robust_of
+from stalwart.agents.robust.base import Robust, robust_of
 from stalwart.envs.factory import EnvFactory
 from stalwart.errors import InputError
 from stalwart.evaluation.adversaries import screening_return
@@ -14,36 +14,37 @@ from stalwart.evaluation.arena import open_arena, play_naturally
 from stalwart.evaluation.scales import reach_of, require_movement, resolve_scale
 from stalwart.evaluation.victims import PolicyVictim, RandomActions
 from stalwart.policy.policy import Policy
-from stalwart.storage.config import Tree, merge
+from stalwart.storage.config import Tree
 from stalwart.threats.bounds import require_readable
 from stalwart.threats.box import Reach
 from stalwart.threats.threat import Threat, describe_radii
 
 
-def with_deviations(
-    given: Tree, config: AgentConfig, factory: EnvFactory, origin: Policy | None
-) -> Tree:
-    """`given`, with `robust.scale=std` spelled out as the environment's deviations.
+def implied(config: AgentConfig) -> Tree:
+    """Under `scale=std` a new network reads normalised inputs, so that the box is about square."""
+    robust = robust_of(config)
+    return {"normalize": {"observations": True}} if robust and robust.scale == "std" else {}
 
-    A new network reads its inputs normalised, so that the box is about as wide along each.
-    """
+
+def with_deviations(config: AgentConfig, factory: EnvFactory) -> AgentConfig:
+    """`config`, with `robust.scale=std` spelled out as the environment's deviations."""
     robust = robust_of(config)
     if robust is None or robust.scale != "std":
-        return given
+        return config
     threat = resolve_scale(Threat(robust.eps, "std"), RandomActions(factory, seed=0))
-    if origin is None:
-        given = merge({"normalize": {"observations": True}}, given)
-    return merge(given, {"robust": {"scale": threat.scale}})
+    return config.replace(robust=robust.replace(scale=threat.scale))
 
 
-def require_trainable(agent: Agent, init: str | None) -> None:
+def require_trainable(agent: Agent, has_init: bool) -> None:
     robust, layout = robust_of(agent.config), agent.task.observations
     if robust is None:
         return
-    if robust.method == "distill" and init is None:
-        raise InputError("robust.method=distill copies a trained policy. Name one with init=.")
+    if robust.hooks.needs_init and not has_init:
+        raise InputError(
+            f"robust.method={robust.method} copies a trained policy. Name one with init=."
+        )
     require_movement(Reach.of(layout.space, robust.eps, robust.scale, np.ones(layout.values)))
-    if robust.needs_bounds:
+    if robust.hooks.needs_bounds:
         network = agent.policy(agent.init(np.random.default_rng(0))).network
         require_readable(network, "Set robust.method=pgd, which needs no bounds.")
 

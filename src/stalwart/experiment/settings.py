@@ -2,11 +2,9 @@
 
 import json
 import re
-from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-import yaml
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from stalwart.agents.base import Agent
@@ -170,33 +168,42 @@ class RunSettings(Settings):
         return Recipe(env_id, self.env, self.max_episode_steps, self.wrappers, atari)
 
 
-def resolve(agent: type[Agent], env_id: str | None, given: Tree) -> tuple[RunSettings, AgentConfig]:
-    """Lay `given` over the preset, over the defaults, and validate the result."""
-    preset = _preset(agent, env_id, given.get("preset", "auto"))
-    if "v_min" in preset and _outdates_range(given):
-        del preset["v_min"], preset["v_max"]
-        if given.get("distributional"):  # Raw returns would not fit the default range.
-            preset.get("normalize", {}).pop("rewards", None)
-    if not is_atari(env_id):
-        preset.pop("atari", None)
-    if given.get("episodes") is not None:
-        preset.pop("steps", None)
-    values = merge(preset, {**given, "preset": None})
-    for key in values.keys() - RunSettings.model_fields.keys() - agent.Config.model_fields.keys():
-        raise _unknown(agent, key, values[key])
-    own = {key: values.pop(key) for key in RunSettings.model_fields if key in values}
-    return _with_periods(RunSettings.parse(own)), agent.Config.parse(values)
+class Layers(NamedTuple):
+    """Where settings come from. Each lies over those before it, and all over the defaults."""
 
+    agent: type[Agent]
+    preset: Tree
+    implied: Tree  # By the environment, by `init`, or by `robust.scale`.
+    given: Tree
 
-def _outdates_range(given: Tree) -> bool:
-    """A range of raw returns holds only for the task and the discount it was worked out for."""
-    normalize = given.get("normalize")
-    is_scaled = isinstance(normalize, dict) and normalize.get("rewards") not in (None, False)
-    return is_scaled or bool(given.keys() & {"preset", "gamma", "gamma_final", "env", "wrappers"})
+    @classmethod
+    def of(cls, agent: type[Agent], env_id: str | None, given: Tree) -> "Layers":
+        preset = _preset(agent, env_id, given.get("preset", "auto"))
+        if not is_atari(env_id):
+            preset.pop("atari", None)
+        if given.get("episodes") is not None:
+            preset.pop("steps", None)
+        known = RunSettings.model_fields.keys() | agent.Config.model_fields.keys()
+        for key in given.keys() - known:
+            raise _unknown(agent, key, given[key])
+        return cls(agent, agent.Config.adapt_preset(preset, given), {}, given | {"preset": None})
+
+    def implying(self, settings: Tree) -> "Layers":
+        return self._replace(implied=merge(self.implied, settings))
+
+    def resolve(self) -> tuple[RunSettings, AgentConfig]:
+        return _with_periods(RunSettings.parse(self._values_for(RunSettings))), self.config()
+
+    def config(self) -> AgentConfig:
+        return self.agent.Config.parse(self._values_for(self.agent.Config))
+
+    def _values_for(self, group: type[Settings]) -> Tree:
+        values = merge(merge(self.preset, self.implied), self.given)
+        return {key: value for key, value in values.items() if key in group.model_fields}
 
 
 def _preset(agent: type[Agent], env_id: str | None, choice: Any) -> Tree:
-    known = presets(agent) | _atari_presets(agent)
+    known = presets(agent) | presets(agent, "atari")
     if choice is True or str(choice).lower() == "auto":
         general = known.get(ANY_GAME, {}) if is_atari(env_id) else {}
         return nest(known.get(str(env_id).removeprefix("ale_py:"), general))
@@ -205,13 +212,6 @@ def _preset(agent: type[Agent], env_id: str | None, choice: Any) -> Tree:
     if str(choice) not in known:
         raise unknown(f"{agent.name} preset", str(choice), known)
     return nest(known[choice])
-
-
-def _atari_presets(agent: type[Agent]) -> dict[str, Tree]:
-    file = files("stalwart.agents") / "presets" / "atari" / f"{agent.name}.yaml"
-    if AGENTS.get(agent.name) is not agent or not file.is_file():
-        return {}
-    return yaml.safe_load(file.read_text(encoding="utf-8"))
 
 
 def is_atari(env_id: str | None) -> bool:
@@ -229,12 +229,12 @@ def _unknown(agent: type[Agent], key: str, value: Any) -> InputError:
 
 
 def _with_periods(settings: RunSettings) -> RunSettings:
-    values = settings.model_dump()
-    if settings.steps is None and settings.episodes is None:
-        values["steps"] = DEFAULT_STEPS
+    steps = settings.steps or (None if settings.episodes else DEFAULT_STEPS)
     # For a run counted in episodes this is a guess, which only sets how often things are saved.
-    length = values["steps"] or min(200 * values["episodes"], 10**9)
-    for group, parts in (("eval", 10), ("checkpoint", 10), ("log", 100)):
-        if values[group]["every"] is None:
-            values[group]["every"] = -(-length // parts)
-    return RunSettings.parse(values)
+    length = steps or min(200 * (settings.episodes or 0), 10**9)
+    periods = {
+        name: group.replace(every=-(-length // parts))
+        for name, parts in (("eval", 10), ("checkpoint", 10), ("log", 100))
+        if (group := getattr(settings, name)).every is None
+    }
+    return settings.replace(steps=steps, **periods)

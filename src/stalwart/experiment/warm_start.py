@@ -1,18 +1,14 @@
 """`init=POLICY`: starting a run from a policy's weights, rather than from random ones."""
 
-from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, get_args
 
 import jax
 import numpy as np
-from gymnasium.vector import VectorEnv
 
 from stalwart.agents.base import Agent
-from stalwart.agents.config import RecurrentConfig
-from stalwart.agents.dqn import DQN
 from stalwart.agents.normalizers import Moments, Normalizers
 from stalwart.envs.atari.protocol import Atari
 from stalwart.envs.factory import EnvFactory, EnvFunction
@@ -22,8 +18,8 @@ from stalwart.errors import InputError
 from stalwart.evaluation.deviations import MEASURING_SEEDS
 from stalwart.evaluation.episodes import play, require_fit
 from stalwart.experiment.settings import is_atari
-from stalwart.experiment.sources import Sources
 from stalwart.interop.loading import load
+from stalwart.networks.custom import NetworkFunction
 from stalwart.networks.encoders import EncoderName
 from stalwart.networks.variants import Dueling, Noisy
 from stalwart.policy.layers import Activation, Dense, LayerNorm, Network
@@ -39,60 +35,53 @@ _SEEN = 1e6
 _MEASURING_STEPS = 2_000
 
 
-def inherit(given: Tree, path: str, sources: Sources, network: Any, trust: bool) -> Tree:
-    """`given`, over the settings that make the environment look as it did to the policy."""
-    env_id, function = sources.environment()
-    policy = _load(path, env_id or function, given.get("env", {}), network, trust)
-    inherited: Tree = {"image_max": list(policy.task.observations.image_max.values())}
-    if not isinstance(sources.env, VectorEnv):  # It comes ready made.
-        # What the user sets is not taken from the policy, and so needs no trust.
-        policy.recipe = _unset(policy.recipe, given)
-        recipe = recipe_for(policy, env_id or function)
-        if not policy.trusted:
-            # The new run counts as the user's own, and all that it names with it.
-            refuse([risk for risk in risks_of(recipe) if risk[0] != "environment"], path)
-        inherited |= restore({"env": recipe.args, "wrappers": recipe.wrappers})
-        inherited["max_episode_steps"] = recipe.max_episode_steps
-        if is_atari(env_id):
-            inherited["atari"] = Atari.read(recipe.atari).model_dump(mode="json")
-    return merge({key: value for key, value in inherited.items() if value}, given)
+@dataclass(frozen=True)
+class WarmStart:
+    path: str
+    env: str | EnvFunction | None
+    env_args: Tree
+    network: NetworkFunction | None
+    trust: bool
 
+    @cached_property
+    def policy(self) -> Policy:
+        """Loaded at first use, since a run that has a checkpoint no longer needs the file."""
+        env = self.env  # Only an SB3 zip needs it, and a vector cannot be made afresh for that.
+        if callable(env):
+            env = None if isinstance(env, ReadyMade) else partial(env, **self.env_args)
+        return load(self.path, env=env, network=self.network, trust=self.trust)
 
-def _load(
-    path: str, env: str | EnvFunction | None, args: Tree, network: Any, trust: bool
-) -> Policy:
-    """Only an SB3 zip needs `env`. It has no use for a vector, which cannot be made afresh."""
-    if callable(env):
-        env = None if isinstance(env, ReadyMade) else partial(env, **args)
-    return load(path, env=env, network=network, trust=trust)
+    def environment_settings(self, given: Tree) -> Tree:
+        """Those that make the environment look as it did to the policy, beside the `given` ones."""
+        policy = self.policy
+        inherited: Tree = {"image_max": list(policy.task.observations.image_max.values())}
+        if not isinstance(self.env, ReadyMade):
+            # What the user sets is not taken from the policy, and so needs no trust.
+            policy.recipe = _unset(policy.recipe, given)
+            recipe = recipe_for(policy, self.env)
+            if not policy.trusted:
+                # The new run counts as the user's own, and all that it names with it.
+                refuse([risk for risk in risks_of(recipe) if risk[0] != "environment"], self.path)
+            inherited |= restore({"env": recipe.args, "wrappers": recipe.wrappers})
+            inherited["max_episode_steps"] = recipe.max_episode_steps
+            if isinstance(self.env, str) and is_atari(self.env):
+                inherited["atari"] = Atari.read(recipe.atari).model_dump(mode="json")
+        return {key: value for key, value in inherited.items() if value}
 
+    def implied(self, agent: Agent, factory: EnvFactory) -> Tree:
+        """The settings that fit `agent` to the policy, which must itself fit the environment."""
+        with closing(factory()) as env:
+            require_fit(self.policy, env, factory.name)
+        normalize = {"normalize": {"observations": self.policy.normalizer is not None}}
+        shape = self._shape(agent) if self._misfit(agent) else {}
+        return merge(normalize | shape, agent.config.warm_start)
 
-def _unset(recipe: Recipe, given: Tree) -> Recipe:
-    """The part of `recipe` that `given` leaves open."""
-    args = {key: value for key, value in recipe.args.items() if key not in given.get("env", {})}
-    return replace(recipe, args=args, wrappers=[] if "wrappers" in given else recipe.wrappers)
-
-
-class Origin:
-    def __init__(
-        self, path: str, factory: EnvFactory, network: Any = None, trust: bool = False
-    ) -> None:
-        self._path, self._factory = path, factory
-        env = factory.recipe.id or factory.function
-        self.policy = _load(path, env, factory.recipe.args, network, trust)
-        with closing(factory()) as made:
-            require_fit(self.policy, made, factory.name)
-
-    def settings(self, build: Callable[[Tree], Agent], given: Tree) -> Tree:
-        """`given`, filled in so that the agent that `build` makes of it fits the policy."""
-        given = merge({"normalize": {"observations": self.policy.normalizer is not None}}, given)
-        if isinstance(build(given), DQN):  # The policy is worth more than random actions.
-            given = merge({"explore": {"initial": 0.1}}, given)
-        if self._misfit(agent := build(given)):
-            given = merge(self._shape(agent), given)
-        if error := self._misfit(build(given)):
-            raise error
-        return given
+    def require_fit(self, agent: Agent) -> None:
+        cause, normalizes = self._misfit(agent), self.policy.normalizer is not None
+        if agent.config.normalize.observations != normalizes:
+            cause = f"it needs normalize.observations={normalizes}".lower()
+        if cause:
+            raise InputError(f"init={self.path} does not fit: {cause}.")
 
     def _shape(self, agent: Agent) -> Tree:
         """The settings that would give a plain network the policy's shape."""
@@ -104,7 +93,7 @@ class Origin:
             "layer_norm": any(isinstance(layer, LayerNorm) for layer in layers),
             **({"activation": names[0]} if names else {}),
         }
-        if (cell := self.policy.network.cell) and isinstance(agent.config, RecurrentConfig):
+        if (cell := self.policy.network.cell) and "recurrent" in agent.Config.model_fields:
             shape |= {"recurrent": True, "memory": cell.size}
         if self.policy.network.encoders and (encoder := self._encoder(agent)):
             shape["encoder"] = encoder
@@ -120,23 +109,19 @@ class Origin:
                     return str(name)
         return None
 
-    def _misfit(self, agent: Agent) -> InputError | None:
-        """Why `agent` cannot start from the policy, if it cannot."""
+    def _misfit(self, agent: Agent) -> str | None:
+        """How the layers of `agent` differ from the policy's, if they do."""
         state = agent.init(np.random.default_rng(0))
         ours, theirs = _outline(agent.policy(state).network), _outline(self.policy.network)
-        if agent.config.normalize.observations != (self.policy.normalizer is not None):
-            cause = f"it needs normalize.observations={self.policy.normalizer is not None}".lower()
-        elif ours != theirs:
-            cause = f"its layers are {theirs}, but {agent.name}'s would be {ours}"
-        elif not _has_streams_for(state, self.policy.network):
-            cause = "its head was not trained with dueling=true"
-        else:
-            return None
-        return InputError(f"init={self._path} does not fit: {cause}.")
+        if ours != theirs:
+            return f"its layers are {theirs}, but {agent.name}'s would be {ours}"
+        if not _has_streams_for(state, self.policy.network):
+            return "its head was not trained with dueling=true"
+        return None
 
-    def seed(self, agent: Agent, state: LearnerState) -> LearnerState:
-        """`state`, with the policy's weights and statistics in place of its first ones."""
-        policy, normalizers = self.policy, self._normalizers(agent, state.normalizers)
+    def apply(self, agent: Agent, factory: EnvFactory, state: LearnerState) -> LearnerState:
+        """A new `state`, with the policy's weights and statistics in place of its first ones."""
+        policy, normalizers = self.policy, self._normalizers(agent, factory, state.normalizers)
         actor, critic = agent.policy(state.agent), agent.critic(state.agent)
         unit, network = normalizers.reward_unit(), policy.network
         if isinstance(policy.rule, Greedy):
@@ -157,24 +142,24 @@ class Origin:
         learned = jax.tree.map(lambda leaf: swaps.get(id(leaf), leaf), state.agent)
         return state._replace(agent=learned, normalizers=normalizers)
 
-    def _normalizers(self, agent: Agent, empty: Normalizers) -> Normalizers:
+    def _normalizers(self, agent: Agent, factory: EnvFactory, empty: Normalizers) -> Normalizers:
         seen, stored = np.array(_SEEN, np.float32), self.policy.normalizer
         if stored is not None:
             variance = np.maximum(stored.std**2 - 1e-8, 0)
             empty = empty._replace(observations=Moments(seen, stored.mean.copy(), variance))
         if empty.returns is None:
             return empty
-        totals = np.array(self._running_returns(agent.config.gamma), np.float32)
+        totals = np.array(self._running_returns(factory, agent.config.gamma), np.float32)
         if not totals.any():  # They say nothing of the scale.
             return empty
         returns = Moments(seen, np.array(totals.mean()), np.array(totals.var()))
         largest = None if empty.largest_return is None else np.array(np.abs(totals).max())
         return empty._replace(returns=returns, largest_return=largest)
 
-    def _running_returns(self, gamma: float) -> list[float]:
+    def _running_returns(self, factory: EnvFactory, gamma: float) -> list[float]:
         """What the reward scaler would have seen, so that values start on their final scale."""
         totals: list[float] = []
-        with closing(self._factory()) as env:
+        with closing(factory()) as env:
             for seed in MEASURING_SEEDS:
                 running = 0.0
                 for step in play(env, self.policy, seed):
@@ -182,6 +167,12 @@ class Origin:
                     if len(totals) == _MEASURING_STEPS:
                         return totals
         return totals
+
+
+def _unset(recipe: Recipe, given: Tree) -> Recipe:
+    """The part of `recipe` that `given` leaves open."""
+    args = {key: value for key, value in recipe.args.items() if key not in given.get("env", {})}
+    return replace(recipe, args=args, wrappers=[] if "wrappers" in given else recipe.wrappers)
 
 
 def _outline(network: Network) -> str:

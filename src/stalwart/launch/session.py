@@ -13,7 +13,6 @@ from stalwart.experiment.experiment import Experiment
 from stalwart.experiment.robust import describe_threat
 from stalwart.runners.base import Runner
 from stalwart.runners.compilation_cache import repair_cache
-from stalwart.runners.learner import Learner
 from stalwart.runners.signals import Stop, StopSignals, Terminated
 from stalwart.storage.checkpoints import Checkpoint
 from stalwart.storage.folder import RunFolder
@@ -64,8 +63,8 @@ def run_session(
             )
             if threat := describe_threat(experiment.agent):
                 display.say(threat)
-            runner.beginning = signals.interruptible(experiment.beginning)
-            runner.start(settings.seed, checkpoint and checkpoint.arrays)
+            warm_start = signals.interruptible(experiment.started_warm)
+            runner.start(settings.seed, checkpoint and checkpoint.arrays, warm_start)
             records = stack.enter_context(closing(Records(folder, experiment, checkpoint, began)))
             ledger = records.ledger
             if checkpoint is not None:
@@ -101,7 +100,7 @@ def _summarise(experiment: Experiment, folder: RunFolder, ledger: Ledger) -> Run
         device=settings.device,
         steps=ledger.steps,
         episodes=ledger.episodes,
-        updates=Learner.of(experiment.agent, settings.seed, None, None).updates(ledger.steps),
+        updates=experiment.agent.source().gradient_steps(ledger.steps),
         seconds=ledger.seconds,
         steps_per_second=ledger.steps_per_second,
         return_mean=mean,

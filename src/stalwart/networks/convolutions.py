@@ -56,9 +56,9 @@ def _forward(x: Array, weight: Array, stride: int) -> tuple[Array, _Operands]:
     return y, operands
 
 
-def _backward(stride: int, operands: _Operands, slope: Array) -> tuple[Array, Array]:
-    by_patches, native = partial(_slopes_by_patches, stride), partial(_native_slopes, stride)
-    return jax.lax.platform_dependent(operands, slope, cpu=by_patches, default=native)
+def _backward(stride: int, operands: _Operands, grads: Array) -> tuple[Array, Array]:
+    by_patches, native = partial(_grads_by_patches, stride), partial(_native_grads, stride)
+    return jax.lax.platform_dependent(operands, grads, cpu=by_patches, default=native)
 
 
 _convolve.defvjp(_forward, _backward)
@@ -69,28 +69,28 @@ def _native(stride: int, x: Array, weight: Array) -> Array:
     return jax.lax.conv_general_dilated(x, weight, (stride, stride), "VALID", None, None, axes)
 
 
-def _native_slopes(stride: int, given: _Operands, slope: Array) -> tuple[Array, Array]:
-    return jax.vjp(partial(_native, stride), given.x, given.weight)[1](slope)
+def _native_grads(stride: int, given: _Operands, grads: Array) -> tuple[Array, Array]:
+    return jax.vjp(partial(_native, stride), given.x, given.weight)[1](grads)
 
 
 def _product(patches: Array, weight: Array) -> Array:
     return (_rows(patches) @ _rows(weight)).reshape(*patches.shape[:-1], -1)
 
 
-def _slopes_by_patches(stride: int, given: _Operands, slope: Array) -> tuple[Array, Array]:
+def _grads_by_patches(stride: int, given: _Operands, grads: Array) -> tuple[Array, Array]:
     x, patches, weight = given
     # This way round is a third faster, and the barrier keeps XLA from turning it back.
-    weight_slope = jax.lax.optimization_barrier(_rows(slope).T @ _rows(patches)).T
-    return _fitted(_spread(stride, slope, weight), x.shape), weight_slope.reshape(weight.shape)
+    weight_grads = jax.lax.optimization_barrier(_rows(grads).T @ _rows(patches)).T
+    return _fitted(_spread(stride, grads, weight), x.shape), weight_grads.reshape(weight.shape)
 
 
-def _spread(stride: int, slope: Array, weight: Array) -> Array:
+def _spread(stride: int, grads: Array, weight: Array) -> Array:
     """The gradient at the input, as a convolution that yields tiles of stride × stride pixels."""
     *kernel, channels, outputs = weight.shape
     tall, wide = (-(-side // stride) for side in kernel)
     whole = _fitted(weight, (tall * stride, wide * stride, channels, outputs))
     flipped = whole.reshape(tall, stride, wide, -1, outputs)[::-1, :, ::-1].transpose(0, 2, 4, 1, 3)
-    padded = jnp.pad(slope, [(0, 0), (tall - 1, tall - 1), (wide - 1, wide - 1), (0, 0)])
+    padded = jnp.pad(grads, [(0, 0), (tall - 1, tall - 1), (wide - 1, wide - 1), (0, 0)])
     patches = traced_patches(padded, tall, wide, 1)
     tiles = _product(patches, flipped.reshape(patches.shape[-1], -1))
     lines = tiles.reshape(*tiles.shape[:3], stride, -1).swapaxes(2, 3)

@@ -23,13 +23,13 @@ def _forward(x: Array, weight: Array, bias: Array) -> tuple[Array, tuple[Array, 
     return x @ weight + bias, (x, weight)
 
 
-def _backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array, Array]:
+def _backward(saved: tuple[Array, Array], grads: Array) -> tuple[Array, Array, Array]:
     x, weight = saved
     # XLA would fold each transpose into its product, and then fall back on a slower kernel.
     keep: Callable[[Array], Array] = jax.lax.optimization_barrier
-    is_input_smaller = x.size <= slope.size + weight.size
-    weight_slope = keep(x.T) @ slope if is_input_smaller else keep(keep(slope.T) @ x).T
-    return slope @ weight.T, weight_slope, slope.sum(axis=0)
+    is_input_smaller = x.size <= grads.size + weight.size
+    weight_grads = keep(x.T) @ grads if is_input_smaller else keep(keep(grads.T) @ x).T
+    return grads @ weight.T, weight_grads, grads.sum(axis=0)
 
 
 _affine.defvjp(_forward, _backward)

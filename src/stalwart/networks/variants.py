@@ -81,6 +81,19 @@ class Dueling:
         return self.fold()(x)
 
 
+def make_noisy(layers: Layers) -> Layers:
+    """`layers`, with learned noise on the last two that have weights."""
+
+    def is_dense(node: Any) -> bool:
+        return isinstance(node, Dense)
+
+    def noisy(node: Any) -> Any:
+        return Noisy.around(node) if is_dense(node) else node
+
+    first = [i for i, layer in enumerate(layers) if isinstance(layer, Dense | Dueling)][-2:][0]
+    return layers[:first] + jax.tree.map(noisy, layers[first:], is_leaf=is_dense)
+
+
 def with_noise(tree: Tree, key: Array, *, dropout: bool = True) -> Tree:
     """`tree` with weights drawn for its noisy layers and, if asked, its dropout switched on."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,22 @@ from stalwart.policy.observations import Observation, ObservationLayout
 from stalwart.policy.spaces import Space
 
 
+class Extra(NamedTuple):
+    """An array that training keeps with each transition."""
+
+    name: str
+    shape: tuple[int, ...]
+    is_info: bool  # Whether it comes from a step's `info`, rather than from `Agent.extras`.
+
+
 @dataclass(frozen=True)
 class Task:
-    """The spaces of an environment, and whether it comes with action masks."""
+    """The spaces of an environment, whether it comes with action masks, and what else to keep."""
 
     observations: ObservationLayout
     actions: ActionLayout
     masked: bool = False
+    extras: tuple[Extra, ...] = ()
 
     @classmethod
     def of(cls, observation_space: Space, action_space: Space, masked: bool = False) -> "Task":

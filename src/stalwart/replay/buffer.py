@@ -1,5 +1,6 @@
-"""A ring of recent transitions, sampled uniformly or by priority, over one or more steps."""
+"""A buffer of recent transitions, sampled uniformly or by priority, over one or more steps."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -43,7 +44,7 @@ class ReplayBuffer:
         return ReplayState(list(self.packing.allocate(self.capacity)), np.zeros((), np.int32), tree)
 
     def add(self, state: ReplayState, rollout: Transition) -> ReplayState:
-        """Store a rollout of shape (steps, envs), which must fit in the ring."""
+        """Store a rollout of shape (steps, envs), which must fit in the buffer."""
         count = rollout.reward.size
         slots = (state.added + jnp.arange(count)) % self.capacity
         buffers = [
@@ -95,7 +96,9 @@ class ReplayBuffer:
         extra = jnp.minimum(newer, until_end)
         reward = jnp.where(ahead <= extra[:, None], gamma**ahead * window.reward, 0).sum(axis=1)
         last = self._at(state, (slots + extra * self.envs) % self.capacity)
-        joined = last._replace(observation=first.observation, action=first.action, reward=reward)
+        joined = last._replace(
+            observation=first.observation, action=first.action, reward=reward, extras=first.extras
+        )
         return joined, gamma ** (extra + 1) * (1 - last.terminated)
 
     def prioritize(
@@ -110,6 +113,10 @@ class ReplayBuffer:
     def filled_part(self, state: ReplayState) -> ReplayState:
         """`state` without its empty slots, which a checkpoint need not hold."""
         return state._replace(buffers=[buffer[: int(state.added)] for buffer in state.buffers])
+
+    def blocks(self, state: ReplayState) -> Iterable[tuple[str, str, slice]]:
+        """What a checkpoint holds apart from `filled_part`."""
+        return ()
 
     def cut_episodes(self, state: ReplayState, envs: list[int]) -> None:
         """Mark the newest step of each of `envs` as its episode's last, in NumPy and in place."""

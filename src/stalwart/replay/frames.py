@@ -1,4 +1,4 @@
-"""A ring for images, which stores each frame once rather than in every stack that shows it."""
+"""Replay of images, which stores each frame once rather than in every stack that shows it."""
 
 import math
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ import numpy as np
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.replay.buffer import ReplayBuffer, ReplayState
-from stalwart.replay.transition import GAP, Stacking, Transition, TransitionPacking
+from stalwart.replay.transition import GAP, UNSTACKED, Stacking, Transition, TransitionPacking
 
 BLOCK_BYTES = 2**25
 _NEVER = np.iinfo(np.int32).max
@@ -36,7 +36,7 @@ class FrameBuffer(ReplayBuffer):
     step and all older ones get no weight: replay is then shorter, but favours no kind of step.
     """
 
-    stacking: Stacking = Stacking()  # noqa: RUF009
+    stacking: Stacking = UNSTACKED
     most_added: int = 1  # In one rollout.
     steps_per_final: int = 32
 

@@ -1,5 +1,6 @@
 """The one type in which experience crosses every boundary."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ class Transition(NamedTuple):
 
     `next_observation` is what the step really led to, never the start of another episode. The
     reward is raw, unless an Atari game clips it. The two flags are 0 or 1 in float32, and both may
-    be set at once.
+    be set at once. `extras` holds what the agent asked to keep, in float32: see `Task.extras`.
     """
 
     observation: Observation
@@ -30,6 +31,7 @@ class Transition(NamedTuple):
     next_observation: Observation
     terminated: Array
     truncated: Array
+    extras: dict[str, Array] = {}  # noqa: RUF012
 
     @property
     def ended(self) -> Array:
@@ -48,14 +50,18 @@ class Stacking(NamedTuple):
     repeats_first: bool = False  # Whether an episode's first frame fills the stack, or zeros do.
 
 
+UNSTACKED = Stacking()
+
+
 class TransitionPacking:
     """Keeps transitions in a few buffers: usually a single float32 row for each."""
 
     def __init__(self, task: Task, observation: Observation | None = None) -> None:
         observation, scalar = observation or task.blank_observation(), np.zeros((), np.float32)
         action = np.zeros(task.actions.width, np.float32)
-        self._keys = list(observation)
-        blank = Transition(observation, action, scalar, observation, scalar, scalar)
+        extras = {extra.name: np.zeros(extra.shape, np.float32) for extra in task.extras}
+        self._keys, self._extras = list(observation), list(extras)
+        blank = Transition(observation, action, scalar, observation, scalar, scalar, extras)
         self._packing = Packing(self._leaves(blank))
         self.specs = self._packing.specs
         self.bytes_each = self._packing.nbytes
@@ -68,12 +74,15 @@ class TransitionPacking:
 
     def unpack(self, buffers: Sequence[Array]) -> Transition:
         """The transitions in `buffers`. In NumPy these are views, which can be written to."""
-        action, reward, terminated, truncated, *rest = self._packing.unpack(buffers)
-        before = dict(zip(self._keys, rest[: len(self._keys)], strict=True))
-        after = dict(zip(self._keys, rest[len(self._keys) :], strict=True))
-        return Transition(before, action, reward, after, terminated, truncated)
+        leaves = iter(self._packing.unpack(buffers))
+        action, reward, terminated, truncated = itertools.islice(leaves, 4)
+        before, after, extras = (
+            {key: next(leaves) for key in keys} for keys in (self._keys, self._keys, self._extras)
+        )
+        return Transition(before, action, reward, after, terminated, truncated, extras)
 
-    def _leaves(self, transition: Transition) -> list[Array]:
-        before, action, reward, after, terminated, truncated = transition
-        observations = [side[key] for side in (before, after) for key in self._keys]
-        return [action, reward, terminated, truncated, *observations]
+    def _leaves(self, step: Transition) -> list[Array]:
+        sides = step.observation, step.next_observation
+        observations = [side[key] for side in sides for key in self._keys]
+        extras = [step.extras[name] for name in self._extras]
+        return [step.action, step.reward, step.terminated, step.truncated, *observations, *extras]

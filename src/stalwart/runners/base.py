@@ -10,13 +10,13 @@ import numpy as np
 
 from stalwart.errors import InputError, NonFiniteError
 from stalwart.policy.arrays import Array
-from stalwart.replay.frames import FrameBuffer
 from stalwart.runners.device import Device
 from stalwart.runners.learner import Learner, LearnerState
 from stalwart.runners.trees import TreePacking, fill, named, to_numpy
 from stalwart.storage.checkpoints import Piece
 
 _TOO_LARGE_TO_FETCH = 2**27  # Bytes. Only replay is so large, and it stays on a GPU until saved.
+Initializer = Callable[[LearnerState], LearnerState]
 
 
 class Episodes(NamedTuple):
@@ -45,7 +45,6 @@ class Runner(abc.ABC):
         description: How it runs the environments, in a few words.
         steps: Steps so far, over all environments.
         episodes: Episodes finished so far.
-        beginning: Applied to the first state of a run that is not resumed.
     """
 
     description: str
@@ -53,12 +52,16 @@ class Runner(abc.ABC):
     def __init__(self, learner: Learner, device: Device) -> None:
         self.learner, self.device = learner, device
         self.steps = self.episodes = 0
-        self.beginning: Callable[[LearnerState], LearnerState] = lambda state: state
         self._finished = Episodes.none()
 
     @abc.abstractmethod
-    def start(self, seed: int, saved: Mapping[str, np.ndarray] | None) -> None:
-        """Compile, and begin from `seed` or from what `snapshot` once returned."""
+    def start(
+        self,
+        seed: int,
+        saved: Mapping[str, np.ndarray] | None,
+        warm_start: Initializer | None = None,
+    ) -> None:
+        """Compile, and begin from a `snapshot` that was saved, or from `seed` and `warm_start`."""
 
     @abc.abstractmethod
     def advance(self, rollouts: int, episode_limit: int) -> None:
@@ -105,12 +108,14 @@ class Runner(abc.ABC):
             f"{what} by step {self.steps:,}. A lower lr, or smaller rewards, may help."
         )
 
-    def _place(self, state: LearnerState, *more: Any) -> None:
+    def _place(self, state: LearnerState, saved: Mapping[str, Any] | None, *more: Any) -> None:
         """Move the learner, its state and any `more` to the device, as a few buffers."""
         tree = to_numpy((self.learner, state, *more))
         self._packing = TreePacking(tree)
         self._buffers = self.device.put(self._packing.pack(tree))
         self.steps, self.episodes = int(state.steps), int(state.episodes)
+        if saved is not None:
+            self._place_frames(state, saved)
 
     def _fetch(self) -> Any:
         limit = np.inf if self.device.name == "cpu" else _TOO_LARGE_TO_FETCH
@@ -118,23 +123,18 @@ class Runner(abc.ABC):
         return self._packing.unpack(fetched)
 
     def _named(self, state: LearnerState) -> dict[str, Any]:
-        ring, pieces = self.learner.ring, {}
-        if isinstance(ring, FrameBuffer) and state.replay:
-            for name, image, rows in ring.blocks(state.replay):
-                pieces[name] = Piece(partial(_rows_of, state.replay.frames.pixels[image], rows))
+        pieces = {
+            name: Piece(partial(_rows_of, state.replay.frames.pixels[image], rows))
+            for name, image, rows in self.learner.source.blocks(state.replay)
+        }
         return {**self._named_arrays(state), **pieces}
 
     def _named_arrays(self, state: LearnerState) -> dict[str, np.ndarray]:
-        if (ring := self.learner.ring) and state.replay:
-            state = state._replace(replay=ring.filled_part(state.replay))
-        return named("learner", state)
+        return named("learner", state._replace(replay=self.learner.source.saved(state.replay)))
 
-    def _place_frames(self, state: LearnerState, saved: Mapping[str, Any] | None) -> None:
-        """After `_place`, and a block at a time, so that memory never holds them twice."""
-        ring = self.learner.ring
-        if saved is None or not isinstance(ring, FrameBuffer) or not state.replay:
-            return
-        for name, image, rows in ring.blocks(state.replay):
+    def _place_frames(self, state: LearnerState, saved: Mapping[str, Any]) -> None:
+        """A block at a time, so that memory never holds them twice."""
+        for name, image, rows in self.learner.source.blocks(state.replay):
             block = saved[name].fetch() if name in saved else None
             if block is None or block.shape != state.replay.frames.pixels[image][rows].shape:
                 raise InputError(f"The checkpoint does not fit the run's settings: {name} differs.")
@@ -142,13 +142,15 @@ class Runner(abc.ABC):
             write = self.device.compile(_write_frames, (self._packing, image), *inputs, donate=True)
             self._buffers = write(*inputs)
 
-    def _first_state(self, seed: int, saved: Mapping[str, np.ndarray] | None) -> LearnerState:
+    def _first_state(
+        self, seed: int, saved: Mapping[str, np.ndarray] | None, warm_start: Initializer | None
+    ) -> LearnerState:
         state = self.learner.init(seed)
         if saved is None:
-            return self.beginning(state)
+            return warm_start(state) if warm_start else state
         # Parts of a new state may share an array, as a network and its target do.
         state = state._replace(agent=jax.tree.map(np.copy, state.agent))
-        if state.replay:  # This comes first, because it says how much of the ring was saved.
+        if state.replay:  # This comes first, because it says how much of replay was saved.
             fill({"learner.replay.added": state.replay.added}, saved)
         fill(self._named_arrays(state), saved)
         return state

@@ -13,7 +13,7 @@ from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.policy.task import Task
 from stalwart.replay.transition import Transition, TransitionPacking
-from stalwart.runners.base import Episodes, Runner
+from stalwart.runners.base import Episodes, Initializer, Runner
 from stalwart.runners.device import Device
 from stalwart.runners.learner import Learner, LearnerState
 from stalwart.runners.trees import TreePacking, fill, named, to_numpy
@@ -57,15 +57,19 @@ class CompiledRunner(Runner):
         super().__init__(learner, device)
         self._twin, self._name = twin, name
 
-    def start(self, seed: int, saved: Mapping[str, np.ndarray] | None) -> None:
-        state = self._first_state(seed, saved)
+    def start(
+        self,
+        seed: int,
+        saved: Mapping[str, np.ndarray] | None,
+        warm_start: Initializer | None = None,
+    ) -> None:
+        state = self._first_state(seed, saved, warm_start)
         learner, small_state = to_numpy((self.learner, state._replace(replay=None)))
         begin = self.device.compile(_begin, self._twin, learner, small_state)
         playing = jax.tree.map(np.array, begin(learner, small_state))
         if saved is not None:
             fill(named("playing", playing), saved)
-        self._place(state, playing)
-        self._place_frames(state, saved)
+        self._place(state, saved, playing)
         limits, fixed = np.zeros(2, np.int32), (self._packing, self._twin)
         self._train = self.device.compile(_train, fixed, self._buffers, limits, donate=True)
 
@@ -100,7 +104,7 @@ class CompiledRunner(Runner):
 def _begin(twin: Twin, learner: Learner, state: LearnerState) -> Playing:
     envs = learner.agent.config.envs
     keys = jax.random.split(learner.keys(state._replace(steps=state.steps - 1))["resets"], envs)
-    memory = jnp.zeros((envs, learner.agent.memory_size(learner.agent.policy(state.agent))))
+    memory = jnp.zeros((envs, learner.memory_size(learner.agent.policy(state.agent))))
     first = jax.vmap(twin.dynamics.reset)(keys)
     return Playing(first, memory, jnp.zeros(envs), jnp.zeros(envs, jnp.int32))
 
@@ -162,13 +166,14 @@ def _play(
     def step(playing: Playing, drawn: tuple[Array, Any, Array]) -> tuple[Playing, Any]:
         noise, restart, key = drawn
         observation = observe(playing.state)
-        action, memory = behaviour.act(agent, observation, playing.memory, noise)
+        action, memory, extras = behaviour.act(agent, observation, playing.memory, noise)
         moved, reward, terminated = move(playing.state, action, key)
         going = Playing(moved, memory, playing.total_reward + reward, playing.length + 1)
         truncated = going.length >= (twin.time_limit or np.iinfo(np.int32).max)
         ended = terminated | truncated
+        extras = {name: jnp.asarray(array, jnp.float32) for name, array in extras.items()}
         flags = terminated.astype(jnp.float32), truncated.astype(jnp.float32)
-        transition = Transition(observation, action, reward, observe(moved), *flags)
+        transition = Transition(observation, action, reward, observe(moved), *flags, extras)
         fresh = jax.tree.map(jnp.zeros_like, going)._replace(state=restart)
         following = jax.tree.map(lambda a, b: jnp.where(ended, a.T, b.T).T, fresh, going)
         return following, (packing.pack(transition), going.total_reward, going.length * ended)
@@ -188,5 +193,5 @@ def _faults(task: Task, rollout: Transition) -> Array:
         edges = np.cumsum(task.actions.choices)[:-1]
         for flags in jnp.split(rollout.observation["mask"], edges, axis=-1):
             is_stuck |= ~flags.any(axis=-1)
-    seen, *later = map(is_broken, rollout[:4])
-    return jnp.stack([seen, is_stuck, *later], axis=-1)
+    later = map(is_broken, (rollout.action, rollout.reward, rollout.next_observation))
+    return jnp.stack([is_broken(rollout.observation), is_stuck, *later], axis=-1)

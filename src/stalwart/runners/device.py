@@ -11,7 +11,6 @@ import jax
 from jaxlib import xla_client
 
 from stalwart.errors import InputError
-from stalwart.runners.resources import available_cores as available_cores
 from stalwart.runners.resources import available_memory
 
 

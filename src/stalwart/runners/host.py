@@ -1,41 +1,29 @@
 """The host runner: any Gymnasium environment, stepped in Python, with compiled updates."""
 
+import itertools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from stalwart.agents.base import Agent, OnPolicyAgent
 from stalwart.envs.group import Episode
-from stalwart.envs.journal import Bookmark, Journal
-from stalwart.envs.step_buffer import StepBuffer
-from stalwart.errors import RunError
+from stalwart.envs.journal import Journal
 from stalwart.evaluation.episodes import STEP_CAP
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.replay.transition import Transition, TransitionPacking
-from stalwart.runners.base import Runner
+from stalwart.runners.acting import Acting
+from stalwart.runners.base import Initializer, Runner
+from stalwart.runners.collecting import Collect, Environments
 from stalwart.runners.device import Device
 from stalwart.runners.learner import Behaviour, Learner, LearnerState
 from stalwart.runners.signals import StopSignals
 from stalwart.runners.trees import TreePacking, fill, named, to_numpy
-
-# Below this many multiplications a step, NumPy is done before a compiled call has begun.
-NUMPY_LIMIT = 1_000_000
-
-
-class Environments(Protocol):
-    """An `EnvGroup`, or a `WorkerPool` of them."""
-
-    step_buffer: StepBuffer
-
-    def start(self) -> None: ...
-    def step(self) -> list[Episode]: ...
-    def restore(self, bookmarks: Sequence[Bookmark]) -> list[int]: ...
-    def close(self) -> None: ...
 
 
 class Played(NamedTuple):
@@ -53,68 +41,88 @@ class HostRunner(Runner):
 
     Nothing that `snapshot` reads changes until a rollout is whole. So a signal or a failing
     environment can abandon one at any step, and the run can still be saved.
-    """
 
-    lag = 0
-    """How many rounds of learning the actor is behind."""
+    With `overlap`, it plays each rollout while it learns from the one before. The actor is always
+    exactly one round behind, so timing changes no result. A rollout that has been played ahead is
+    no part of a checkpoint, which holds the behaviours to play it again.
+    """
 
     def __init__(
         self,
         learner: Learner,
         device: Device,
         envs: Environments,
+        collect: Collect,
         signals: StopSignals,
         description: str,
-        is_exclusive: bool = False,
+        *,
+        overlap: bool,
+        is_exclusive: bool,
     ) -> None:
         """With `is_exclusive`, no other copy of the environment may be open beside `envs`."""
         super().__init__(learner, device)
-        self.description, self._envs, self._signals = description, envs, signals
+        self.description, self._signals = description, signals
+        self._envs, self._collect, self._lag = envs, collect, int(overlap)
         self._is_exclusive, self._is_released, self._has_strayed = is_exclusive, False, False
+        self._needs_behaviour = overlap and learner.source.is_on_policy
+        self._ahead: Played | None = None
         config, packing = learner.agent.config, TransitionPacking(learner.agent.task)
-        self._rows = packing.allocate(config.rollout, config.envs)
-        self._rollout = packing.unpack(self._rows)
+        buffers = [packing.allocate(config.rollout, config.envs) for _ in range(self._lag + 1)]
+        self._rows = itertools.cycle([(rows, packing.unpack(rows)) for rows in buffers])
 
-    def start(self, seed: int, saved: Mapping[str, np.ndarray] | None) -> None:
-        self.release()  # `beginning` may play episodes.
-        agent, state = self.learner.agent, self._first_state(seed, saved)
+    def start(
+        self,
+        seed: int,
+        saved: Mapping[str, np.ndarray] | None,
+        warm_start: Initializer | None = None,
+    ) -> None:
+        self.release()  # A warm start may play episodes.
+        agent, state = self.learner.agent, self._first_state(seed, saved, warm_start)
         inputs = to_numpy((self.learner, state._replace(replay=None)))
-        behaviours = self.device.compile(_first_behaviours, self.lag, *inputs)(*inputs)
-        behaviour, *later = jax.tree.map(np.array, behaviours)
-        self._layout = layout = TreePacking(behaviour)
-        # The behaviour's arrays are views of these buffers, so one copy renews them all.
-        self._behaviour_buffers = [np.array(buffer) for buffer in layout.pack(behaviour)]
-        self._behaviour: Behaviour = layout.unpack(self._behaviour_buffers)
-        self._coming = [self._behaviour, *later]  # Of the next rollouts.
-        self._memory = np.zeros((agent.config.envs, agent.memory_size(behaviour.actor)), np.float32)
-
+        behaviours = self.device.compile(_first_behaviours, self._lag, *inputs)(*inputs)
+        behaviours = jax.tree.map(np.array, behaviours)
+        memory_size = self.learner.memory_size(behaviours[0].actor)
+        self._memory = np.zeros((agent.config.envs, memory_size), np.float32)
+        if saved is not None:
+            fill(self._named_acting(behaviours), saved)
         with self._signals.interruptible:
             self._start_environments(state, saved)
         self._is_released = False
-        self._place(state)
-        self._place_frames(state, saved)
-        self._behaviour_on_device = self._actors_device.put(self._behaviour_buffers)
-        self._act = self._choose_how_to_act(layout)
-        fixed = self._packing, layout, self.lag
-        inputs = self._buffers, self._rows, self._any_memory(), self._older_behaviour()
-        self._learn = self.device.compile(_learn, fixed, *inputs, donate=True)
+        self._place(state, saved)
+
+        # On the learner's threads, each step would queue behind a part of an overlapped update.
+        device = replace(self.device, threads=1, is_aside=True) if self._lag else self.device
+        shown = self._envs.step_buffer.observation
+        self._acting = Acting(agent, behaviours[0], shown, self._memory, device)
+        # The packed behaviours of the next rollouts. The last is the one that is loaded.
+        self._coming = self.device.put([self._acting.layout.pack(each) for each in behaviours])
+        self._acting.load(self._coming[-1])
+        fixed = self._packing, self._acting.layout, self._lag
+        inputs = self._learning_inputs(next(self._rows)[0])
+        self._program = self.device.compile(_learn, fixed, *inputs, donate=True)
 
     def advance(self, rollouts: int, episode_limit: int) -> None:
         self._reclaim()
-        for _ in range(rollouts):
-            with self._signals.interruptible:
-                played = self._play(self._memory, self.steps)
-            self._commit(played, self._learn_from(played))
-            if self.episodes >= episode_limit:
-                break
+        with ThreadPoolExecutor(1, "learner") as thread:
+            for _ in range(rollouts):
+                if self._lag:
+                    self._learn_while_playing(thread)
+                else:
+                    played = self._play(self._memory, self.steps)
+                    self._commit(played, self._learn(played))
+                if self.episodes >= episode_limit:
+                    break
         self.require_finite()
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        return {**self._named(self.state()), **self._acting(), **self._journal.snapshot()}
+        unpack = self._acting.layout.unpack
+        acting = self._named_acting([unpack(list(map(np.asarray, b))) for b in self._coming])
+        return {**self._named(self.state()), **acting, **self._journal.snapshot()}
 
     def release(self) -> None:
         if self._is_exclusive:
-            self._is_released = True
+            # The environments will go back to before a rollout that was played ahead.
+            self._is_released, self._ahead = True, None
             with self._signals.interruptible:
                 self._envs.close()
 
@@ -128,6 +136,65 @@ class HostRunner(Runner):
     def close(self) -> None:
         self._buffers = []
         self._envs.close()
+
+    def _learn_while_playing(self, thread: ThreadPoolExecutor) -> None:
+        played, self._ahead = self._ahead, None
+        if played is None:
+            self._acting.load(self._coming[0])
+            played = self._play(self._memory, self.steps)
+            self._acting.load(self._coming[1])
+        learning, steps = thread.submit(self._learn, played), self.steps + played.steps.reward.size
+        try:
+            if steps < self.learner.total_steps:
+                self._ahead = self._play(played.memory, steps)
+        finally:
+            self._commit(played, learning.result())
+
+    def _play(self, memory: np.ndarray, begun: int) -> Played:
+        rows, envs = next(self._rows), self._envs
+        with self._signals.interruptible:
+            memory, episodes = self._collect(envs, self._acting.act, rows, memory, begun)
+        shown = {key: array.copy() for key, array in envs.step_buffer.observation.items()}
+        return Played(*rows, episodes, np.asarray(memory, np.float32), shown)
+
+    def _learn(self, played: Played) -> list[Array]:
+        """Returns the newest behaviour, packed."""
+        self._buffers, behaviour = self._program(*self._learning_inputs(played.rows))
+        return behaviour
+
+    def _learning_inputs(self, rows: list[np.ndarray]) -> tuple[Array, ...]:
+        memory = self._memory if self._memory.size else None  # Even an empty argument costs time.
+        return self._buffers, rows, memory, self._coming[0] if self._needs_behaviour else None
+
+    def _commit(self, played: Played, behaviour: list[Array]) -> None:
+        self._coming, self._memory = [*self._coming[1:], behaviour], played.memory
+        self._acting.load(behaviour)
+        self._journal.record(played.steps, played.shown)
+        self.steps += played.steps.reward.size
+        self.episodes += len(played.episodes)
+        for step, episode in played.episodes:
+            self._finished.add(step, *episode)
+        if not np.isfinite(self._acting.behaviour.noise.flat[0]):
+            self.require_finite()
+
+    def _start_environments(
+        self, state: LearnerState, saved: Mapping[str, np.ndarray] | None
+    ) -> None:
+        agent, shown = self.learner.agent, self._envs.step_buffer.observation
+        if saved is None:
+            self._envs.start()
+        self._journal = Journal(shown, agent.config.envs, agent.task.actions.width)
+        if saved is None:
+            return
+        self._journal.restore(saved)
+        if strayed := self._envs.restore(self._journal.bookmarks()):
+            warnings.warn(
+                f"{len(strayed)} of {agent.config.envs} environments are not repeatable from their "
+                "seed and actions. They go on from fresh episodes, so this run will differ from "
+                "an unbroken one.",
+                stacklevel=2,
+            )
+            self._cut_episodes(state, strayed)
 
     def _reclaim(self) -> None:
         """Open released environments again, and replay their episodes as `resume` does."""
@@ -150,115 +217,9 @@ class HostRunner(Runner):
         for env in envs:
             self._journal.restart(env, self._envs.step_buffer.observation)
 
-    def _play(self, memory: np.ndarray, begun: int) -> Played:
-        """Fill the rollout that starts at the run's step `begun`."""
-        step_buffer, ended = self._envs.step_buffer, []
-        steps, envs = self._rollout.reward.shape
-        copies = list(zip(self._rows, step_buffer.packed, strict=True))
-        for step in range(steps):
-            step_buffer.transition.action[...], memory = self._act(
-                step_buffer.observation, memory, step
-            )
-            now = begun + (step + 1) * envs
-            episodes = self._step_environments(now)
-            for rows, latest in copies:
-                rows[step] = latest
-            if episodes:
-                ended += [(now, episode) for episode in episodes]
-            if memory.size:
-                memory = memory * (1 - step_buffer.transition.ended)[:, None]
-        return Played(self._rows, self._rollout, ended, np.asarray(memory), step_buffer.observation)
-
-    def _step_environments(self, now: int) -> list[Episode]:
-        try:
-            return self._envs.step()
-        except RunError as error:
-            raise type(error)(f"At step {now:,} of the run, {error}") from error.__cause__
-
-    def _learn_from(self, played: Played) -> list[Array]:
-        """Returns the buffers of the newest behaviour."""
-        inputs = played.rows, self._any_memory(), self._older_behaviour()
-        self._buffers, behaviour = self._learn(self._buffers, *inputs)
-        return behaviour
-
-    def _commit(self, played: Played, behaviour: list[Array]) -> None:
-        newest, self._memory = self._renew(behaviour), played.memory
-        self._journal.record(played.steps, played.shown)
-        self.steps += played.steps.reward.size
-        self.episodes += len(played.episodes)
-        for step, episode in played.episodes:
-            self._finished.add(step, *episode)
-        if not np.isfinite(newest.noise.flat[0]):
-            self.require_finite()
-
-    def _renew(self, behaviour: list[Array]) -> Behaviour:
-        return self._adopt(behaviour)
-
-    def _adopt(self, behaviour: list[Array]) -> Behaviour:
-        self._behaviour_on_device = behaviour
-        for buffer, renewed in zip(self._behaviour_buffers, behaviour, strict=True):
-            buffer[...] = renewed
-        return self._behaviour
-
-    @property
-    def _actors_device(self) -> Device:
-        return self.device
-
-    def _start_environments(
-        self, state: LearnerState, saved: Mapping[str, np.ndarray] | None
-    ) -> None:
-        agent, shown = self.learner.agent, self._envs.step_buffer.observation
-        if saved is None:
-            self._envs.start()
-        self._journal = Journal(shown, agent.config.envs, agent.task.actions.width)
-        if saved is None:
-            return
-        fill(self._acting(), saved)
-        self._journal.restore(saved)
-        if strayed := self._envs.restore(self._journal.bookmarks()):
-            warnings.warn(
-                f"{len(strayed)} of {agent.config.envs} environments are not repeatable from their "
-                "seed and actions. They go on from fresh episodes, so this run will differ from "
-                "an unbroken one.",
-                stacklevel=2,
-            )
-            self._cut_episodes(state, strayed)
-
-    def _choose_how_to_act(
-        self, layout: TreePacking
-    ) -> Callable[[Observation, Array, int], tuple[Array, Array]]:
-        agent, behaviour = self.learner.agent, self._behaviour
-        shown = self._envs.step_buffer.observation
-
-        def in_numpy(observation: Observation, memory: Array, step: int) -> tuple[Array, Array]:
-            return behaviour.act(agent, observation, memory, behaviour.noise[step])
-
-        weights = sum(leaf.size for leaf in jax.tree.leaves(behaviour.actor))
-        is_small = weights * agent.config.envs < NUMPY_LIMIT and not agent.task.observations.images
-        if (
-            is_small
-            and agent.network is None
-            and behaviour.reach is None
-            and type(in_numpy(shown, self._memory, 0)[0]) is np.ndarray
-        ):
-            return in_numpy
-        inputs = self._behaviour_buffers, shown, self._memory, np.int32(0)
-        act = self._actors_device.compile(_act, (layout, agent), *inputs)
-        return lambda observation, memory, step: act(
-            self._behaviour_on_device, observation, np.asarray(memory), np.int32(step)
-        )
-
-    def _acting(self) -> dict[str, np.ndarray]:
-        first, *later = self._coming
+    def _named_acting(self, behaviours: list[Behaviour]) -> dict[str, np.ndarray]:
+        first, *later = behaviours
         return {**named("behaviour", first), **named("later", later), "memory": self._memory}
-
-    def _older_behaviour(self) -> list[Array] | None:
-        """That of the rollout to learn from, where it lags and the agent must allow for that."""
-        is_needed = self.lag and isinstance(self.learner.agent, OnPolicyAgent)
-        return self._layout.pack(self._coming[0]) if is_needed else None
-
-    def _any_memory(self) -> np.ndarray | None:
-        return self._memory if self._memory.size else None  # Even an empty argument costs time.
 
 
 def _first_behaviours(lag: int, learner: Learner, state: LearnerState) -> list[Behaviour]:
@@ -269,18 +230,6 @@ def _behaviour_for(ahead: int, learner: Learner, state: LearnerState) -> Behavio
     """With today's weights, and the noise and schedules of the rollout `ahead` of the next."""
     steps = state.steps + ahead * learner.agent.config.rollout_steps
     return learner.behaviour(state._replace(steps=steps))
-
-
-def _act(
-    fixed: tuple[TreePacking, Agent],
-    buffers: list[Array],
-    observation: Observation,
-    memory: Array,
-    step: Array,
-) -> tuple[Array, Array]:
-    layout, agent = fixed
-    behaviour = layout.unpack(buffers)
-    return behaviour.act(agent, observation, memory, behaviour.noise[step])
 
 
 def _learn(

@@ -1,4 +1,4 @@
-"""An agent with its normalisers and its replay: the part of training that both runners share."""
+"""An agent with its normalisers and its experience: the part of training that runners share."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,19 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from stalwart.agents.base import (
-    Actor,
-    Agent,
-    Metrics,
-    OffPolicyAgent,
-    OnPolicyAgent,
-    Rollout,
-    Sample,
-)
-from stalwart.agents.config import OffPolicyConfig
-from stalwart.agents.dqn import DQN
+from stalwart.agents.base import Actor, Agent
+from stalwart.agents.experience import ExperienceSource, Rollout
 from stalwart.agents.normalizers import Normalizers
-from stalwart.agents.robust import robust_of
+from stalwart.agents.robust.base import hooks_for, robust_of
 from stalwart.agents.schedules import Clock
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Custom, Dense, Expectation, Layers, Network
@@ -28,9 +19,7 @@ from stalwart.policy.observations import Observation, Preprocessor
 from stalwart.policy.policy import Policy
 from stalwart.policy.rules import Greedy
 from stalwart.policy.task import Recipe
-from stalwart.replay.buffer import ReplayBuffer, ReplayState
-from stalwart.replay.frames import FrameBuffer
-from stalwart.replay.transition import Stacking, Transition
+from stalwart.replay.transition import UNSTACKED, Stacking, Transition
 from stalwart.runners.trees import to_numpy
 from stalwart.threats.box import Reach
 
@@ -40,7 +29,7 @@ PRNG = "threefry2x32"
 class LearnerState(NamedTuple):
     agent: Any
     normalizers: Normalizers
-    replay: ReplayState | None
+    replay: Any  # The state of the agent's source of experience.
     metrics: Array  # Those of the latest update, in the order of `Agent.metrics`.
     steps: Array
     episodes: Array
@@ -56,14 +45,16 @@ class Behaviour(NamedTuple):
 
     def act(
         self, agent: Agent, observation: Observation, memory: Array, noise: Array
-    ) -> tuple[Array, Array]:
-        if self.reach is not None:
-            assert isinstance(agent, DQN)
-            threatened = self.actor, self.preprocess, self.reach
-            return agent.act_under_attack(*threatened, observation, memory, noise)
-        features, mask = self.preprocess(observation), observation.get("mask")
-        # Through the class: binding an Equinox method takes longer than a small network does.
-        return type(agent).act(agent, self.actor, features, memory, noise, mask)
+    ) -> tuple[Array, Array, dict[str, Array]]:
+        """The action, the next memory, and the agent's extras."""
+        preprocess, actor, _, reach = self
+        hooks = hooks_for(agent, preprocess, reach)
+        # Through the classes: binding an Equinox method takes longer than a small network does.
+        action, after = type(hooks).act(hooks, agent, actor, preprocess, observation, memory, noise)
+        if (extras := type(agent).extras) is Agent.extras:
+            return action, after, {}
+        features, mask = preprocess(observation), observation.get("mask")
+        return action, after, extras(agent, actor, features, memory, action, mask)
 
 
 class Learner(eqx.Module):
@@ -73,7 +64,7 @@ class Learner(eqx.Module):
     seed: Array  # The data of the run's random key.
     total_steps: Array  # Either total may be infinite.
     total_episodes: Array
-    stacking: Stacking = eqx.field(static=True, default=Stacking())
+    stacking: Stacking = eqx.field(static=True)
 
     @classmethod
     def of(
@@ -82,29 +73,22 @@ class Learner(eqx.Module):
         seed: int,
         steps: int | None,
         episodes: int | None,
-        stacking: Stacking | None = None,
+        stacking: Stacking = UNSTACKED,
     ) -> "Learner":
         key = np.random.SeedSequence([seed, 0]).generate_state(2)
         totals = np.float32(steps or np.inf), np.float32(episodes or np.inf)
-        return cls(agent, key, *totals, stacking or Stacking())
+        return cls(agent, key, *totals, stacking)
 
     @property
-    def ring(self) -> ReplayBuffer | None:
-        config = self.agent.config
-        if not isinstance(config, OffPolicyConfig):
-            return None
-        capacity = config.buffer - config.buffer % config.envs
-        shape = self.agent.task, capacity, config.envs, config.prioritized
-        if self.agent.task.observations.images:
-            return FrameBuffer(*shape, self.stacking, config.rollout_steps, config.steps_per_final)
-        return ReplayBuffer(*shape)
+    def source(self) -> ExperienceSource:
+        return self.agent.source(self.stacking)
 
     def init(self, seed: int) -> LearnerState:
-        agent, ring = self.agent, self.ring
+        agent = self.agent
         return LearnerState(
             agent=to_numpy(agent.init(np.random.default_rng([seed, 1]))),
             normalizers=Normalizers.empty(agent.config, agent.task.observations),
-            replay=ring.init() if ring else None,
+            replay=self.source.init(),
             metrics=np.zeros(len(agent.metrics), np.float32),
             steps=np.zeros((), np.int32),
             episodes=np.zeros((), np.int32),
@@ -120,16 +104,15 @@ class Learner(eqx.Module):
         share = jnp.maximum(state.steps / self.total_steps, state.episodes / self.total_episodes)
         return Clock(state.steps, jnp.minimum(share, 1))
 
-    def preprocessor(self, state: LearnerState) -> Preprocessor:
-        plain = state.normalizers.preprocessor(self.agent.task.observations)
-        return replace(plain, precision=self.agent.config.precision)
+    def memory_size(self, actor: Actor) -> int:
+        robust = robust_of(self.agent.config)
+        return self.agent.memory_size(actor) + (robust.hooks.memory_size if robust else 0)
 
     def behaviour(self, state: LearnerState) -> Behaviour:
-        keys, clock = self.keys(state), self.clock(state)
+        keys, clock, robust = self.keys(state), self.clock(state), robust_of(self.agent.config)
         actor = self.agent.actor(state.agent, keys["actor"], clock)
-        preprocess = self.preprocessor(state)
-        robust = robust_of(self.agent.config)
-        reach = self._reach(preprocess, clock) if robust and robust.acts_under_attack else None
+        preprocess = self._preprocessor(state.normalizers)
+        reach = robust.reach(preprocess, clock) if robust and robust.hooks.memory_size else None
         return Behaviour(preprocess, actor, self.agent.noise(actor, keys["noise"], clock), reach)
 
     def learn(
@@ -146,33 +129,36 @@ class Learner(eqx.Module):
         steps, key = state.steps + rollout.reward.size, self.keys(state)["learning"]
         clock = self.clock(state)._replace(step=steps)
         agent = self._agent_at(clock)
+        source, robust = agent.source(self.stacking), robust_of(agent.config)
         normalizers = state.normalizers.include(rollout, agent.config.gamma)
-        if isinstance(agent, OnPolicyAgent):
-            # With this rollout's statistics, the policy would already have moved.
-            preprocess = self.preprocessor(state)
-            scaled = rollout._replace(reward=rollout.reward / normalizers.reward_unit())
-            behaviour = older and (older.actor, older.preprocess)
-            batch = Rollout(scaled, preprocess, memory, self._reach(preprocess, clock), behaviour)
-            learned, metrics = agent.update(state.agent, batch, key, clock)
-            state = state._replace(agent=learned, metrics=self._in_order(metrics))
-        else:
-            state = self._replay(state._replace(normalizers=normalizers), rollout, key, clock)
-        episodes = state.episodes + rollout.was_reset.sum().astype(jnp.int32)
-        return state._replace(normalizers=normalizers, steps=steps, episodes=episodes)
+        # With this rollout's statistics, the policy that played it would already have moved.
+        preprocess = self._preprocessor(state.normalizers if source.is_on_policy else normalizers)
+        hooks = hooks_for(agent, preprocess, robust.reach(preprocess, clock) if robust else None)
+        behaviour = older and (older.actor, older.preprocess)
+        latest = Rollout(rollout, preprocess, memory, hooks, behaviour)
+        unit = normalizers.reward_unit()
 
-    def updates(self, steps: Array) -> Array:
-        """How many gradient steps have been taken after `steps`."""
-        agent = self.agent
-        if isinstance(agent, OnPolicyAgent):
-            return steps // agent.config.rollout_steps * agent.gradient_steps
-        assert isinstance(agent, OffPolicyAgent)
-        learning = steps - agent.config.warmup
-        return learning * (learning > 0) // agent.config.train_every
+        def update(index: Array, carry: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
+            learned, stored, _ = carry
+            batch, update_key, slots = source.sample(stored, latest, key, index, clock)
+            scaled = batch.transitions._replace(reward=batch.transitions.reward / unit)
+            batch = batch._replace(transitions=scaled)
+            learned, metrics, *errors = hooks.update(agent, learned, batch, update_key, clock)
+            ordered = jnp.array([metrics[name] for name in agent.metrics], jnp.float32)
+            return learned, source.feedback(stored, slots, *errors), ordered
+
+        due = source.updates_due(state.steps, steps)
+        start = state.agent, source.add(state.replay, rollout), state.metrics
+        is_single = isinstance(due, int) and due == 1  # A loop would only slow the compiler.
+        learned, stored, metrics = (
+            update(0, start) if is_single else jax.lax.fori_loop(0, due, update, start)
+        )
+        episodes = state.episodes + rollout.was_reset.sum().astype(jnp.int32)
+        return LearnerState(learned, normalizers, stored, metrics, steps, episodes)
 
     def cut_episodes(self, state: LearnerState, envs: list[int]) -> None:
         """Note, in a state held in NumPy, that `envs` have given up their episodes."""
-        if (ring := self.ring) and state.replay:
-            ring.cut_episodes(state.replay, envs)
+        self.source.cut_episodes(state.replay, envs)
         if state.normalizers.running_return is not None:
             state.normalizers.running_return[envs] = 0
 
@@ -199,15 +185,9 @@ class Learner(eqx.Module):
             trusted=True,
         )
 
-    def _reach(self, preprocess: Preprocessor, clock: Clock) -> Reach | None:
-        """The threat that is in force, in robust training."""
-        robust, normalizer = robust_of(self.agent.config), preprocess.normalizer
-        if robust is None:
-            return None
-        reach = Reach.of(
-            preprocess.layout.space, robust.eps, robust.scale, normalizer and normalizer.std
-        )
-        return reach._replace(share=robust.share(clock))
+    def _preprocessor(self, normalizers: Normalizers) -> Preprocessor:
+        plain = normalizers.preprocessor(self.agent.task.observations)
+        return replace(plain, precision=self.agent.config.precision)
 
     def _agent_at(self, clock: Clock) -> Agent:
         """The agent, with the discount that is in force."""
@@ -216,43 +196,6 @@ class Learner(eqx.Module):
             return self.agent
         gamma = clock.discount(config.gamma, config.gamma_final)
         return eqx.tree_at(lambda agent: agent.config.gamma, self.agent, gamma)
-
-    def _replay(
-        self, state: LearnerState, rollout: Transition, key: Array, clock: Clock
-    ) -> LearnerState:
-        """Store the rollout, and take the gradient steps that it has earned."""
-        agent, ring = self._agent_at(clock), self.ring
-        assert isinstance(agent, OffPolicyAgent)
-        assert ring is not None
-        assert state.replay is not None
-        config, unit = agent.config, state.normalizers.reward_unit()
-        preprocess = self.preprocessor(state)
-        beta = config.priority.beta + (1 - config.priority.beta) * clock.ramp(config.warmup)
-        reach = self._reach(preprocess, clock)
-        stored = ring.add(state.replay, rollout)
-
-        def update(index: Array, carry: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
-            learned, priorities, _ = carry
-            replay = stored._replace(priorities=priorities)
-            sampling, learning = jax.random.split(jax.random.fold_in(key, index))
-            slots, steps, discount, weight = ring.sample(
-                replay, sampling, config.batch, beta, config.n_step, config.gamma
-            )
-            sample = Sample(
-                steps._replace(reward=steps.reward / unit), preprocess, discount, weight, reach
-            )
-            learned, metrics, errors = agent.update(learned, sample, learning, clock)
-            replay = ring.prioritize(replay, slots, errors, config.priority.alpha)
-            return learned, replay.priorities, self._in_order(metrics)
-
-        due = self.updates(clock.step) - self.updates(state.steps)
-        start = state.agent, stored.priorities, state.metrics
-        learned, priorities, metrics = jax.lax.fori_loop(0, due, update, start)
-        replay = stored._replace(priorities=priorities)
-        return state._replace(agent=learned, replay=replay, metrics=metrics)
-
-    def _in_order(self, metrics: Metrics) -> Array:
-        return jnp.array([metrics[name] for name in self.agent.metrics], jnp.float32)
 
 
 def _in_raw_rewards(values: Network, unit: Array) -> Network:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from typing import Any, Protocol
 
 from stalwart.agents.optimizers import learning_rate
-from stalwart.agents.robust import robust_of
+from stalwart.agents.robust.base import robust_of
 from stalwart.agents.schedules import Clock
 from stalwart.envs.copies import global_randomness_kept
 from stalwart.errors import EnvError
@@ -157,7 +157,7 @@ class Loop:
 
     def _log_progress(self) -> None:
         agent, steps = self._experiment.agent, self._ledger.steps
-        updates = self._runner.learner.updates(steps)
+        updates = self._runner.learner.source.gradient_steps(steps)
         metrics = {"lr": learning_rate(agent.config, Clock(steps, self._share_done()))}
         if updates:
             metrics.update(zip(agent.metrics, self._runner.state().metrics.tolist(), strict=True))

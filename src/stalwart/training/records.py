@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stalwart.agents.robust import robust_of
+from stalwart.agents.robust.base import robust_of
 from stalwart.errors import InputError
 from stalwart.evaluation.episodes import Evaluation
 from stalwart.experiment.experiment import Experiment

@@ -32,24 +32,24 @@ class Twin(NamedTuple):
     time_limit: int | None
 
 
-def find_twin(factory: EnvFactory, source: object = None) -> Twin | str:
-    """The twin of the factory's environment, or else the reason that there is none.
+def find_twin(factory: EnvFactory, source: object = None) -> tuple[Twin | None, str]:
+    """The twin of the factory's environment, or else None and the reason that there is none.
 
     `source` is what its `Survey` found the environment to be made from.
     """
     spec, recipe = factory.spec, factory.recipe
     if recipe.wrappers or (spec and spec.additional_wrappers):
-        return "compiled environments cannot take wrappers"
+        return None, "compiled environments cannot take wrappers"
     if isinstance(source, JaxEnv):
-        return Twin(source, recipe.max_episode_steps or source.max_episode_steps)
+        return Twin(source, recipe.max_episode_steps or source.max_episode_steps), ""
     if spec is None or spec.id not in TWINS or spec.entry_point != TWINS[spec.id][0]:
-        return f"{factory.name} has no compiled twin"
+        return None, f"{factory.name} has no compiled twin"
     twin, args = TWINS[spec.id][1], {**spec.kwargs, **recipe.args}
     limit = recipe.max_episode_steps or spec.max_episode_steps
     if twin is Hypercube and "render_mode" not in args:
-        return Twin(Hypercube(Rules.parse(args)), limit)
+        return Twin(Hypercube(Rules.parse(args)), limit), ""
     fields = {field.name for field in dataclasses.fields(twin)}
     for name, value in args.items():
         if name not in fields or not isinstance(value, int | float):
-            return f"the compiled twin lacks env.{name}={value}"
-    return Twin(twin(**args), limit)
+            return None, f"the compiled twin lacks env.{name}={value}"
+    return Twin(twin(**args), limit), ""

@@ -1,0 +1,56 @@
+"""The places at which robust training may change an agent. `robust/` holds the methods that do."""
+
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+
+from stalwart.agents.schedules import Clock
+from stalwart.policy.arrays import Array
+from stalwart.policy.layers import Network
+from stalwart.policy.observations import Observation, Preprocessor
+from stalwart.threats.box import Reach
+
+if TYPE_CHECKING:
+    from stalwart.agents.base import Actor
+
+
+class Hooks(eqx.Module):
+    """These change nothing, which leaves each agent as its paper has it."""
+
+    reach: Reach | None  # The threat in force.
+
+    def observe(self, actor: "Actor", observation: Observation) -> Observation:
+        """The observations to learn from, in place of those that were stored."""
+        return observation
+
+    def outputs(
+        self, outputs: Array, actor: "Actor", observation: Observation, critic: Network | None
+    ) -> Array:
+        """The outputs from which to choose the action that is valued, given the actor's own."""
+        return outputs
+
+    def penalty(
+        self, actor: "Actor", observation: Observation, memory: Array, weight: Array, key: Array
+    ) -> Array:
+        """What to add to the actor's loss on a batch whose rows have these importance weights."""
+        return 0.0
+
+    def act(
+        self,
+        agent: Any,
+        actor: "Actor",
+        preprocess: Preprocessor,
+        observation: Observation,
+        memory: Array,
+        noise: Array,
+    ) -> tuple[Array, Array]:
+        """An exploring action, and the next memory."""
+        features, mask = preprocess(observation), observation.get("mask")
+        return type(agent).act(agent, actor, features, memory, noise, mask)
+
+    def update(self, agent: Any, state: Any, batch: Any, key: Array, clock: Clock) -> Any:
+        """The agent's update. A method that learns something else altogether replaces it."""
+        return agent.update(state, batch, key, clock)
+
+
+NO_HOOKS = Hooks(reach=None)

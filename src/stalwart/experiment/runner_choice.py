@@ -1,0 +1,83 @@
+"""Which runner a run takes, on how many threads, and with how many worker processes."""
+
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from stalwart.agents.base import Agent
+from stalwart.envs.factory import EnvFactory
+from stalwart.envs.group import Plan
+from stalwart.envs.pool import fastest_worker_count, pickle_plan
+from stalwart.envs.survey import Survey, measure_pace
+from stalwart.envs.twins.lookup import Twin, find_twin
+from stalwart.errors import InputError
+from stalwart.experiment.settings import RunSettings
+from stalwart.runners.resources import available_cores
+from stalwart.settings import MAX_COUNT
+
+# Weights × batch. Below this, handing work to another thread costs more than it saves.
+_WORTH_THREADS = 10_000_000
+_MOST_THREADS = 8
+
+
+class RunnerChoice(NamedTuple):
+    kind: Literal["compiled", "host", "distributed"]
+    twin: Twin | None = None
+    reason: str = ""  # Why it is not compiled, if the user left that open.
+
+
+def choose_runner(
+    agent: Agent, settings: RunSettings, factory: EnvFactory, seen: Survey
+) -> RunnerChoice:
+    asked = settings.runner
+    if asked not in ("auto", *agent.runners):
+        if asked == "distributed":
+            raise InputError(f"runner=distributed is for a3c, not for {agent.name}.")
+        raise InputError(f"{agent.name} has a runner of its own. With runner={asked}, use a2c.")
+    if "distributed" in agent.runners:
+        if settings.overlap:
+            raise InputError(
+                f"{agent.name}'s workers always play while it learns, so it takes no overlap."
+            )
+        return RunnerChoice("distributed")
+    if asked == "host":
+        return RunnerChoice("host")
+    twin, reason = find_twin(factory, seen.source)
+    if twin and (settings.log.info or agent.info_shapes):
+        twin, reason = None, "the compiled twin has no info"
+    if twin and settings.overlap:
+        twin, reason = None, "a compiled twin cannot overlap with learning"
+    if twin is None and asked == "compiled":
+        raise InputError(f"runner=compiled is not possible: {reason}. Use runner=host.")
+    return RunnerChoice("compiled" if twin else "host", twin, reason)
+
+
+def thread_count(agent: Agent, overlap: bool) -> int:
+    if not agent.task.observations.images:
+        network = agent.policy(agent.init(np.random.default_rng(0))).network
+        weights = sum(np.size(leaf) for leaf in jax.tree.leaves(network))
+        if weights * agent.config.batch_steps < _WORTH_THREADS:
+            return 1
+    # Such an agent learns about as fast as an emulator plays, so each gets half of the cores.
+    is_light = agent.source().is_on_policy and agent.config.encoder in ("small", "tiny")
+    shares = 2 if overlap and is_light else 1
+    return min(max(available_cores() // shares, 1), _MOST_THREADS)
+
+
+def worker_count(plan: Plan, settings: RunSettings, total_steps: int | None) -> int:
+    if settings.processes is not None:
+        return min(settings.processes, plan.envs)
+    if plan.envs == 1:
+        return 0
+    try:
+        pickle_plan(plan)
+    except InputError:
+        return 0
+    with closing(plan.factory()) as env:
+        pace = measure_pace(env)
+    cores = available_cores()
+    if settings.overlap and settings.device == "cpu":
+        cores = max(cores - (settings.threads or 1), 1)
+    return fastest_worker_count(pace, plan.envs, cores, total_steps or MAX_COUNT)
