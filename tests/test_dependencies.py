@@ -1,11 +1,11 @@
-"""`make test-lowest` tries the lower bounds. These keep out versions that are known to fail."""
+"""What stalwart needs of other packages. `make test-lowest` tries the lower bounds."""
 
 import tomllib
 
 import pytest
 from packaging.requirements import Requirement
 
-from tests.support.cli import REPOSITORY
+from tests.support.cli import REPOSITORY, finish
 
 FAILING = {
     "equinox": "0.13.0",  # It cannot be imported with this JAX.
@@ -20,3 +20,9 @@ def test_a_version_that_fails_cannot_be_installed(name, version):
     declared = map(Requirement, project["dependencies"] + project["optional-dependencies"]["onnx"])
     (requirement,) = [each for each in declared if each.name == name]
     assert version not in requirement.specifier
+
+
+@pytest.mark.parametrize("first", ["stalwart", "gymnasium", "stalwart.envs"])
+def test_the_hypercube_is_registered_once_in_any_order_of_imports(cli, first):
+    program = f"import {first}, stalwart, gymnasium; gymnasium.make('stalwart/Hypercube-v0')"
+    assert finish(cli.python("-W", "error::UserWarning", "-c", program)).status == 0

@@ -8,7 +8,8 @@ import yaml
 from stalwart import InputError
 from stalwart.storage.config import nest, parse_overrides, read_config
 from stalwart.storage.run_config import read_run_config
-from stalwart.storage.yaml_text import MAX_BYTES, dump_yaml, parse_yaml
+from stalwart.storage.text import MAX_CONFIG_BYTES
+from stalwart.storage.yaml_text import dump_yaml, parse_yaml
 
 CLEAN = "lr: 0.0003\nhidden: [64, 32]\neval:\n  every: 1000\nenv:\n  Name: café\n"
 MEANT = {"lr": 3e-4, "hidden": [64, 32], "eval": {"every": 1000}, "env": {"Name": "café"}}
@@ -64,8 +65,9 @@ def test_an_empty_file_sets_nothing(read, content):
         ("- lr: 1\n", "`key: value` lines"),
         ("lr: 1\n---\nlr: 2\n", "another document"),
         (bytes(range(256)), r"my\.yaml"),
-        ("#" * (MAX_BYTES + 1), "limit of 256 kB"),
+        ("#" * (MAX_CONFIG_BYTES + 1), "limit of 256 kB"),
         ("a: " + "[" * 100_000, "nested more than 32"),
+        ("- " * 100_000, "nested more than 32"),
         ("a: &a [*a]", "32 levels"),
         (f"a: [&a {'x' * 60_000}{', *a' * 3_000}]", "characters"),
         ("a: &0 [1]\n" + "".join(f"k{n}: &{n + 1} [{f'*{n},' * 9}]\n" for n in range(12)), "past"),
@@ -86,7 +88,6 @@ TOML = 'lr = 3e-4\nhidden = [64, 32]\n[eval]\nevery = 1_000\n[env]\nName = "caf�
         TOML,
         "\ufeff" + TOML.replace("\n", "\r\n"),
         TOML.replace(" ", "\t"),
-        TOML.replace(" ", "\xa0"),
     ],
 )
 def test_toml_reads_like_yaml(read, content):
@@ -101,24 +102,19 @@ def test_long_runs_of_digits_and_quotes_are_read_in_one_pass(read, name):
     assert read(text, name=name) == {"a": "1" * 120_000 + "x"}
 
 
-def test_json_may_have_lines_of_comment(read):
-    assert read('// Mine: tuned.\n{"lr":1,\n\t// "gamma": 0,\n}', name="my.json") == {"lr": 1}
-
-
-def test_toml_takes_pythons_keywords_but_not_inside_text(read):
-    content = 'a = True\nb.c = None\nd = "x = True"\ne = FALSE'
-    assert read(content, name="my.toml") == {
-        "a": True,
-        "b": {"c": None},
-        "d": "x = True",
-        "e": False,
-    }
+def test_json_is_read_as_python_writes_it(read):
+    meant = {"lr": 1e-5, "env": {"name": "é 😀"}}
+    assert read(json.dumps(meant, indent="\t"), name="my.json") == meant
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("my.json", '{"lr":1,\n"lr":2}', "'lr' is repeated on line 2"),
+        ("my.json", '{"lr": 1,\n// Mine.\n"gamma": 0}', r"my\.json.*line 2"),
+        ("my.json", '{"a":' + "[" * 40 + "]" * 40 + "}", "nested more than 32"),
+        ("my.json", "[" * 100_000, "nested more than 32"),
+        ("my.toml", "lr = 1\nmasks = True", r"my\.toml.*line 2"),
         ("my.toml", "lr = 1\nlr = 2\n", "repeated.*line 2"),
         ("my.toml", "lr: 1", r"my\.toml.*line 1"),
         ("my.toml", "a." * 100_000 + "a = 1", "nested more than 32"),

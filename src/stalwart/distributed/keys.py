@@ -9,7 +9,8 @@ from zmq.utils import z85
 
 from stalwart.errors import InputError, RunError
 from stalwart.files import NewerFormatError, writing
-from stalwart.storage.yaml_text import dump_yaml, parse_yaml, read_text
+from stalwart.storage.text import read_text
+from stalwart.storage.yaml_text import dump_yaml, parse_yaml
 
 FORMAT = 1
 LEARNER_FILE, WORKER_FILE = "learner.key", "worker.key"

@@ -1,18 +1,16 @@
 """YAML as people type it. Only plain data comes out, and nothing is evaluated."""
 
-import codecs
 import re
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from stalwart.errors import InputError
+from stalwart.storage.text import MAX_CONFIG_BYTES
 
-MAX_BYTES = 256_000
 MAX_DEPTH = 32
 MAX_NODES = 100_000
-MAX_CHARACTERS = 10 * MAX_BYTES  # Of all values, once anchors are expanded.
+MAX_CHARACTERS = 10 * MAX_CONFIG_BYTES  # Of all values, once anchors are expanded.
 # The closing double quote is optional, so that escaped ones are not each scanned to the line's end.
 QUOTED = r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'"""
 
@@ -69,21 +67,12 @@ class _Loader(yaml.SafeLoader):
         None: yaml.SafeLoader.construct_undefined,
     }
     yaml_multi_constructors = {_TAG + "python/name:": lambda _, name, __: name}  # noqa: RUF012
-    depth = 0
 
     def fetch_flow_collection_start(self, TokenClass: Any) -> None:
         # The scanner runs ahead of the composer, and slows with every open bracket.
         if self.flow_level >= MAX_DEPTH:
-            raise InputError(f"it is nested more than {MAX_DEPTH} deep")
+            raise RecursionError
         super().fetch_flow_collection_start(TokenClass)
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            raise InputError(f"it is nested more than {MAX_DEPTH} deep")
-        node = super().compose_node(parent, index)
-        self.depth -= 1
-        return node
 
 
 def parse_yaml(text: str, source: str) -> Any:
@@ -95,6 +84,8 @@ def parse_yaml(text: str, source: str) -> Any:
             return None
         _inspect(root)
         return loader.construct_document(root)
+    except RecursionError:
+        raise too_deep(source) from None
     except yaml.MarkedYAMLError as error:
         is_placed = error.problem_mark is not None and "\n" in text
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark and is_placed else ""
@@ -104,24 +95,14 @@ def parse_yaml(text: str, source: str) -> Any:
         raise InputError(f"Could not read {source}: {str(error).splitlines()[0]}.") from None
 
 
-def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Could not read {path}: {error.strerror}.") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 1000} kB.")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")  # What Windows editors call ANSI.
-    return re.sub(r"\r\n?", "\n", text)
+def too_deep(source: str) -> InputError:
+    return InputError(f"Could not read {source}: it is nested more than {MAX_DEPTH} deep.")
 
 
 def dump_yaml(data: Any) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=MAX_BYTES)
+    return yaml.dump(
+        data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=MAX_CONFIG_BYTES
+    )
 
 
 def _without_tabs(text: str) -> str:

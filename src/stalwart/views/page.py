@@ -1,10 +1,8 @@
 """HTML pages of interactive charts, each one file that needs no network.
 
-Plotly's script is read from its package and its JSON is written here: importing its figure
-classes would take longer than a short run does.
+The figures' JSON is written here: importing Plotly's classes would take longer than a short run.
 """
 
-import importlib.util
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
@@ -13,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from plotly.offline import get_plotlyjs
 
 from stalwart.files import replacing
 from stalwart.views.curves import Chart, Curve, style
@@ -38,7 +37,7 @@ def write_page(path: Path, title: str, body: str, charts: Sequence[Chart] = ()) 
         if charts:
             data = json.dumps([_figure(chart) for chart in charts], separators=(",", ":"))
             data = data.replace("<", "\\u003c")  # Nothing in it can close the script.
-            file.writelines([b"<script>", _plotly_script(), b"</script>\n"])
+            file.write(f"<script>{get_plotlyjs()}</script>\n".encode())
             file.write(f"<script>const figures = {data};\n{_asset('page.js')}</script>\n".encode())
         file.write(b"</body></html>\n")
 
@@ -115,10 +114,3 @@ def _text(text: str) -> str:
 
 def _asset(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
-
-
-def _plotly_script() -> bytes:
-    spec = importlib.util.find_spec("plotly")
-    if spec is None or spec.origin is None:
-        raise ModuleNotFoundError("No module named 'plotly'")
-    return Path(spec.origin).with_name("package_data").joinpath("plotly.min.js").read_bytes()

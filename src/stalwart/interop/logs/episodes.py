@@ -6,14 +6,16 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from stalwart.errors import InputError
 from stalwart.files import replacing
-from stalwart.interop.logs.tables import Table, read_text
+from stalwart.interop.logs.tables import MAX_BYTES, Table
 from stalwart.storage.logs import CsvLog, monitor_comment
+from stalwart.storage.text import read_text
 
 _STATS = ("episode_rewards", "episode_lengths", "timestamps")
 
@@ -85,22 +87,19 @@ def _read_monitor(path: Path) -> EpisodeLog:
     # A spreadsheet splits the first line into cells and quotes them, so it may not be JSON now.
     started = re.search(r"t_start\W+(\d+(?:[.,]\d+)?)", table.preamble, re.IGNORECASE)
     env = re.search(r'env_id"*\s*:\s*"+([^"]+)"', table.preamble, re.IGNORECASE)
-
-    def reader(name: str) -> Callable[[], np.ndarray]:
-        return lambda: table[name]
-
+    others = [name for name in table.names if name not in ("r", "l", "t", "")]
     return EpisodeLog(
         returns,
         lengths,
         seconds,
         started=float(started[1].replace(",", ".")) if started else None,
         env=env[1] if env else None,
-        extras={name: reader(name) for name in table.names if name not in ("r", "l", "t", "")},
+        extras={name: partial(table.__getitem__, name) for name in others},
     )
 
 
 def _read_stats(path: Path) -> EpisodeLog:
-    text = read_text(path)
+    text = read_text(path, MAX_BYTES)
     try:
         stats = json.loads(text, parse_int=float)
     except json.JSONDecodeError as error:

@@ -1,6 +1,5 @@
 """CSV tables of numbers, as programs write them and as spreadsheets save them again."""
 
-import codecs
 import csv
 import io
 import re
@@ -14,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from stalwart.errors import InputError
+from stalwart.storage.text import read_text
 
 MAX_BYTES = 200_000_000
 _DELIMITERS = ",;\t|"
@@ -44,15 +44,15 @@ class Table:
     def __init__(self, path: Path, required: Collection[str], clock: str) -> None:
         """`clock` names a column that only grows, which gives away a number cut short."""
         self.path, self._required = path, required
-        text = read_text(path).rstrip("\0\x1a")
-        stream = io.StringIO(text, newline=None)
+        text = read_text(path, MAX_BYTES).rstrip("\0\x1a")
+        stream = io.StringIO(text)
         header_line = self._find_header(stream)
         self._cells: list[str] = []
         self.lines: list[int] = []
         for line, row in self._rows(stream, header_line):
             self._cells += row
             self.lines.append(line)
-        if self.lines and not text.endswith(("\n", "\r")) and self._is_cut(clock):
+        if self.lines and not text.endswith("\n") and self._is_cut(clock):
             self._skip(self.lines.pop())
             del self._cells[-len(self.names) :]
 
@@ -167,25 +167,6 @@ class Table:
         found = repr(cell[:40]) if cell else "blank"
         where = f"{self.path}, line {self.lines[row]}"
         return InputError(f"{where}: {name} should be {expected}, but it is {found}.")
-
-
-def read_text(path: Path) -> str:
-    """A text file, in whichever encoding an editor or a spreadsheet left it."""
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(
-                f"{path} is larger than the {MAX_BYTES // 10**6} MB that a log may be."
-            )
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Could not read {path}: {error.strerror}.") from error
-    if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise InputError(f"{path} is a workbook or an archive. Save or unpack it as CSV.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
-    return data.decode("utf-8", "replace").lstrip("\ufeff")
 
 
 def _plain(cell: str) -> str:

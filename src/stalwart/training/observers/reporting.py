@@ -5,9 +5,10 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from stalwart.storage.events import EventFile, Scalars
+from stalwart.storage.events import EventFile, scalar_event
 from stalwart.storage.folder import FolderLostError
 from stalwart.storage.tail import Tail
 from stalwart.training.observers.base import Observer, RunContext
@@ -26,12 +27,13 @@ class _Refresher(Observer):
         super().__init__(context)
         self._due = time.monotonic() + self.least_seconds
         self._cost, self._has_warned = 0.0, False
-        self._place = context.folder.path
+        self._opened_in: Path | None = None
 
-    def refresh(self, is_training: bool) -> None:
+    def open(self) -> None:
+        """Start from the logs' first rows: at first, in a renamed folder, and after a failure."""
         raise NotImplementedError
 
-    def forget_files(self) -> None:
+    def refresh(self, is_training: bool) -> None:
         raise NotImplementedError
 
     def after_chunk(self) -> None:
@@ -56,38 +58,35 @@ class _Refresher(Observer):
             self._has_warned = True
 
     def _refresh_in_place(self, is_training: bool) -> None:
-        if self._place != (place := self.context.folder.path):
-            self._place = place
-            self.forget_files()
+        opened_in, self._opened_in = self._opened_in, None
+        if (place := self.context.folder.path) != opened_in:
+            self.open()
         self.refresh(is_training)
+        self._opened_in = place
 
 
 class ReportPage(_Refresher):
     name, least_seconds = "the report", 5.0
-    _report: Report | None = None
 
-    def forget_files(self) -> None:
-        self._report = None
+    def open(self) -> None:
+        self._report = Report(self.context.folder)
 
     def refresh(self, is_training: bool) -> None:
-        self._report = self._report or Report(self.context.folder)
         self._report.write(is_training)
 
 
 class NotebookCurves(_Refresher):
     name, least_seconds, share_of_time = "the notebook's curves", 1.0, 0.05
-    _report: Report | None = None
     _output: Any = None
 
-    def forget_files(self) -> None:
-        self._report = None
+    def open(self) -> None:
+        self._report = Report(self.context.folder)
 
     def refresh(self, is_training: bool) -> None:
         ipython = sys.modules.get("IPython")
         is_quiet = type(self.context.display) is Display
         if is_quiet or ipython is None or not hasattr(ipython.get_ipython(), "kernel"):
             return
-        self._report = self._report or Report(self.context.folder)
         content = {"text/html": self._report.for_notebook(3), "text/plain": "Training curves"}
         if self._output is None:
             self._output = ipython.display.display(content, raw=True, display_id=True)
@@ -99,26 +98,21 @@ class TensorBoardEvents(_Refresher):
     """Each process copies the logs from their first row, so events are as exact as the logs are."""
 
     name, least_seconds = "the TensorBoard events", 1.0
-    _file: EventFile | None = None
 
-    def forget_files(self) -> None:
-        self._file = None
+    def open(self) -> None:
+        folder = self.context.folder
+        self._file = EventFile(folder.events, self.context.ledger.started)
+        self._tails = {"train": Tail(folder.progress), "eval": Tail(folder.evals)}
 
     def refresh(self, is_training: bool) -> None:
-        # Set aside meanwhile, so that a write which fails half-way is followed by a fresh copy.
-        file, self._file, folder = self._file, None, self.context.folder
-        if file is None:
-            file = EventFile(folder.events, self.context.ledger.started)
-            self._tails = {"train": Tail(folder.progress), "eval": Tail(folder.evals)}
         # By step, so that a record's place does not depend on when refreshes came.
-        file.append(sorted(self._new_events(), key=lambda event: event[1]))
-        self._file = file
+        self._file.append(sorted(self._new_events(), key=lambda event: event.step))
 
-    def _new_events(self) -> Iterator[Scalars]:
+    def _new_events(self) -> Iterator[Any]:
         for group, tail in self._tails.items():
             for block in tail.read():
                 steps, seconds = block.pop("steps"), block.pop("seconds")
                 for step, elapsed, *row in zip(steps, seconds, *block.values(), strict=True):
                     pairs = zip(block, row, strict=True)
                     known = {f"{group}/{name}": v for name, v in pairs if not math.isnan(v)}
-                    yield self.context.ledger.started + elapsed, int(step), known
+                    yield scalar_event(self.context.ledger.started + elapsed, int(step), known)
