@@ -222,8 +222,6 @@ def _write(path: Path, chart: Chart, series: list[Series], histories: list[Histo
         raise InputError(
             f"{path} can hold the episodes of one log, but there are {len(histories)}."
         )
-    if suffix == ".csv" and path.exists() and not _holds_curves(path):
-        raise InputError(f"{path} already exists, and may be a log. Choose another name.")
     if is_conversion:
         write_monitor(path, histories[0].episodes)
     elif suffix == ".csv":
@@ -233,11 +231,6 @@ def _write(path: Path, chart: Chart, series: list[Series], histories: list[Histo
         page.write_page(path, chart.quantity, body, [chart])
     else:
         pictures.save(pictures.draw_chart(chart), path)
-
-
-def _holds_curves(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(6) in (b"curve,", b"")
 
 
 def _write_numbers(path: Path, chart: Chart) -> None:

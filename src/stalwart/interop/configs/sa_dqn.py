@@ -4,17 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from stalwart.errors import InputError
+from stalwart.evaluation.deviations import PUBLISHED
 from stalwart.interop.configs.translation import Target, Translation, as_number
 from stalwart.storage.config import Tree, merge
 from stalwart.storage.yaml_text import MAX_DEPTH, parse_yaml
 
 _GROUPS = ("training_config", "test_config")
 _NAMES = ("env_id", "path_prefix", "name_suffix")
-# What its epsilon counts in, where observations are vectors.
-_DEVIATIONS = {
-    "Acrobot-v1": [0.36641926, 0.65119815, 0.6835106, 0.67652863, 2.0165246, 3.0202584],
-    "CartPole-v1": [0.7322321, 1.0629482, 0.12236707, 0.43851405],
-}
 _BOUNDS = {(1.0, 0.0): "mixed", (1.0, 1.0): "crown-ibp", (0.0, 0.0): "ibp"}
 
 
@@ -119,10 +115,11 @@ def _robustness(keys: Translation, steps: float, target: Target) -> None:
     end = start + keys.number("schedule_length", 4_000_000)
     is_smooth = keys.choice("schedule_type", "smoothed", "linear") == "smoothed"
     keys.accept("start_epsilon", 0)
+    deviations = PUBLISHED.get(str(target.env).replace("-v1", "Env"), "std")
     keys.settings["robust"] = robust = {
         # Its pixels run from 0 to 1, and its usual 0.00392 means one whole grey level.
         "eps": round(255 * eps, 2) if target.is_atari else eps,
-        "scale": "raw" if target.is_atari else _DEVIATIONS.get(str(target.env), "std"),
+        "scale": "raw" if target.is_atari else deviations,
         "start": min(start / steps, 1),
         "end": min(end / steps, 1),
         "ramp": "smooth" if is_smooth else "linear",

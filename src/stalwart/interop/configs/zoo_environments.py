@@ -45,15 +45,11 @@ class Wrapper(NamedTuple):
         return self.path.rpartition(".")[2]
 
 
-class Wrapping(NamedTuple):
-    """What an entry puts around its environment, beyond any `AtariWrapper`."""
+def translate_environment(entry: Translation) -> tuple[list[Wrapper], int]:
+    """Set the environment's arguments, its time limit and any Atari protocol.
 
-    wrappers: list[Wrapper]  # Innermost first.
-    frames: int  # How many are left to stack, outside them all.
-
-
-def translate_environment(entry: Translation) -> Wrapping:
-    """Set the environment's arguments, its time limit and any Atari protocol."""
+    Gives the other wrappers, innermost first, and how many frames are left to stack outside them.
+    """
     frames, outer = int(entry.number("frame_stack", 1)), []
     for wrapper in _wrappers(entry, "vec_env_wrapper"):
         if wrapper.name == "VecFrameStack" and frames <= 1:
@@ -68,7 +64,7 @@ def translate_environment(entry: Translation) -> Wrapping:
         _atari(entry, game.args, frames)
         frames = 1
     _arguments(entry, is_game=game is not None)
-    return Wrapping([*(each._replace(ours=_ours(each)) for each in inner), *outer], frames)
+    return [*(each._replace(ours=_ours(each)) for each in inner), *outer], frames
 
 
 def frame_stack(frames: int, padding: Any = 0) -> dict[str, dict[str, Any]]:

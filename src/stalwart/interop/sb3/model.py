@@ -90,7 +90,7 @@ class Model:
         if entry is None:
             return np.zeros(())
         # Any class may be named: nothing is run, and only these fields are read.
-        state = read_pickle(base64.b64decode(entry[":serialized:"]), lambda _: True).state or {}
+        state = read_pickle(base64.b64decode(entry[":serialized:"]), ["(?s).*"]).state or {}
         state = state["_base_noise"].state if "_base_noise" in state else state
         sigma = as_array(state.get("_sigma", 0.0))
         return sigma / np.sqrt(2 * as_array(state["_theta"])) if "_theta" in state else sigma
@@ -147,7 +147,7 @@ def _unpickle(settings: dict[str, Any], key: str) -> Any:
         return entry
     try:
         pickled = base64.b64decode(entry[":serialized:"])
-        return read_pickle(pickled, lambda name: any(re.fullmatch(p, name) for p in _KNOWN_NAMES))
+        return read_pickle(pickled, _KNOWN_NAMES)
     except DisallowedNameError as error:
         # Beside each pickle, SB3 prints what it holds.
         if error.name in str(entry.get("features_extractor_class")):

@@ -6,7 +6,8 @@ where the program would call a class or a function, it notes the call in a `Reco
 
 import io
 import pickletools
-from collections.abc import Callable
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,12 +62,12 @@ class DisallowedNameError(InputError):
         self.name = name
 
 
-def read_pickle(file: bytes | io.BytesIO, allows: Callable[[str], bool]) -> Any:
+def read_pickle(file: bytes | io.BytesIO, allowed: Sequence[str]) -> Any:
     """The next pickle in `file`, as plain containers, `Record`s and `Name`s.
 
-    `allows` says which names it may hold, beyond those of arrays and dictionaries.
+    `allowed` has a pattern for each name that it may hold, beyond those of arrays and dictionaries.
     """
-    machine = _Machine(allows)
+    machine = _Machine(allowed)
     for count, (operation, argument, _) in enumerate(pickletools.genops(file)):
         if count > MAX_OPERATIONS:
             raise InputError(f"a pickle in it has more than {MAX_OPERATIONS:,} operations")
@@ -101,7 +102,7 @@ def as_dtype(value: Any) -> np.dtype[Any]:
 
 @dataclass
 class _Machine:
-    allows: Callable[[str], bool]
+    allowed: Sequence[str]
     stack: list[Any] = field(default_factory=list)
     marks: list[int] = field(default_factory=list)
     memo: dict[int, Any] = field(default_factory=dict)
@@ -110,7 +111,7 @@ class _Machine:
 
     def refuse_disallowed_names(self) -> None:
         for name in self.names:
-            if name not in _PLAIN and not self.allows(name):
+            if name not in _PLAIN and not any(re.fullmatch(p, name) for p in self.allowed):
                 raise DisallowedNameError(self.own_class or name)
 
     def step(self, operation: pickletools.OpcodeInfo, argument: Any) -> None:

@@ -1,7 +1,6 @@
 """The running statistics that `VecNormalize` saves apart from a model."""
 
 import math
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,9 +50,7 @@ class Statistics:
 def read_statistics(path: Path) -> Statistics:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"it is larger than the limit of {MAX_BYTES // 10**6} MB")
-    record = read_pickle(
-        path.read_bytes(), lambda name: any(re.fullmatch(p, name) for p in _KNOWN_NAMES)
-    )
+    record = read_pickle(path.read_bytes(), _KNOWN_NAMES)
     if not (isinstance(record, Record) and record.maker.last == "VecNormalize"):
         raise InputError("it does not hold a VecNormalize")
     state = record.state

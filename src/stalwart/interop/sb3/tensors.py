@@ -1,6 +1,7 @@
 """A PyTorch state dictionary, in either of `torch.save`'s formats, as NumPy arrays."""
 
 import io
+import re
 import struct
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +17,7 @@ Weights = dict[str, np.ndarray]
 MAX_EMPTY_SIDE = 10_000
 
 _STORAGES = {"torch.FloatStorage": "<f4", "torch.DoubleStorage": "<f8", "torch.HalfStorage": "<f2"}
-_TENSOR = "torch._utils._rebuild_tensor_v2"
+_KNOWN_NAMES = [re.escape(name) for name in ("torch._utils._rebuild_tensor_v2", *_STORAGES)]
 
 
 def read_weights(data: bytes) -> Weights:
@@ -29,20 +30,16 @@ def read_weights(data: bytes) -> Weights:
     return weights
 
 
-def _allows(name: str) -> bool:
-    return name == _TENSOR or name in _STORAGES
-
-
 def _read_zipped(file: io.BytesIO) -> tuple[dict[str, Any], dict[str, bytes]]:
     archive = Archive(file)
     members = {name.partition("/")[2]: archive.read(name) for name in archive.names}
     storages = {name.removeprefix("data/"): data for name, data in members.items()}
-    return read_pickle(members["data.pkl"], _allows), storages
+    return read_pickle(members["data.pkl"], _KNOWN_NAMES), storages
 
 
 def _read_legacy(file: io.BytesIO) -> tuple[dict[str, Any], dict[str, bytes]]:
     """Three pickles about the writer, the tensors, the storages' keys, and then their bytes."""
-    *_, tensors, keys = (read_pickle(file, _allows) for _ in range(5))
+    *_, tensors, keys = (read_pickle(file, _KNOWN_NAMES) for _ in range(5))
     dtypes = dict(map(_storage, tensors.values()))
     storages = {}
     for key in filter(lambda key: isinstance(key, str), keys):
