@@ -2,7 +2,6 @@
 
 import os
 
-import av
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -82,6 +81,8 @@ def arcade_policy(outputs=(1, 3, 2), steps=0, **args):
 
 def decode(path):
     """Every frame of a video, and its frames a second."""
+    import av  # Not above, so that the game can be played without it.
+
     with av.open(str(path.absolute())) as file:
         frames = [frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)]
         return frames, float(file.streams.video[0].base_rate)

@@ -55,6 +55,17 @@ def test_videos_show_the_policy_of_their_step_and_change_nothing(tmp_path, unwat
     assert videos[0].read_bytes() != videos[1].read_bytes() == again.read_bytes()
 
 
+def test_without_pyav_the_videos_are_gifs(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    run = runs.train(tmp_path, env=DRAWN_WALK, steps=40, config={"record.every": 40})
+    stalwart.record(run.policy, tmp_path / "again.gif", seed=EVALUATION_SEED)
+    (video,) = (tmp_path / "videos").iterdir()
+    assert video.name == "step-0000000040.gif"
+    assert video.read_bytes() == (tmp_path / "again.gif").read_bytes()
+    with pytest.raises(stalwart.InputError, match="belongs to the run"):
+        stalwart.record(run.policy, video)
+
+
 def test_render_shows_the_newest_policy_and_changes_nothing(
     tmp_path, monkeypatch, display, unwatched
 ):

@@ -24,7 +24,7 @@ def command(
     out: Annotated[
         str,
         typer.Argument(
-            metavar="OUT", help="An .mp4, .avi or .gif file, or FOLDER/ for raw frames."
+            metavar="OUT", help="A .gif, FOLDER/ for frames, or with the video extra .mp4 or .avi."
         ),
     ],
     episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 1,

@@ -88,7 +88,7 @@ def require_resumable(folder: RunFolder, given_again: Mapping[str, Any], trust: 
     folder.require_run()
     folder.require_no_links()
     if not trust:
-        inner = folder.checkpoints, folder.landscapes, folder.video(0).parent
+        inner = folder.checkpoints, folder.landscapes, folder.videos
         links = [(path.name, str(path.readlink())) for path in inner if path.is_symlink()]
         refuse(links, f"With a link, {folder.path}")
         given = [name for name, value in given_again.items() if value is not None]

@@ -75,8 +75,8 @@ def record(
 
     Args:
         policy: A policy, a policy file or a run folder.
-        out: An `.mp4`, `.avi` or `.gif` file. Or a new folder, for the environment's own frames as
-            PNG files, in a folder for each episode.
+        out: A `.gif` file or, with the `video` extra, an `.mp4` or `.avi`. Or a new folder, for the
+            environment's own frames as PNG files, in a folder for each episode.
         episodes: How many episodes to play.
         seed: The first episode's seed.
         env: An id, or a function that makes an environment. By default, the policy's own.

@@ -28,6 +28,7 @@ _OWN_FILES = (
     "workers.log",
     "worker.key",
     "videos/step-*.mp4",
+    "videos/step-*.gif",
     "landscapes/step-*.png",
 )
 _RUN_CONFIG = re.compile(rb"^format: \d.*^versions:", re.MULTILINE | re.DOTALL)
@@ -58,8 +59,32 @@ class _Lock(NamedTuple):
         return None
 
 
+class _Entry:
+    """The path of a file or a folder in a run folder, wherever that now is."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, folder: "RunFolder", _: type) -> Path:
+        return folder.path / self._name
+
+
 class RunFolder:
     """A change of working directory does not move it. While locked, it follows a renaming."""
+
+    config = _Entry("config.yaml")
+    signature = _Entry(_SIGNATURE)
+    policy = _Entry("policy.safetensors")
+    best = _Entry("best.safetensors")
+    checkpoints = _Entry("checkpoint")
+    monitor = _Entry("monitor.csv")
+    progress = _Entry("progress.csv")
+    evals = _Entry("evals.csv")
+    report = _Entry("report.html")
+    events = _Entry("events.out.tfevents.stalwart")
+    worker_log = _Entry("workers.log")
+    videos = _Entry("videos")
+    landscapes = _Entry("landscapes")
 
     def __init__(self, path: Path) -> None:
         self._given, self._absolute = path, path.absolute()
@@ -87,53 +112,6 @@ class RunFolder:
                     continue
             break
         return RunFolder(path)
-
-    @property
-    def signature(self) -> Path:
-        return self.path / _SIGNATURE
-
-    @property
-    def config(self) -> Path:
-        return self.path / "config.yaml"
-
-    @property
-    def policy(self) -> Path:
-        return self.path / "policy.safetensors"
-
-    @property
-    def best(self) -> Path:
-        return self.path / "best.safetensors"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoint"
-
-    @property
-    def monitor(self) -> Path:
-        return self.path / "monitor.csv"
-
-    @property
-    def progress(self) -> Path:
-        return self.path / "progress.csv"
-
-    @property
-    def evals(self) -> Path:
-        return self.path / "evals.csv"
-
-    def video(self, steps: int) -> Path:
-        return self.path / "videos" / f"step-{steps:010}.mp4"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def events(self) -> Path:
-        return self.path / "events.out.tfevents.stalwart"
-
-    @property
-    def landscapes(self) -> Path:
-        return self.path / "landscapes"
 
     @property
     def seeds(self) -> list["RunFolder"]:
@@ -189,13 +167,7 @@ class RunFolder:
 
     def require_no_links(self) -> None:
         """Logs are cut and extended in place, which would change whatever file a link leads to."""
-        for path in (
-            self.monitor,
-            self.progress,
-            self.evals,
-            self.events,
-            self.path / "workers.log",
-        ):
+        for path in (self.monitor, self.progress, self.evals, self.events, self.worker_log):
             if path.is_symlink():
                 raise InputError(f"{path} is a link. To resume, put a copy of the file there.")
 

@@ -1,4 +1,5 @@
 import os
+import sys
 import tracemalloc
 
 import av
@@ -166,6 +167,18 @@ def test_a_full_disk_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(av, "open", lambda _, *a, **k: real("/dev/full", *a, format="avi", **k))
     with pytest.raises(stalwart.RunError, match="No space left"):
         stalwart.record(arcade_policy(), tmp_path / "a.avi")
+
+
+def test_without_pyav_a_video_is_refused_at_once_but_gifs_and_frames_work(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    for name in ("new/a.mp4", "a.AVI"):
+        with pytest.raises(stalwart.InputError, match=r"video extra.*pip install '\.\[video\]'"):
+            stalwart.record("not even read", tmp_path / name)
+    assert not any(tmp_path.iterdir())
+    stalwart.record(arcade_policy(), tmp_path / "a.gif")
+    stalwart.record(arcade_policy(), tmp_path / "frames")
+    assert list(map(step_shown, gif_frames(tmp_path / "a.gif")[0])) == [0, 1, 2, 3, 4, 5]
+    assert len(list(tmp_path.glob("frames/*/*.png"))) == 6
 
 
 def test_a_policy_file_may_not_name_code(cli, tmp_path):

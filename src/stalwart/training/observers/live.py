@@ -24,6 +24,7 @@ from stalwart.storage.folder import FolderLostError
 from stalwart.training.observers.base import Observer, PeriodicTask, RunContext
 from stalwart.views.playback.playback import PlaybackSettings
 from stalwart.views.playback.render_process import RenderJob, RenderProcess
+from stalwart.views.playback.writers import default_suffix
 
 SECONDS_BETWEEN_POLICIES = 1.0
 _POLICY = "policy.safetensors"
@@ -122,9 +123,9 @@ class _RenderObserver(Observer):
             undo.callback(shutil.rmtree, scratch, ignore_errors=True)
             write_policy(policy, scratch / _POLICY)
             undo.pop_all()
-        file, place = (scratch / "video.mp4", scratch) if video else (None, Path(scratch.name))
+        file = scratch / f"video{default_suffix()}" if video else None
         job = _job(self.context.experiment)._replace(settings=settings, window=window, video=file)
-        self._queue.append(_QueuedJob(job, place, policy.steps))
+        self._queue.append(_QueuedJob(job, scratch if video else Path(scratch.name), policy.steps))
 
     def _policy_file(self) -> Path:
         return self.context.folder.path / self._queue[0].scratch / _POLICY
@@ -140,7 +141,8 @@ class _RenderObserver(Observer):
                 with self.context.signals.interruptible if wait else nullcontext():
                     returns = self._process.returns()
                 if job.video and job.video.exists():
-                    with writing(destination := self.context.folder.video(steps)):
+                    destination = self.context.folder.videos / f"step-{steps:010}{job.video.suffix}"
+                    with writing(destination):
                         destination.parent.mkdir(exist_ok=True)
                     with replacing(destination) as scratch:
                         shutil.copyfile(job.video, scratch)

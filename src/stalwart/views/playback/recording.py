@@ -9,14 +9,15 @@ from pathlib import Path
 from PIL import Image
 
 from stalwart.envs.factory import EnvFactory
+from stalwart.envs.imports import missing_extra
 from stalwart.errors import InputError
 from stalwart.evaluation.episodes import Evaluation
-from stalwart.files import SCRATCH_PREFIX, replacing, writing
+from stalwart.files import SCRATCH_PREFIX, make_room_for, replacing, writing
 from stalwart.policy.policy import Policy
 from stalwart.storage.outputs import require_outside_runs, require_replaceable
 from stalwart.views.playback.overlay import Overlay, display_size, natural_size, resized
 from stalwart.views.playback.playback import Attack, Playback, PlaybackSettings
-from stalwart.views.playback.writers import SUFFIXES, write_video
+from stalwart.views.playback.writers import SUFFIXES, has_pyav, write_video
 
 
 def record_on(
@@ -29,8 +30,7 @@ def record_on(
 ) -> Evaluation:
     path, is_folder = recording_destination(out)
     with closing(Playback(policy, factory, settings, attack)) as playback:
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+        make_room_for(path)
         if is_folder:
             _write_frames(path, playback)
         else:
@@ -58,6 +58,8 @@ def recording_destination(out: str) -> tuple[Path, bool]:
         require_outside_runs(path)
     else:
         require_replaceable(path)
+        if path.suffix.lower() != ".gif" and not has_pyav():
+            raise missing_extra(f"Recording to {path.suffix}, unlike .gif or a folder,", "video")
     return path.absolute(), is_folder  # Some simulators change the working directory.
 
 

@@ -16,6 +16,7 @@ from stalwart.processes import quote
 from stalwart.storage.folder import RunFolder
 from stalwart.views.playback.playback import Attack, Playback, PlaybackSettings
 from stalwart.views.playback.window_client import WindowClient
+from stalwart.views.playback.writers import default_suffix
 
 REST_SECONDS = 0.6  # On an episode's last frame.
 POLL_SECONDS = 0.5  # Between checks for a newer policy.
@@ -32,12 +33,11 @@ def watch_on(
 ) -> Evaluation:
     """Play in a window. Unless it is under attack, `policy` follows the newest at `path`."""
     name = quote(path) if path else "POLICY"
+    advice = f"Save a video instead, with: stalwart record {name} out{default_suffix()}"
     file = path and (RunFolder(path).policy if path.is_dir() else path)
     with (
         closing(Playback(policy, factory, settings, attack)) as playback,
-        closing(
-            WindowClient(f"Save a video instead, with: stalwart record {name} out.mp4")
-        ) as window,
+        closing(WindowClient(advice)) as window,
     ):
         play_in_window(
             playback, window, PolicyReloader(policy, file) if file and not attack else None

@@ -1,5 +1,6 @@
 """Writing pictures to a file as they come, so that memory does not grow with its length."""
 
+import importlib.util
 from collections.abc import Iterable
 from fractions import Fraction
 from itertools import chain, pairwise
@@ -18,6 +19,15 @@ _BT601 = 6
 _QUICKEST_GIF_FPS = 50  # Browsers slow anything quicker to 10.
 _LAST_GIF_FRAME_MS = 1000
 _UNCHANGED = 255
+
+
+def has_pyav() -> bool:
+    """It is an extra, because its wheels bundle encoders under the GPL. A GIF does not need it."""
+    return importlib.util.find_spec("av") is not None
+
+
+def default_suffix() -> str:
+    return ".mp4" if has_pyav() else ".gif"
 
 
 def write_video(path: Path, pictures: Iterable[Image.Image], fps: float) -> None:
