@@ -94,7 +94,7 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise _explain(error, list(cls.dotted_keys())) from None
 
-    def replace(self, **changes: Any) -> Self:
+    def with_changes(self, **changes: Any) -> Self:
         """A copy with `changes`, which are not validated."""
         return self.model_copy(update=changes)
 

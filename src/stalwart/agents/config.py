@@ -79,8 +79,8 @@ class NormalizeByDefault(Normalize):
 class AgentConfig(Hyperparameters):
     """The settings of every agent. A subclass gives them its own defaults."""
 
-    warm_start: ClassVar[dict[str, Any]] = {}
-    """The settings that `init` implies."""
+    implied_by_init: ClassVar[dict[str, Any]] = {}
+    """Defaults for a run that starts from a policy."""
 
     envs: Annotated[PositiveCount, Field(le=65_536)] = 1
     """Environments that step together."""

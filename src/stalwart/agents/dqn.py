@@ -45,7 +45,7 @@ class NormalizeRewards(Normalize):
 
 
 class DQNConfig(OffPolicyConfig):
-    warm_start: ClassVar = {"explore": {"initial": 0.1}}  # The policy beats random actions.
+    implied_by_init: ClassVar = {"explore": {"initial": 0.1}}  # The policy beats random actions.
 
     lr: Positive = 1e-3
     lr_decay: Share = 0.9

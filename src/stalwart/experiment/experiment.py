@@ -85,7 +85,7 @@ class Experiment:
         factory = EnvFactory(settings.recipe(env_id), function)
         seen, refuse = survey(factory, settings.masks), _refuse if is_new else _warn
         if seen.task.masked and not may_mask:
-            settings, seen = settings.replace(masks=False), survey(factory, use_masks=False)
+            settings, seen = settings.with_changes(masks=False), survey(factory, use_masks=False)
         if seen.normalizing:
             refuse(seen.normalizing)
         if is_vector := isinstance(seen.source, VectorEnv):
@@ -108,7 +108,7 @@ class Experiment:
         runner = choose_runner(agent, settings, factory, seen)
         if settings.processes and runner.twin is None:
             pickle_plan(Plan(factory, agent.task, config.envs, settings.seed))
-        settings = settings.replace(
+        settings = settings.with_changes(
             runner=runner.kind,
             device=device,
             threads=settings.threads or thread_count(agent, settings.overlap),
@@ -128,7 +128,7 @@ class Experiment:
         return find_conflict(self.factory, across_processes=True, is_wary=True)
 
     def with_settings(self, **changes: Any) -> "Experiment":
-        return replace(self, settings=self.settings.replace(**changes))
+        return replace(self, settings=self.settings.with_changes(**changes))
 
     @property
     def total_steps(self) -> int | None:

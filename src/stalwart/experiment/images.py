@@ -39,10 +39,10 @@ def fitted(
     bounds = agent.task.observations.image_max
     maxima = tuple(float(_image_max(bounds[key], sample.largest.get(key, 0))) for key in bounds)
     if settings.image_max is None and maxima != tuple(bounds.values()):
-        settings = settings.replace(image_max=maxima)
+        settings = settings.with_changes(image_max=maxima)
     limit = factory.recipe.max_episode_steps or (factory.spec and factory.spec.max_episode_steps)
     shortest = min([limit or math.inf, *sample.truncated_after])
-    config = agent.config.replace(**agent.source().fitted_to(shortest, is_vector))
+    config = agent.config.with_changes(**agent.source().fitted_to(shortest, is_vector))
     return replace(agent, config=config), settings
 
 

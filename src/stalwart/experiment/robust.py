@@ -32,7 +32,7 @@ def with_deviations(config: AgentConfig, factory: EnvFactory) -> AgentConfig:
     if robust is None or robust.scale != "std":
         return config
     threat = resolve_scale(Threat(robust.eps, "std"), RandomActions(factory, seed=0))
-    return config.replace(robust=robust.replace(scale=threat.scale))
+    return config.with_changes(robust=robust.with_changes(scale=threat.scale))
 
 
 def require_trainable(agent: Agent, has_init: bool) -> None:

@@ -233,8 +233,8 @@ def _with_periods(settings: RunSettings) -> RunSettings:
     # For a run counted in episodes this is a guess, which only sets how often things are saved.
     length = steps or min(200 * (settings.episodes or 0), 10**9)
     periods = {
-        name: group.replace(every=-(-length // parts))
+        name: group.with_changes(every=-(-length // parts))
         for name, parts in (("eval", 10), ("checkpoint", 10), ("log", 100))
         if (group := getattr(settings, name)).every is None
     }
-    return settings.replace(steps=steps, **periods)
+    return settings.with_changes(steps=steps, **periods)

@@ -74,7 +74,7 @@ class WarmStart:
             require_fit(self.policy, env, factory.name)
         normalize = {"normalize": {"observations": self.policy.normalizer is not None}}
         shape = self._shape(agent) if self._misfit(agent) else {}
-        return merge(normalize | shape, agent.config.warm_start)
+        return merge(normalize | shape, agent.config.implied_by_init)
 
     def require_fit(self, agent: Agent) -> None:
         cause, normalizes = self._misfit(agent), self.policy.normalizer is not None
