@@ -72,20 +72,23 @@ class Child:
         self._descendants: list[psutil.Process] = []
 
     def send(self, message: object) -> None:
-        with suppress(OSError):  # If it has died, `receive` says so.
+        try:  # noqa: SIM105 (`suppress` would slow each step of a pool)
             self.line.send_bytes(pickle.dumps(message))
+        except OSError:  # If it has died, `receive` says so.
+            pass
 
     def receive(self) -> Any:
         """Wait for its next message, or raise `ChildDiedError`."""
-        with suppress(EOFError, OSError):
+        try:
             # A dead child's own child can hold the line open, so its end is not enough to wait for.
-            while not self.poll(1) and self.process.poll() is None:
-                pass
-            if self.process.returncode is None or self.poll():
-                return pickle.loads(self.line.recv_bytes())
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(2)
-        raise ChildDiedError(describe_exit(self.process.returncode or 0))
+            while not self.poll(1):
+                if self.process.poll() is not None and not self.poll():
+                    raise EOFError
+            return pickle.loads(self.line.recv_bytes())
+        except (EOFError, OSError):
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(2)
+            raise ChildDiedError(describe_exit(self.process.returncode or 0)) from None
 
     def poll(self, seconds: float = 0) -> bool:
         """Whether a message has come, or the line has closed."""
