@@ -10,10 +10,14 @@ from gymnasium.envs.registration import EnvSpec
 
 import stalwart
 from stalwart.agents.a2c import A2C, A2CConfig
+from stalwart.experiment.experiment import Experiment
+from stalwart.experiment.request import settings_from
+from stalwart.experiment.sources import Sources
 from stalwart.launch.local_seeds import _ToParent
-from stalwart.launch.seeds import _combined
+from stalwart.launch.seeds import _combined, train_folders, write_folders
 from stalwart.statistics import interquartile_mean
-from stalwart.views.progress import Lines, Status
+from stalwart.storage.folder import RunFolder
+from stalwart.views.progress import Display, Lines, Status
 from tests.support import runs
 from tests.support.envs import Counter
 
@@ -59,6 +63,26 @@ def test_each_seed_is_the_run_that_it_gives_alone(tmp_path):
         "ppo", runs.WALK, 3, steps=200, config=config, out=tmp_path / "many"
     )
     runs.assert_same_run(many.runs[2].path, runs.train(tmp_path / "alone", seed=2).path)
+
+
+def test_experiments_may_differ_in_any_setting_even_a_secret(tmp_path):
+    def make(api_key):
+        return Counter(reward=len(api_key))
+
+    def prepare(changes):
+        given = settings_from(runs.TINY["ppo"] | runs.SPARSE | changes, "ppo", steps=20)
+        return Experiment.prepare(Sources("ppo", make), given)
+
+    experiments = {
+        "short": prepare({"env.api_key": "sesame"}),
+        "long": prepare({"env.api_key": "open-sesame", "threads": 2}),
+    }
+    with (home := RunFolder(tmp_path)).locked():
+        write_folders(home, experiments)
+        options = {"env": make, "trust": False}
+        trained = train_folders(home, experiments, "trials", options, Display(), None)
+    assert [(run.path.name, run.return_mean) for run in trained] == [("short", 18), ("long", 33)]
+    assert not any(b"sesame" in data for data in runs.files(tmp_path).values())
 
 
 def test_a_failure_in_one_process_shows_its_own_error(tmp_path):

@@ -33,10 +33,12 @@ _HEADER_BYTES, _EPISODE_BYTES = 2**20, 256
 _LONGEST_TEMPORARY_PATH = 70  # A socket's whole path must fit in about 100 bytes.
 
 
-def require_distributable(experiment: Experiment) -> None:
+def require_distributable(experiment: Experiment, is_one_of_many: bool = False) -> None:
     """Refuse what a learner could not serve, before anything is written."""
-    if not isinstance(experiment.agent.config, AsynchronousConfig):
+    if not isinstance(config := experiment.agent.config, AsynchronousConfig):
         return
+    if config.listen and is_one_of_many:
+        raise InputError("listen is one run's address, so it cannot be used with many seeds.")
     if not is_posix():
         raise InputError(
             "a3c's learner needs a POSIX system, such as Linux, macOS or WSL. "
@@ -49,8 +51,13 @@ def require_distributable(experiment: Experiment) -> None:
     if experiment.settings.processes:
         raise InputError("a3c has no use for processes. Set workers instead.")
     payload.wrap(_own_objects(experiment))
-    if experiment.agent.config.listen:
-        require_free(listening_address(experiment.agent.config.listen))
+    if config.listen:
+        require_free(listening_address(config.listen))
+
+
+def own_worker_count(experiment: Experiment) -> int:
+    config = experiment.agent.config
+    return config.workers if isinstance(config, AsynchronousConfig) else 0
 
 
 class Server:

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from stalwart.distributed import payload
 from stalwart.errors import InputError, RunError
 from stalwart.launch.watchdog import watchdog
+from stalwart.policy.secrets import Secrets
 from stalwart.processes import Child, ChildDiedError, Line, line_to_parent, signal_self
 from stalwart.runners.resources import share_cores
 from stalwart.runners.signals import StopSignals
@@ -22,10 +23,19 @@ News = Status | str | InputError | RunError | dict[str, Any]
 """A run's progress, something to tell the user, its failure, or its totals once it is done."""
 
 
+class Job(NamedTuple):
+    """A run folder to train, with what its `config.yaml` leaves out, and what it needs."""
+
+    path: str
+    secrets: Secrets
+    cpus: int
+    gpus: int
+
+
 def train_locally(
-    paths: list[str], processes: int, options: bytes, signals: StopSignals
+    jobs: list[Job], processes: int, options: bytes, signals: StopSignals
 ) -> Iterator[tuple[str, News]]:
-    """Share out the `paths`, and yield the news of each until all processes have ended.
+    """Share out the `jobs`, and yield the news of each until all processes have ended.
 
     `options` is a payload of arguments for `continue_run`. Signals are passed on as messages, since
     Windows can send another process no signal that lets it save.
@@ -38,7 +48,7 @@ def train_locally(
             stack.callback(child.dismiss)
             running[child.line] = child
         for index, child in enumerate(running.values()):
-            child.send((paths[index::processes], options))
+            child.send((jobs[index::processes], options))
         forwarded = 0
         while running:
             if forwarded < max(signals.count, signals.received is not None):
@@ -83,17 +93,20 @@ def main(index: int, processes: int) -> None:
     line = line_to_parent()
     # Between runs there is nothing to save, and a `SystemExit` could pass for an environment's.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    paths, options = line.recv()
+    jobs, options = line.recv()
     share_cores(index, processes)
     threading.Thread(target=_raise_forwarded_signals, args=(line,), daemon=True).start()
 
     from stalwart.launch.api import continue_run  # After the affinity, which JAX's threads take.
 
-    for path in paths:
-        parent = _ToParent(line, path)
+    for job in jobs:
+        parent = _ToParent(line, job.path)
         warnings.showwarning = parent.show_warning
         try:
-            parent.send(continue_run(Path(path), parent, **payload.unwrap(options))._totals())
+            run = continue_run(
+                Path(job.path), parent, secrets=job.secrets, **payload.unwrap(options)
+            )
+            parent.send(run._totals())
         except KeyboardInterrupt:
             return
         except (InputError, RunError) as error:  # Not every subclass survives a pickle.

@@ -1,4 +1,4 @@
-"""Training many seeds on a Ray cluster. Each folder travels to a node and back as an archive."""
+"""Training run folders on a Ray cluster. Each travels to a node and back as an archive."""
 
 import io
 import signal
@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 from stalwart.distributed.cluster import Cluster, ray_cause
 from stalwart.errors import RunError
 from stalwart.files import SCRATCH_PREFIX, writing
-from stalwart.launch.local_seeds import News, train_locally
+from stalwart.launch.local_seeds import Job, News, train_locally
 from stalwart.runners.signals import StopSignals
 from stalwart.storage.folder import RunFolder
 
 SECONDS_BETWEEN_COPIES = 120
-_LIVES = 3
+_TRIES = 3
 
 
 class _Report(NamedTuple):
@@ -31,72 +31,71 @@ class _Report(NamedTuple):
 
 
 @dataclass
-class _Errand:
+class _Placement:
+    job: Job
     folder: RunFolder
-    trainer: Any
-    lives: int
+    tries_left: int = _TRIES
+    trainer: Any = None
     has_begun: bool = False
 
 
 def train_on_cluster(
-    cluster: Cluster,
-    folders: list[RunFolder],
-    job: bytes,
-    cpus: int,
-    gpus: int,
-    signals: StopSignals,
+    cluster: Cluster, jobs: list[Job], options: bytes, signals: StopSignals
 ) -> Iterator[tuple[str, News]]:
     """Like `train_locally`. A run whose node is lost goes on elsewhere, from its latest copy."""
-    errands: dict[Any, _Errand] = {}  # By the call that each is waiting for.
+    runs = [_Placement(job, RunFolder(Path(job.path))) for job in jobs]
+    awaited: dict[Any, _Placement] = {}  # By the call that each is waiting for.
 
-    def send(folder: RunFolder, lives: int) -> None:
-        trainer = cluster.place(_Trainer, min(cpus, cluster.largest("CPU")), gpus)
-        errands[trainer.begin.remote(_pack(folder), job)] = _Errand(folder, trainer, lives)
+    def place(run: _Placement) -> None:
+        cpus = min(run.job.cpus, cluster.largest("CPU"))
+        run.trainer, run.has_begun = cluster.place(_Trainer, cpus, run.job.gpus), False
+        run.tries_left -= 1
+        awaited[run.trainer.begin.remote(_pack(run.folder), run.job, options)] = run
 
-    def recall_all() -> None:
-        for errand in errands.values():
-            cluster.kill(errand.trainer)
+    def kill_all() -> None:
+        for run in awaited.values():
+            cluster.kill(run.trainer)
 
     with ExitStack() as stack:
-        for folder in folders:
-            stack.enter_context(folder.locked())
-        stack.callback(recall_all)
-        for folder in folders:
-            send(folder, _LIVES)
-        while any(errand.has_begun or signals.received is None for errand in errands.values()):
-            for call in cluster.finished(list(errands), 0.2):
-                errand, is_stopping = errands.pop(call), signals.received is not None
-                path = str(errand.folder.path)
+        for run in runs:
+            stack.enter_context(run.folder.locked())
+        stack.callback(kill_all)
+        for run in runs:
+            place(run)
+        while any(run.has_begun or signals.received is None for run in awaited.values()):
+            for call in cluster.finished(list(awaited), 0.2):
+                run, is_stopping = awaited.pop(call), signals.received is not None
+                path = str(run.folder.path)
                 try:
                     report: _Report = cluster.ray.get(call)
                 except Exception as error:
-                    cluster.kill(errand.trainer)
-                    if errand.lives > 1 and not is_stopping:
-                        send(errand.folder, errand.lives - 1)
+                    cluster.kill(run.trainer)
+                    if run.tries_left and not is_stopping:
+                        place(run)
                         yield path, f"Lost ({ray_cause(error)}). It goes on elsewhere."
                     else:
                         yield path, RunError(f"The cluster lost the run ({ray_cause(error)}).")
                     continue
                 if report.is_last:
-                    cluster.kill(errand.trainer)
+                    cluster.kill(run.trainer)
                 else:
-                    errand.has_begun = True
-                    errands[errand.trainer.report.remote(is_stopping)] = errand
+                    run.has_begun = True
+                    awaited[run.trainer.report.remote(is_stopping)] = run
                 if report.archive:
-                    _unpack(report.archive, errand.folder)
+                    _unpack(report.archive, run.folder)
                 yield from ((path, news) for news in report.news)
 
 
 class _Trainer:
     """On a node, it trains one run in a scratch folder."""
 
-    def begin(self, archive: bytes, job: bytes) -> _Report:
+    def begin(self, archive: bytes, job: Job, options: bytes) -> _Report:
         self._scratch = tempfile.TemporaryDirectory(prefix="stalwart-")
         self._folder = RunFolder(Path(self._scratch.name))
         _unpack(archive, self._folder)
         self._signals, self._copied_at = StopSignals(), time.monotonic()
         self._news: deque[News] = deque()
-        self._training = threading.Thread(target=self._collect, args=(job,), daemon=True)
+        self._training = threading.Thread(target=self._train, args=(job, options), daemon=True)
         self._training.start()
         return _Report([], None, is_last=False)
 
@@ -112,8 +111,9 @@ class _Trainer:
         news = [self._news.popleft() for _ in range(len(self._news))]
         return _Report(news, archive, is_last)
 
-    def _collect(self, job: bytes) -> None:
-        for _, news in train_locally([self._scratch.name], 1, job, self._signals):
+    def _train(self, job: Job, options: bytes) -> None:
+        jobs = [job._replace(path=self._scratch.name)]
+        for _, news in train_locally(jobs, 1, options, self._signals):
             self._news.append(news)
 
 

@@ -1,7 +1,7 @@
-"""One experiment under many seeds: ordinary run folders, trained in parallel processes."""
+"""Many experiments, such as the seeds of one: ordinary run folders, trained in parallel."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from stalwart.distributed import payload
 from stalwart.distributed.addresses import ray_address
 from stalwart.distributed.cluster import Cluster, joined
-from stalwart.distributed.server import require_distributable
+from stalwart.distributed.server import own_worker_count, require_distributable
 from stalwart.errors import InputError, RunError
 from stalwart.experiment.experiment import Experiment
 from stalwart.experiment.request import (
@@ -25,7 +25,7 @@ from stalwart.experiment.request import (
 from stalwart.experiment.sources import AgentSource, EnvSource, Sources
 from stalwart.files import PathLike
 from stalwart.launch.api import reserve_folder
-from stalwart.launch.local_seeds import train_locally
+from stalwart.launch.local_seeds import Job, train_locally
 from stalwart.launch.ray_seeds import train_on_cluster
 from stalwart.networks.custom import NetworkFunction
 from stalwart.policy.secrets import Secrets
@@ -100,18 +100,19 @@ def train_seeds(
     )
     experiment = Experiment.prepare(Sources(agent, env, network), given, trust=trust)
     require_viewable(experiment, render=False)
-    if getattr(experiment.agent.config, "listen", None):
-        raise InputError("listen is one run's address, so it cannot be used with many seeds.")
-    require_distributable(experiment)
+    require_distributable(experiment, is_one_of_many=True)
     if given.get("threads") in (None, "auto"):  # A core does more for a run of its own.
         share = max(available_cores() // count, 1)
         experiment = experiment.with_settings(threads=min(experiment.settings.threads or 1, share))
     objects = {"agent": agent, "env": env, "network": network}
     objects = {name: value for name, value in objects.items() if not isinstance(value, str)}
     payload.wrap(objects)  # To refuse what cannot be sent, before anything is written.
+    first, display = experiment.settings.seed, choose_display(progress)
+    each = {f"seed-{n}": experiment.with_settings(seed=n) for n in range(first, first + count)}
     with joined(address) as cluster, (home := make_home(experiment)).locked():
-        folders, job = _lay_out(home, experiment, count), {**objects, "trust": trust}
-        return _train_all(home, folders, experiment, job, choose_display(progress), cluster)
+        write_folders(home, each)
+        runs = train_folders(home, each, "seeds", {**objects, "trust": trust}, display, cluster)
+        return Runs(home.path, runs, experiment.settings.eval.episodes)
 
 
 def resume_seeds(
@@ -134,49 +135,50 @@ def resume_seeds(
     for folder in home.seeds:
         require_resumable(folder, objects, trust)
     experiment = reopen(home.seeds[0], objects, secrets)
-    job = {**objects, "steps": steps, "trust": trust}
+    # They differ only in their seeds, so the first can say what each needs.
+    each = {folder.path.name: experiment for folder in home.seeds}
+    options = {**objects, "steps": steps, "trust": trust}
     with joined(address) as cluster, home.locked():
-        return _train_all(home, home.seeds, experiment, job, choose_display(progress), cluster)
+        runs = train_folders(home, each, "seeds", options, choose_display(progress), cluster)
+        return Runs(home.path, runs, experiment.settings.eval.episodes)
 
 
-def _lay_out(home: RunFolder, experiment: Experiment, count: int) -> list[RunFolder]:
-    """Every run is on disk before any starts, so that all can be resumed whenever they stop."""
-    first = experiment.settings.seed
-    folders = {n: RunFolder(home.path / f"seed-{n}") for n in range(first, first + count)}
+def write_folders(home: RunFolder, experiments: Mapping[str, Experiment]) -> None:
+    """Give each a folder by its name, before any starts, so that all can be resumed."""
+    folders = {name: RunFolder(home.path / name) for name in experiments}
     for folder in (home, *folders.values()):
         folder.require_unused()
-    for number, folder in folders.items():
+    for name, folder in folders.items():
         with folder.locked():
             folder.require_unused()
-            write_config(folder, experiment.with_settings(seed=number))
-    return list(folders.values())
+            write_config(folder, experiments[name])
 
 
-def _train_all(
+def train_folders(
     home: RunFolder,
-    folders: list[RunFolder],
-    experiment: Experiment,
+    experiments: Mapping[str, Experiment],
+    noun: str,
     options: dict[str, Any],
     display: Display,
     cluster: Cluster | None,
-) -> Runs:
-    """Train `folders`, in the locked `home`. `options` are for `continue_run`."""
-    settings, signals, secrets = experiment.settings, StopSignals(), secrets_of(experiment)
-    job = payload.wrap({**options, "secrets": secrets, "home": None if cluster else home})
-    threads, is_on_cpu = settings.threads or 1, settings.device == "cpu"
-    paths = [str(folder.path) for folder in folders]
+) -> list[Run]:
+    """Train the folders of these names in the locked `home`. They may differ in any setting.
+
+    `noun` is what to call them. `options` are for `continue_run`, and hold at least `trust`.
+    """
+    jobs = {name: _job(home.path / name, each) for name, each in experiments.items()}
+    signals, shared = StopSignals(), payload.wrap({**options, "home": None if cluster else home})
     if cluster:
-        cpus = threads + getattr(experiment.agent.config, "workers", 0)
-        messages = train_on_cluster(cluster, folders, job, cpus, int(not is_on_cpu), signals)
+        messages = train_on_cluster(cluster, list(jobs.values()), shared, signals)
         where = "on the Ray cluster"
     else:
-        processes = max(min(available_cores() // threads if is_on_cpu else 1, len(folders)), 1)
-        if processes > 1 and experiment.conflict_across_processes():
-            processes = 1  # They would drive one simulator at once.
-        messages, where = train_locally(paths, processes, job, signals), f"{processes} at a time"
+        processes = _process_count(list(experiments.values()))
+        messages = train_locally(list(jobs.values()), processes, shared, signals)
+        where = f"{processes} at a time"
+    first = next(iter(experiments.values()))
     display.say(
-        f"Training {experiment.agent.name} on {experiment.factory.name} in {home.path}: "
-        f"{len(folders)} seeds, {where}; {settings.runner} runner; {settings.device}."
+        f"Training {first.agent.name} on {first.factory.name} in {home.path}: "
+        f"{len(jobs)} {noun}, {where}; {first.settings.runner} runner; {first.settings.device}."
     )
     totals: dict[str, dict[str, Any]] = {}  # By the names of the folders, which a move keeps.
     statuses: dict[str, Status] = {}
@@ -186,7 +188,7 @@ def _train_all(
             match news:
                 case Status():
                     statuses[path] = news
-                    display.update(_combined(list(statuses.values()), len(paths)))
+                    display.update(_combined(list(statuses.values()), len(jobs)))
                 case str():
                     display.say(f"{Path(path).name}: {news}")
                 case dict():
@@ -197,12 +199,31 @@ def _train_all(
         raise Interrupted(home.path, signals.received)
     if errors:
         raise errors[0]
-    if unfinished := [path for path in paths if Path(path).name not in totals]:
+    if unfinished := [job.path for name, job in jobs.items() if name not in totals]:
         raise RunError(f"The process that was training {unfinished[0]} died.")
-    access = {"_network": experiment.agent.network, "_secrets": secrets, "_trust": options["trust"]}
-    names = [Path(path).name for path in paths]
-    runs = [Run(home.path / name, **totals[name], **access) for name in names]
-    return Runs(home.path, runs, settings.eval.episodes)
+    runs = []
+    for name, experiment in experiments.items():
+        access = {"_network": experiment.agent.network, "_secrets": jobs[name].secrets}
+        runs.append(Run(home.path / name, **totals[name], **access, _trust=options["trust"]))
+    return runs
+
+
+def _job(path: Path, experiment: Experiment) -> Job:
+    settings = experiment.settings
+    cpus = (settings.threads or 1) + own_worker_count(experiment)
+    return Job(str(path), secrets_of(experiment), cpus, gpus=int(settings.device != "cpu"))
+
+
+def _process_count(experiments: Sequence[Experiment]) -> int:
+    """How many of them this machine can train at once."""
+    if any(each.settings.device != "cpu" for each in experiments):
+        return 1
+    threads = max(each.settings.threads or 1 for each in experiments)
+    count = min(available_cores() // threads, len(experiments))
+    one_of_each_env = {each.factory: each for each in experiments}.values()
+    if count > 1 and any(each.conflict_across_processes() for each in one_of_each_env):
+        return 1  # They would drive one simulator at once.
+    return max(count, 1)
 
 
 def _combined(statuses: Sequence[Status], runs: int) -> Status:
