@@ -10,11 +10,13 @@ from stalwart.evaluation.episodes import Evaluation
 from stalwart.files import PathLike
 from stalwart.interop.loading import PolicyLike, as_policy
 from stalwart.policy.policy import Policy
+from stalwart.processes import quote
 from stalwart.storage.folder import RunFolder
 from stalwart.threats.threat import Threat, describe_radii, require_threat
 from stalwart.views.playback.playback import Attack, PlaybackSettings
 from stalwart.views.playback.recording import record_on, recording_destination
 from stalwart.views.playback.watching import await_first_policy, watch_on
+from stalwart.views.playback.writers import default_suffix
 from stalwart.views.progress import choose_display
 
 
@@ -54,7 +56,10 @@ def watch(
         await_first_policy(RunFolder(path))
     loaded = as_policy(policy, env, trust)
     under_attack = _attack(loaded, env, attack, threat, settings.seed)
-    return watch_on(factory_for(loaded, env), loaded, settings, path, under_attack)
+    follow = None if under_attack else RunFolder(path).policy if path and path.is_dir() else path
+    name = quote(path) if path else "POLICY"
+    advice = f"Save a video instead, with: stalwart record {name} out{default_suffix()}"
+    return watch_on(factory_for(loaded, env), loaded, settings, advice, follow, under_attack)
 
 
 def record(

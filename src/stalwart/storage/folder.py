@@ -14,23 +14,6 @@ from stalwart.files import SCRATCH_PREFIX, writing
 from stalwart.processes import quote
 
 _LOCK, _SIGNATURE = ".lock", "config.signature"
-# What a run writes that a new run would replace.
-_OWN_FILES = (
-    "config.yaml",
-    "policy.safetensors",
-    "best.safetensors",
-    "checkpoint",
-    "report.html",
-    "monitor.csv",
-    "progress.csv",
-    "evals.csv",
-    "events.out.tfevents.stalwart",
-    "workers.log",
-    "worker.key",
-    "videos/step-*.mp4",
-    "videos/step-*.gif",
-    "landscapes/step-*.png",
-)
 _RUN_CONFIG = re.compile(rb"^format: \d.*^versions:", re.MULTILINE | re.DOTALL)
 _MOST_CONFIG_BYTES = 2**18
 
@@ -119,6 +102,17 @@ class RunFolder:
         paths = [config.parent for config in self.path.glob("seed-*/config.yaml")]
         return [RunFolder(path) for path in sorted(paths, key=lambda p: (len(p.name), p.name))]
 
+    @property
+    def _logs(self) -> tuple[Path, ...]:
+        return self.monitor, self.progress, self.evals, self.events, self.worker_log
+
+    @property
+    def _outputs(self) -> list[str]:
+        """Patterns for what a run writes that a new run would replace."""
+        named = self.config, self.policy, self.best, self.checkpoints, self.report, *self._logs
+        series = "videos/step-*.mp4", "videos/step-*.gif", "landscapes/step-*.png"
+        return [*(path.name for path in named), "worker.key", *series]
+
     def holds_run(self) -> bool:
         """Whether a run has begun here. Many projects have a `config.yaml` of their own."""
         with suppress(OSError):
@@ -132,7 +126,7 @@ class RunFolder:
     def owns(self, path: Path) -> bool:
         """Whether a run here would use `path`, even on a disk that ignores letter case."""
         name = Path(str(path.relative_to(self.path)).lower())
-        patterns = map(Path, (*_OWN_FILES, "checkpoint/*", "learner.key", _LOCK, _SIGNATURE))
+        patterns = map(Path, (*self._outputs, "checkpoint/*", "learner.key", _LOCK, _SIGNATURE))
         return any(len(own.parts) == len(name.parts) and name.match(str(own)) for own in patterns)
 
     def require_unused(self) -> None:
@@ -143,7 +137,7 @@ class RunFolder:
                 f"{self.path} already holds a run. Choose another folder, or continue that run "
                 f"with: stalwart resume {quote(self.path)}"
             )
-        for pattern in _OWN_FILES:
+        for pattern in self._outputs:
             for path in self.path.glob(pattern):
                 raise InputError(f"{path} already exists. Choose another folder for the run.")
 
@@ -167,7 +161,7 @@ class RunFolder:
 
     def require_no_links(self) -> None:
         """Logs are cut and extended in place, which would change whatever file a link leads to."""
-        for path in (self.monitor, self.progress, self.evals, self.events, self.worker_log):
+        for path in self._logs:
             if path.is_symlink():
                 raise InputError(f"{path} is a link. To resume, put a copy of the file there.")
 

@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -58,14 +58,11 @@ class Plot:
     """
 
     series: list[Series]
-    _chart: Chart
+    _chart: Chart = field(repr=False)
 
     def figure(self) -> "Figure":
         """The curves as a new Matplotlib figure."""
         return pictures.draw_chart(self._chart)
-
-    def __repr__(self) -> str:
-        return f"Plot(series={self.series})"
 
     def _repr_html_(self) -> str:
         return pictures.as_html(self.figure(), self._chart.quantity)

@@ -34,8 +34,9 @@ def stand_in(monkeypatch):
 
         class Window:
             def __init__(self, _):
-                self.line, theirs = Pipe()
-                self.close = self.line.close
+                ours, theirs = Pipe()
+                self.send, self.poll, self.receive = ours.send, ours.poll, ours.recv
+                self.close = ours.close
                 threading.Thread(target=self.serve, args=(theirs,), daemon=True).start()
 
             def serve(self, line):

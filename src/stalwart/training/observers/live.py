@@ -63,12 +63,7 @@ def _failure_reported() -> Iterator[None]:
 def live_views(render: bool) -> Iterator[list[Callable[[RunContext], Observer]]]:
     """The observers. At a terminal, Ctrl-Z asks for an episode instead of suspending."""
     presses: list[int] = []
-    with _ctrl_z_noted(presses):
-        yield [Videos, partial(EpisodeOnCtrlZ, presses), *[LiveWindow] * render]
 
-
-@contextmanager
-def _ctrl_z_noted(presses: list[int]) -> Iterator[None]:
     def ask(number: int, _: object) -> None:
         presses.append(number)
         if sys.platform != "win32" and os.getpgrp() == os.getpid():
@@ -80,7 +75,7 @@ def _ctrl_z_noted(presses: list[int]) -> Iterator[None]:
         is_at_terminal = any(map(os.isatty, (0, 1, 2)))
         if key and is_main and is_at_terminal and signal.getsignal(key) == signal.SIG_DFL:
             stack.callback(signal.signal, key, signal.signal(key, ask))
-        yield
+        yield [Videos, partial(EpisodeOnCtrlZ, presses), *[LiveWindow] * render]
 
 
 class _QueuedJob(NamedTuple):
@@ -136,7 +131,7 @@ class _RenderObserver(Observer):
             with _failure_reported():
                 job = job._replace(policy=self._policy_file())
                 self._process = self._process or RenderProcess(job)
-                if not (wait or self._process.is_done):
+                if not (wait or self._process.is_done()):
                     return
                 with self.context.signals.interruptible if wait else nullcontext():
                     returns = self._process.returns()

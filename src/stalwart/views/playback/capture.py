@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import AtariPreprocessing, MaxAndSkipObservation
 
+from stalwart.envs.conforming import layers
 from stalwart.envs.factory import Env, EnvFactory, env_error
 from stalwart.envs.readings import read_mask
 from stalwart.errors import EnvError, InputError
@@ -60,15 +61,14 @@ class FrameCapture(gymnasium.Wrapper[Any, Any, Any, Any]):
     @property
     def fps(self) -> float:
         """Decisions a second, at the environment's own speed."""
-        rate, env = self.metadata.get("render_fps"), self.env
+        rate = self.metadata.get("render_fps")
         if not isinstance(rate, int | float | np.number) or not 0 < rate < math.inf:
             return DEFAULT_FPS
-        while isinstance(env, gymnasium.Wrapper):
+        for env in layers(self.env):
             if isinstance(env, AtariPreprocessing):
                 rate /= env.frame_skip
             elif isinstance(env, MaxAndSkipObservation):
                 rate /= env._skip
-            env = env.env
         return float(rate)
 
     def frames_of(self, observation: Any) -> dict[str, np.ndarray]:

@@ -1,7 +1,5 @@
 """An action in words, and the network's outputs behind it as bars."""
 
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -40,7 +38,7 @@ class DecisionExplainer:
         choices: list[tuple[int, int]] = []  # The index of the option, and the first option.
         entries: list[tuple[float, float, float]] = []  # The value and its bounds.
         for route, leaf in spaces.leaves(policy.action_space):
-            values = np.ravel(reduce(getitem, route, action))
+            values = np.ravel(spaces.follow(action, route))
             if isinstance(leaf, Box):
                 words += [f"{value:+.2f}" for value in values]
                 entries += zip(values.tolist(), leaf.low.ravel(), leaf.high.ravel(), strict=True)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Annotated, Any, NamedTuple, cast
 
 import numpy as np
@@ -55,16 +56,10 @@ class Playback:
             raise
         self._explainer = DecisionExplainer(policy, self._capturer)
         self.fps = settings.fps or self._capturer.fps
-        self._returns: list[float] = []
-        self._lengths: list[int] = []
-        self._capped = 0
+        self.score = Evaluation([], [])
 
     def close(self) -> None:
         self._env.close()
-
-    @property
-    def score(self) -> Evaluation:
-        return Evaluation(self._returns, self._lengths, self._capped)
 
     def snapshots(
         self, is_wanted: Callable[[], bool] = lambda: True
@@ -90,9 +85,9 @@ class Playback:
                 )
             except Exception as error:
                 raise env_error(f"Rendering {self._title}", error) from error
-            self._returns.append(total)
-            self._lengths.append(length)
-            self._capped += not step.ended
+            self.score.returns.append(total)
+            self.score.lengths.append(length)
+            self.score = replace(self.score, capped=self.score.capped + (not step.ended))
             yield last, outcomes._replace(ends=(EpisodeEnd(last.episode, total),))
 
     def _with_attack(self, capture: Capture, shown: Any = None) -> Capture:
@@ -118,7 +113,7 @@ class Playback:
             insets=capture.insets,
             title=self._title,
             subtitle=f"{self._policy.agent.upper()} {condition}",
-            episode=len(self._returns) + 1,
+            episode=len(self.score.returns) + 1,
             step=step,
             total=total,
             lives=capture.lives,

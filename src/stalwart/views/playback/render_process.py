@@ -9,7 +9,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,11 +19,19 @@ from stalwart.envs.factory import EnvFactory
 from stalwart.envs.imports import load_object
 from stalwart.errors import InputError, RunError
 from stalwart.interop.loading import load
-from stalwart.processes import SECONDS_TO_LEAVE, Child, Line, kill_self, line_to_parent, signal_self
+from stalwart.processes import (
+    SECONDS_TO_LEAVE,
+    Child,
+    ChildDiedError,
+    Line,
+    kill_self,
+    line_to_parent,
+    signal_self,
+)
 from stalwart.views.playback.capture import require_pictures
-from stalwart.views.playback.playback import Playback, PlaybackSettings
+from stalwart.views.playback.playback import PlaybackSettings
 from stalwart.views.playback.recording import record_on
-from stalwart.views.playback.watching import PolicyReloader, play_in_window
+from stalwart.views.playback.watching import watch_on
 from stalwart.views.playback.window_client import NoDisplayError, WindowClient
 
 _UNSENDABLE = "The environment or the network cannot be sent to the process that renders ({})."
@@ -48,20 +56,15 @@ class RenderProcess:
         except Exception as error:
             raise InputError(_UNSENDABLE.format(error)) from error
         self._child = Child(__name__)
-        self.close = self._child.close
-        with suppress(OSError):  # `returns` reports a death.
-            self._child.line.send_bytes(pickled)
-
-    @property
-    def is_done(self) -> bool:
-        return self._child.poll()
+        self.close, self.is_done = self._child.close, self._child.poll
+        self._child.send(pickled)
 
     def returns(self) -> list[float]:
         """Wait for the job to end, and give the returns of its episodes."""
         try:
-            reply = self._child.line.recv()
-        except (EOFError, ConnectionError):
-            raise RunError("The process that renders the environment died.") from None
+            reply = self._child.receive()
+        except ChildDiedError as error:
+            raise RunError(f"The process that renders the environment died: {error}.") from None
         if isinstance(reply, Exception):
             raise reply
         return reply
@@ -76,13 +79,8 @@ def _run_job(job: RenderJob) -> list[float]:
     network = load_object(job.network) if isinstance(job.network, str) else job.network
     policy = load(job.policy, network=network)
     if job.window:
-        with (
-            suppress(NoDisplayError) if job.video else nullcontext(),
-            closing(WindowClient(_ADVICE)) as screen,
-            closing(Playback(policy, job.factory, job.settings)) as playback,
-        ):
-            play_in_window(playback, screen, PolicyReloader(policy, job.policy))
-            return playback.score.returns
+        with suppress(NoDisplayError) if job.video else nullcontext():
+            return watch_on(job.factory, policy, job.settings, _ADVICE, job.policy).returns
     return record_on(job.factory, policy, job.settings, str(job.video)).returns
 
 
@@ -104,7 +102,7 @@ def _leave_with_parent(line: Line) -> None:
 def main() -> None:
     line = line_to_parent()
     with suppress(EOFError, ConnectionError):
-        pickled = line.recv_bytes()
+        pickled = line.recv()
         threading.Thread(target=_leave_with_parent, args=(line,), daemon=True).start()
         try:
             line.send(_run_job(_unpickle(pickled)))

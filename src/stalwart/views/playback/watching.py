@@ -12,11 +12,9 @@ from stalwart.evaluation.episodes import Evaluation
 from stalwart.policy.file import read_policy
 from stalwart.policy.layers import Custom, Network
 from stalwart.policy.policy import Policy
-from stalwart.processes import quote
 from stalwart.storage.folder import RunFolder
 from stalwart.views.playback.playback import Attack, Playback, PlaybackSettings
 from stalwart.views.playback.window_client import WindowClient
-from stalwart.views.playback.writers import default_suffix
 
 REST_SECONDS = 0.6  # On an episode's last frame.
 POLL_SECONDS = 0.5  # Between checks for a newer policy.
@@ -28,20 +26,16 @@ def watch_on(
     factory: EnvFactory,
     policy: Policy,
     settings: PlaybackSettings,
-    path: Path | None,
-    attack: Attack | None,
+    advice: str,
+    follow: Path | None,
+    attack: Attack | None = None,
 ) -> Evaluation:
-    """Play in a window. Unless it is under attack, `policy` follows the newest at `path`."""
-    name = quote(path) if path else "POLICY"
-    advice = f"Save a video instead, with: stalwart record {name} out{default_suffix()}"
-    file = path and (RunFolder(path).policy if path.is_dir() else path)
+    """Play in a window, by the newest policy at `follow`. `advice` is for when none can open."""
     with (
         closing(Playback(policy, factory, settings, attack)) as playback,
         closing(WindowClient(advice)) as window,
     ):
-        play_in_window(
-            playback, window, PolicyReloader(policy, file) if file and not attack else None
-        )
+        _keep_pace(playback, window, PolicyReloader(policy, follow) if follow else None)
     return playback.score
 
 
@@ -57,11 +51,12 @@ class PolicyReloader:
         if time.monotonic() - self._polled_at < POLL_SECONDS:
             return
         self._polled_at, policy = time.monotonic(), self._policy
+        memory_size = policy.network.memory_size
         with suppress(OSError, InputError):  # If the file goes, the policy in hand plays on.
             status = self._path.stat()
             if self._version != (version := (status.st_ino, status.st_mtime_ns)):
                 self._version, newer = version, read_policy(self._path, self._with_code)
-                if _interface(newer) == _interface(policy):
+                if newer.task == policy.task and newer.network.memory_size == memory_size:
                     for part in ("agent", "steps", "normalizer", "network", "rule"):
                         setattr(policy, part, getattr(newer, part))
 
@@ -78,9 +73,7 @@ class PolicyReloader:
         return replace(network, layers=tuple(layers))
 
 
-def play_in_window(
-    playback: Playback, window: WindowClient, reloader: PolicyReloader | None = None
-) -> None:
+def _keep_pace(playback: Playback, window: WindowClient, reloader: PolicyReloader | None) -> None:
     """Keep to the environment's speed, dropping the frames that there is no time to show."""
     period = 1 / playback.fps
     due = drawn_at = time.monotonic()
@@ -105,10 +98,6 @@ def play_in_window(
     if not window.is_ready:  # The last frame is still on its way.
         window.flush()
         window.wait(time.monotonic() + REST_SECONDS)
-
-
-def _interface(policy: Policy) -> object:
-    return policy.task, policy.network.memory_size
 
 
 def await_first_policy(folder: RunFolder) -> None:

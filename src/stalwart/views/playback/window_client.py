@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from stalwart.errors import InputError, RunError
-from stalwart.processes import Child
+from stalwart.processes import Child, ChildDiedError
 from stalwart.views.playback.snapshot import Outcomes, Snapshot, WindowEvent
 
 
@@ -60,7 +60,7 @@ class WindowClient:
         self._sender.shutdown()
 
     def _handle_event(self, seconds: float | None) -> bool:
-        if not self._window.line.poll(seconds):
+        if seconds is not None and not self._window.poll(seconds):
             return False
         match self._receive():
             case WindowEvent.READY:
@@ -78,11 +78,11 @@ class WindowClient:
 
     def _send(self) -> None:
         if self.is_ready and self._unsent:
-            self._sender.submit(self._window.line.send, (self._unsent, self._outcomes))
+            self._sender.submit(self._window.send, (self._unsent, self._outcomes))
             self._unsent, self._outcomes, self.is_ready = None, Outcomes(), False
 
     def _receive(self) -> WindowEvent:
         try:
-            return self._window.line.recv()
-        except (EOFError, ConnectionError):
+            return self._window.receive()
+        except ChildDiedError:
             raise RunError("The window closed unexpectedly.") from None
