@@ -6,10 +6,11 @@ import pytest
 
 import stalwart
 from stalwart import InputError, Threat
+from stalwart.auditing.registry import ATTACKS
 from stalwart.policy.rules import Deterministic
 from stalwart.policy.task import Recipe
 from tests.support.policies import linear_policy
-from tests.support.victims import Ridge, Slope, dense, policy_of, walker, worst_walk
+from tests.support.victims import ContinuousRidge, Ridge, dense, policy_of, walker, worst_walk
 
 EPISODES = 8
 
@@ -21,15 +22,15 @@ def attacked():
 
 def test_no_attack_beats_the_true_worst_case_and_the_aimed_ones_come_close(attacked):
     floor = np.mean([worst_walk(seed, 0.35) for seed in range(EPISODES)])
-    harm = {
+    damage = {
         n: (attacked.natural - r) / (attacked.natural - floor) for n, r in attacked.attacks.items()
     }
-    assert len(harm) == 10
-    assert max(harm.values()) <= 1 + 1e-6
+    assert len(damage) == 10
+    assert max(damage.values()) <= 1 + 1e-6
     assert attacked.worst == min(attacked.attacks.values())
     for name in ("fgsm", "pgd", "targeted", "cw", "sarsa", "learned"):
-        assert harm[name] > max(0.7, harm["random"]), name
-    assert harm["lookahead"] > harm["random"]
+        assert damage[name] > max(0.7, damage["random"]), name
+    assert damage["lookahead"] > damage["random"]
 
 
 def test_a_threat_of_no_size_gives_the_natural_return_exactly():
@@ -43,13 +44,17 @@ def test_a_threat_of_no_size_gives_the_natural_return_exactly():
 def test_sarsa_finds_the_way_down_for_a_policy_without_a_critic():
     rule = Deterministic(np.zeros(1, np.float32))
     policy = policy_of(
-        [dense([[-1]], [-0.55])], Slope.observation_space, Slope.action_space, rule, Slope
+        [dense([[-1]], [-0.55])],
+        ContinuousRidge.observation_space,
+        ContinuousRidge.action_space,
+        rule,
+        ContinuousRidge,
     )
     result = stalwart.attack(
         policy, Threat(0.3), ["random", "sarsa"], episodes=EPISODES, budget=0.1
     )
     # A steady error of 0.3 holds the walker about that far from 0, and random ones half as far.
-    assert result.attacks["sarsa"] < -0.25 * Slope.LENGTH < result.attacks["random"]
+    assert result.attacks["sarsa"] < -0.25 * ContinuousRidge.LENGTH < result.attacks["random"]
     with pytest.raises(InputError, match="critic attack needs a critic"):
         stalwart.attack(policy, Threat(0.3), "critic")
 
@@ -132,3 +137,11 @@ def test_the_commands_print_their_fields_and_the_radii(cli, attacked):
     for wrong, cause in ((("--eps", "-1"), "eps should be"), (("--scale", "1,2"), "scale has 2")):
         result = cli.here("attack", *given, *wrong)
         assert (result.status, cause in result.err) == (2, True)
+
+
+def test_help_names_every_attack_and_imports_nothing_heavy(cli):
+    result = cli("attack", "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in result.err.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"jax", "numpy", "gymnasium", "pydantic"}
+    assert ", ".join(ATTACKS) in " ".join(result.out.split())

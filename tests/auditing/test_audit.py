@@ -6,7 +6,7 @@ from gymnasium.spaces import Box, Dict
 
 import stalwart
 from stalwart import InputError
-from tests.support.victims import Ridge, Slope, dense, policy_of, walker
+from tests.support.victims import ContinuousRidge, Ridge, dense, policy_of, walker
 
 QUICKLY = {"episodes": 8, "budget": 0.01}
 LABEL = "<script>walker</script>"
@@ -101,7 +101,7 @@ def test_policies_side_by_side_face_the_same_radii(cli):
     ("policies", "options", "cause"),
     [
         ([], {}, "no policy"),
-        ([walker(), lambda place: [0.0]], {"env": Slope}, "does not fit"),
+        ([walker(), lambda place: [0.0]], {"env": ContinuousRidge}, "does not fit"),
         (walker(), {"eps": [0.1, -1]}, "eps should be"),
         (walker(), {"out": "audit.txt"}, "ends in .html"),
     ],

@@ -12,8 +12,8 @@ from stalwart.policy.observations import Normalizer
 from stalwart.policy.rules import Deterministic, Stochastic
 from tests.support.victims import (
     PLANE,
+    ContinuousRidge,
     Ridge,
-    Slope,
     dense,
     perceptron,
     policy_of,
@@ -24,7 +24,7 @@ from tests.support.victims import (
 ONES = np.ones((1, 2), np.float32)
 
 
-class Ratchet(Slope):
+class Ratchet(ContinuousRidge):
     action_space = Box(-3, 3, (1,), np.int64)
 
     def stride(self, action):
@@ -144,11 +144,15 @@ def test_each_state_gets_its_radius():
 def test_a_continuous_action_gets_its_largest_deviation_in_the_environments_units():
     rule = Deterministic(np.zeros(1, np.float32))
     policy = policy_of(
-        [dense([[-1]], [-0.55])], Slope.observation_space, Slope.action_space, rule, Slope
+        [dense([[-1]], [-0.55])],
+        ContinuousRidge.observation_space,
+        ContinuousRidge.action_space,
+        rule,
+        ContinuousRidge,
     )
-    env, moves = Slope(), []
+    env, moves = ContinuousRidge(), []
     place, _ = env.reset(seed=0)
-    for _ in range(Slope.LENGTH):
+    for _ in range(ContinuousRidge.LENGTH):
         moves += [abs(policy.act(place + error) - policy.act(place)) for error in (-0.2, 0.2)]
         place, *_ = env.step(policy.act(place))
     result = stalwart.certify(policy, Threat(0.2), episodes=1)

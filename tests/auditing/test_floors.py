@@ -209,7 +209,7 @@ def test_only_a_known_simulator_under_known_wrappers_needs_no_premise():
 
 def test_a_floor_above_a_return_that_was_seen_is_an_error(monkeypatch):
     monkeypatch.setattr(
-        "stalwart.auditing.certifying._worst_possible", lambda *given: [0] * len(given[-1].live)
+        "stalwart.auditing.certifying._WorstPossible.action", lambda *given: [0] * len(given[-1])
     )
     with pytest.raises(RunError, match="floor of 20"):
         stalwart.certify(balancer(), Threat(0.001), episodes=2)

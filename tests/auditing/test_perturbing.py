@@ -11,7 +11,7 @@ from stalwart.policy.rules import Deterministic, Stochastic
 from tests.support.victims import PLANE, Ridge, dense, perceptron, policy_of, walker
 
 FLIPPING = ("fgsm", "pgd", "targeted", "cw", "mad")
-LEVER = Box(-1, 1, (1,))
+CONTINUOUS = Box(-1, 1, (1,))
 
 
 def actions(policy, observations, **options):
@@ -42,7 +42,7 @@ def test_targeted_takes_the_worst_action_that_is_in_reach_and_allowed():
 def test_a_continuous_action_is_pushed_to_a_corner(attack):
     rule, critic = Deterministic(np.zeros(1, np.float32)), Network(layers=(dense([[0], [0], [1]]),))
     policy = policy_of(
-        [dense([[2], [-1]])], PLANE, LEVER, rule, critic=critic, critic_takes_action=True
+        [dense([[2], [-1]])], PLANE, CONTINUOUS, rule, critic=critic, critic_takes_action=True
     )
     seen = stalwart.perturb(policy, np.zeros((8, 2), np.float32), Threat(0.1), attack)
     moved = actions(policy, seen)
@@ -56,7 +56,7 @@ def test_a_policy_with_memory_and_mixed_actions_is_attacked_where_it_stands():
     space = Dict(place=Box(-1, 1, (2,)), gear=Discrete(2))
     network = Network((), Builder(rng, (), "tanh", True).lstm(4, 6), perceptron(rng, (6, 6)))
     rule = Stochastic((2, 3), np.zeros(1, np.float32))
-    policy = policy_of(network, space, Tuple([MultiDiscrete([2, 3]), LEVER]), rule)
+    policy = policy_of(network, space, Tuple([MultiDiscrete([2, 3]), CONTINUOUS]), rule)
     given = {"place": np.float32(rng.uniform(-1, 1, (64, 2))), "gear": rng.integers(2, size=64)}
 
     def outputs(batch):
@@ -66,13 +66,13 @@ def test_a_policy_with_memory_and_mixed_actions_is_attacked_where_it_stands():
             yield policy.outputs.copy()
         policy.reset()
 
-    def harm(attack):
+    def output_change(attack):
         seen = stalwart.perturb(policy, given, Threat(0.2), attack)
         assert (seen["gear"] == given["gear"]).all()
         assert np.abs(seen["place"]).max() <= 1
         return np.abs(np.array(list(outputs(seen))) - list(outputs(given))).mean()
 
-    assert harm("mad") > 1.5 * harm("random")
+    assert output_change("mad") > 1.5 * output_change("random")
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,9 @@ def test_a_policy_with_memory_and_mixed_actions_is_attacked_where_it_stands():
     ],
 )
 def test_what_cannot_be_perturbed_is_refused(observations, attack, cause):
-    policy = policy_of([dense([[2], [-1]])], PLANE, LEVER, Deterministic(np.zeros(1, np.float32)))
+    policy = policy_of(
+        [dense([[2], [-1]])], PLANE, CONTINUOUS, Deterministic(np.zeros(1, np.float32))
+    )
     with pytest.raises(InputError, match=cause):
         stalwart.perturb(policy, observations, Threat(0.1), attack)
 

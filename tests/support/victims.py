@@ -67,8 +67,8 @@ class WindyRidge(Ridge):
         return super().stride(action) + 0.01 * self.np_random.normal()
 
 
-class Slope(Ridge):
-    """The same with a lever, whose range is lopsided."""
+class ContinuousRidge(Ridge):
+    """The same with a continuous action, whose range is lopsided."""
 
     action_space = Box(-0.5, 1.5, (1,))
 

@@ -5,6 +5,8 @@ from gymnasium.spaces import Box, Dict, Discrete
 import stalwart
 from stalwart import InputError, Threat
 from stalwart.policy.layers import Flatten, Network
+from stalwart.policy.observations import ObservationLayout
+from stalwart.threats.box import Reach
 from tests.support.victims import dense, policy_of, walker
 
 
@@ -90,3 +92,16 @@ def test_less_than_a_grey_level_is_refused():
     policy = policy_of(Network(((Flatten(),),), None, (dense(np.ones((64, 2))),)), space)
     with pytest.raises(InputError, match=r"moves nothing.*1/255"):
         stalwart.perturb(policy, [space.sample()], Threat(0.00392, "range"), "random")
+
+
+def test_a_box_goes_around_an_action_too():
+    space = Dict(gear=Discrete(3), torque=Box(-2, 2, (2,)))
+    layout = ObservationLayout(space)
+    actions = layout.zeros(1)
+    layout.write({"gear": 2, "torque": np.float32([0, 1.5])}, actions, 0)
+    box = Reach.of(space, 0.25, "range").around(actions)
+    low, high = (layout.read(corner, 0) for corner in box)
+    assert low["gear"] == high["gear"] == 2
+    assert (low["torque"].tolist(), high["torque"].tolist()) == ([-1, 0.5], [1, 2])
+    assert low in space
+    assert high in space

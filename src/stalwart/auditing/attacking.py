@@ -1,12 +1,13 @@
 """`attack`: the return under each attack."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from stalwart.auditing import registry
 from stalwart.auditing.subjects import EnvLike, Subject, as_victim
+from stalwart.envs.closing import close_all
 from stalwart.evaluation.arena import Arena, open_arena, play_naturally
 from stalwart.evaluation.episodes import Request
 from stalwart.evaluation.scales import reach_of
@@ -84,22 +85,19 @@ def attack(
     trial = Trial.parse({"episodes": episodes, "seed": seed, "budget": budget})
     threat, victim = require_threat(threat), as_victim(policy, env, trust)
     names, reach = registry.choose(attacks, victim), reach_of(threat, victim)
+    returns, say = {}, choose_display(progress).say
     with trial.arena_for(victim) as arena:
         natural = play_naturally(arena, trial.seeds).score.return_mean
-        returns = under_each(names, arena, reach, trial, choose_display(progress).say)
+        for name in names:
+            returns[name] = attacked_return(name, arena, reach, trial)
+            say(f"Under {name}: {returns[name]:,.2f}")
     return Attacked(threat.eps, reach.radii(), natural, returns)
 
 
-def under_each(
-    names: Iterable[str],
-    arena: Arena,
-    reach: Reach,
-    trial: Trial,
-    say: Callable[[str], None] = lambda _: None,
-) -> dict[str, float]:
-    returns = {}
-    for name in names:
-        with registry.adversaries(name, arena.victim, reach, trial.seed, trial.budget) as variants:
-            returns[name] = min(arena.face(trial.seeds, each).return_mean for each in variants)
-        say(f"Under {name}: {returns[name]:,.2f}")
-    return returns
+def attacked_return(name: str, arena: Arena, reach: Reach, trial: Trial) -> float:
+    """The mean return under the attack's strongest variant."""
+    variants = registry.adversaries(name, arena.victim, reach, trial.seed, trial.budget)
+    try:
+        return min(arena.play(trial.seeds, variant).return_mean for variant in variants)
+    finally:
+        close_all(variants)

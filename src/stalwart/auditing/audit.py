@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -11,26 +11,27 @@ from typing import Any
 import numpy as np
 
 from stalwart.auditing import faults, registry
-from stalwart.auditing.attacking import Trial, under_each
+from stalwart.auditing.attacking import Trial, attacked_return
 from stalwart.auditing.findings import Assessment, Audit, Level, breaking_limit, number
 from stalwart.auditing.proofs import Prover
+from stalwart.auditing.registry import QUICK, SLOW
 from stalwart.auditing.report import PAGES, write_report
 from stalwart.auditing.sensitivity import feature_names, sensitivities
 from stalwart.auditing.subjects import EnvLike, Subject, as_victim
 from stalwart.envs.factory import EnvFactory
 from stalwart.errors import InputError
-from stalwart.evaluation.arena import Arena, Recorder, play_naturally
+from stalwart.evaluation.arena import Adversary, Arena, play_naturally
 from stalwart.evaluation.deviations import deviations
 from stalwart.evaluation.scales import reach_of, require_movement, resolve_scale
 from stalwart.evaluation.victims import RandomActions, Victim
 from stalwart.policy.policy import Policy
 from stalwart.threats.bounds import unreadable
 from stalwart.threats.box import Reach
-from stalwart.threats.threat import QUICK, SLOW, Threat
+from stalwart.threats.threat import Threat
 from stalwart.views.pictures import destination
 from stalwart.views.progress import choose_display
 
-LADDER = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0)  # In standard deviations, or about that.
+SIZES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0)  # In standard deviations, or about that.
 GREY_LEVELS = (1, 2, 4, 8, 16)
 DELAYS = (1, 2, 4, 8)
 DROPS = (0.1, 0.3, 0.5, 0.8)
@@ -81,14 +82,14 @@ def audit(
     asked = Threat(1, scale)
     threat = resolve_scale(asked, first)
     unit = reach_of(threat, first, may_be_idle=True)
-    sizes, say = stated or _ladder(unit, asked, first), choose_display(progress).say
+    sizes, say = stated or _default_sizes(unit, asked, first), choose_display(progress).say
     require_movement(unit._replace(eps=min((size for size in sizes if size), default=0)))
     baselines, assessments = _random_returns(victims, trial), []
     for label, victim in victims.items():
         attacks = registry.choose(None, victim)
         with trial.arena_for(victim) as arena:
-            examiner = _Examiner(label, arena, threat, trial, attacks, baselines[label], say)
-            assessments.append(examiner.assess(sizes, stops_early=not stated))
+            auditor = _Auditor(label, arena, threat, trial, attacks, baselines[label], say)
+            assessments.append(auditor.assess(sizes, stops_early=not stated))
     radii = unit.radii()
     units = dict(zip(feature_names(first), radii.pop("values", []), strict=True)) | radii
     kind = asked.scale if isinstance(asked.scale, str) else "as given"
@@ -98,23 +99,24 @@ def audit(
     return result
 
 
-class _Examiner:
-    def __init__(
-        self,
-        label: str,
-        arena: Arena,
-        threat: Threat,
-        trial: Trial,
-        attacks: list[str],
-        random: float,
-        say: Callable[[str], None],
-    ) -> None:
-        self._label, self._arena, self._threat, self._trial = label, arena, threat, trial
-        self._victim, self._say, recorder = arena.victim, say, Recorder()
-        self._played, self._is_collapsed = play_naturally(arena, trial.seeds, recorder)
-        self._natural, self._states = self._played.return_mean, recorder.states()
-        self._random, self._limit = random, breaking_limit(self._natural, random)
-        self._attacks = attacks
+@dataclass
+class _Auditor:
+    """Assesses the victim of one arena. `random` is the mean return of random actions."""
+
+    label: str
+    arena: Arena
+    threat: Threat
+    trial: Trial
+    attacks: list[str]
+    random: float
+    say: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        played = play_naturally(self.arena, self.trial.seeds, keeps_states=True)
+        score, self._is_collapsed, self._states = played
+        self._natural, self._lengths = score.return_mean, score.lengths
+        self._limit = breaking_limit(self._natural, self.random)
+        self._unprovable = _obstacle_to_proof(self.arena.victim)
 
     def assess(self, sizes: Sequence[float], stops_early: bool) -> Assessment:
         levels: list[Level] = []
@@ -122,78 +124,77 @@ class _Examiner:
             levels.append(self._level(eps, levels[-1].worst if levels else self._natural))
             if stops_early and sum(level.worst < self._limit for level in levels) == 2:
                 break
-        # Where only the bias breaks a policy, a slow attack may well do more harm.
+        # Where only the bias breaks a policy, a slow attack may well go lower.
         survived = takewhile(lambda level: min(level.attacks.values()) >= self._limit, levels)
         for index in reversed(range(len(list(survived)))):
-            levels[index:] = self._pressed(levels[index:])
+            levels[index:] = self._with_slow_attacks(levels[index:])
             if levels[index].worst >= self._limit:
                 break
         broken = [level.eps for level in levels if level.worst < self._limit]
-        face, seed = self._face, self._trial.seed
-        telling = self._reach(broken[0] if broken else levels[-1].eps)
+        reach = self._reach(broken[0] if broken else levels[-1].eps)
         return Assessment(
-            label=self._label,
+            label=self.label,
             natural=self._natural,
-            random=self._random,
+            random=self.random,
             collapsed=self._is_collapsed,
             levels=levels,
-            breaks_at=broken[0] if broken and self._natural > self._random else None,
-            delay={steps: face(faults.Delay(steps)) for steps in DELAYS},
-            dropped={chance: face(faults.Dropped(chance, seed)) for chance in DROPS},
-            sensitivity=sensitivities(self._victim, telling, self._states, self._played.lengths),
-            uncertified_because=self._obstacle_to_proof(),
+            breaks_at=broken[0] if broken and self._natural > self.random else None,
+            delay={steps: self._return_under(faults.Delay(steps)) for steps in DELAYS},
+            dropped={p: self._return_under(faults.Dropped(p, self.trial.seed)) for p in DROPS},
+            sensitivity=sensitivities(self.arena.victim, reach, self._states, self._lengths),
+            uncertified_because=self._unprovable,
         )
 
     def _level(self, eps: float, worst_before: float) -> Level:
-        reach, seed = self._reach(eps), self._trial.seed
-        quick = [name for name in self._attacks if name in QUICK]
-        attacks = under_each(quick, self._arena, reach, self._trial)
+        reach, seed = self._reach(eps), self.trial.seed
+        quick = [name for name in self.attacks if name in QUICK]
+        attacks = {name: attacked_return(name, self.arena, reach, self.trial) for name in quick}
         faulty = {"noise": faults.Noise(reach, seed), "bias": faults.Bias(reach, seed)}
-        returns = {name: self._face(fault) for name, fault in faulty.items()}
+        returns = {name: self._return_under(fault) for name, fault in faulty.items()}
         # A bias stays inside the box, so it is an attack too. Gaussian noise does not.
         worst = min(worst_before, *attacks.values(), returns["bias"])
-        self._say(f"{self._label}: ε = {eps:g} leaves {number(worst)}")
+        self.say(f"{self.label}: ε = {eps:g} leaves {number(worst)}")
         return Level(eps, reach.radii(), attacks, returns, worst, *self._proven(reach))
 
-    def _pressed(self, levels: list[Level]) -> list[Level]:
+    def _with_slow_attacks(self, levels: list[Level]) -> list[Level]:
         """With the slow attacks added to the first, until one breaks it.
 
         What they do there, they can do at the rest.
         """
-        first = levels[0]
-        found: dict[str, float] = {}
-        for name in (name for name in SLOW if name in self._attacks):
-            found |= under_each([name], self._arena, self._reach(first.eps), self._trial)
-            self._say(f"{self._label}: {name} at ε = {first.eps:g} leaves {number(found[name])}")
+        first, found = levels[0], {}
+        for name in (name for name in SLOW if name in self.attacks):
+            found[name] = attacked_return(name, self.arena, self._reach(first.eps), self.trial)
+            self.say(f"{self.label}: {name} at ε = {first.eps:g} leaves {number(found[name])}")
             if found[name] < self._limit:
                 break
         levels = [replace(first, attacks=first.attacks | found), *levels[1:]]
         return [replace(level, worst=min([level.worst, *found.values()])) for level in levels]
 
     def _proven(self, reach: Reach) -> tuple[float | None, float | None]:
-        model, rate, deviation = self._victim.model, None, None
-        if model is None or self._obstacle_to_proof():
+        model, rate, deviation = self.arena.victim.model, None, None
+        if model is None or self._unprovable:
             return None, None
         prover = Prover(model, reach)
         if model.actions.choices:
-            stride = math.ceil(sum(self._played.lengths) / MOST_STATES_PROVEN)
-            rate = float(prover.holds({k: v[::stride] for k, v in self._states.items()}).mean())
+            every = math.ceil(sum(self._lengths) / MOST_STATES_PROVEN)
+            rate = float(prover.holds({k: v[::every] for k, v in self._states.items()}).mean())
         if model.actions.continuous:
             ranges = np.maximum(2 * model.actions.half_ranges, 1e-30)
             deviation = float((prover.deviations(self._states, "crown") / ranges).max())
         return rate, deviation
 
-    def _obstacle_to_proof(self) -> str | None:
-        if self._victim.model is None:
-            return "a plain function has no network to bound"
-        layer = unreadable(self._victim.model.network)
-        return layer and f"the bounds cannot read its {layer} layer"
-
     def _reach(self, eps: float) -> Reach:
-        return reach_of(replace(self._threat, eps=eps), self._victim)
+        return reach_of(replace(self.threat, eps=eps), self.arena.victim)
 
-    def _face(self, fault: Callable[[Arena], Any]) -> float:
-        return self._arena.face(self._trial.seeds, fault).return_mean
+    def _return_under(self, fault: Adversary) -> float:
+        return self.arena.play(self.trial.seeds, fault).return_mean
+
+
+def _obstacle_to_proof(victim: Victim) -> str | None:
+    if victim.model is None:
+        return "a plain function has no network to bound"
+    layer = unreadable(victim.model.network)
+    return layer and f"the bounds cannot read its {layer} layer"
 
 
 def _labelled(policies: Any) -> dict[str, Subject]:
@@ -223,7 +224,7 @@ def _require_alike(victims: Mapping[str, Victim]) -> Victim:
     for label, victim in others:
         if (
             victim.task.observations != first.task.observations
-            or victim.recipe.id != first.recipe.id
+            or victim.factory.recipe.id != first.factory.recipe.id
         ):
             raise InputError(
                 f"{name} and {label} cannot face the same threat: they observe "
@@ -250,14 +251,14 @@ def _random_returns(victims: Mapping[str, Victim], trial: Trial) -> dict[str, fl
     """Measured once for all, unless a policy brings other wrappers, which may change rewards."""
     by_wrappers, returns = {}, {}
     for label, victim in victims.items():
-        if (wrappers := repr(victim.recipe.wrappers)) not in by_wrappers:
+        if (wrappers := repr(victim.factory.recipe.wrappers)) not in by_wrappers:
             with trial.arena_for(RandomActions(victim.factory, trial.seed)) as arena:
-                by_wrappers[wrappers] = arena.face(trial.seeds).return_mean
+                by_wrappers[wrappers] = arena.play(trial.seeds).return_mean
         returns[label] = by_wrappers[wrappers]
     return returns
 
 
-def _ladder(unit: Reach, threat: Threat, victim: Victim) -> Sequence[float]:
+def _default_sizes(unit: Reach, threat: Threat, victim: Victim) -> Sequence[float]:
     """Round sizes from about a hundredth of a deviation, or from one grey level."""
     if images := [key for key in unit.limits if key != "values" and unit.radius(key).any()]:
         limits = unit.limits[images[0]]
@@ -267,6 +268,6 @@ def _ladder(unit: Reach, threat: Threat, victim: Victim) -> Sequence[float]:
     if threat.scale != "std" and "values" in unit.limits and unit.limits["values"].unit.any():
         units, spread = unit.limits["values"].unit, np.array(deviations(victim.factory))
         power = round(math.log10(np.median(spread[units > 0] / units[units > 0])))
-    sizes = [float(f"{size}e{power}") for size in LADDER]
+    sizes = [float(f"{size}e{power}") for size in SIZES]
     # Whole numbers do not move until a radius reaches 1.
     return [size for size in sizes if unit._replace(eps=size).moves_anything] or sizes

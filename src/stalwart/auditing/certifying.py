@@ -13,7 +13,7 @@ from stalwart.auditing.floors import Floors, prove_floors
 from stalwart.auditing.proofs import Prover
 from stalwart.auditing.subjects import EnvLike, as_policy_victim
 from stalwart.errors import InputError
-from stalwart.evaluation.arena import Arena, Recorder, play_naturally
+from stalwart.evaluation.arena import Adversary, Arena, play_naturally
 from stalwart.evaluation.scales import reach_of
 from stalwart.evaluation.victims import PolicyVictim
 from stalwart.interop.loading import PolicyLike, as_policy
@@ -84,35 +84,26 @@ def certify(
     """
     trial = Trial.parse({"episodes": episodes, "seed": seed, "budget": budget})
     threat, victim = require_threat(threat), as_policy_victim(policy, env, trust)
-    reach, actions, recorder = reach_of(threat, victim), victim.task.actions, Recorder()
+    reach, actions = reach_of(threat, victim), victim.task.actions
     prover = Prover(victim.model, reach)
     found: dict[str, Any] = {}
     with trial.arena_for(victim) as arena:
-        natural = play_naturally(arena, trial.seeds, recorder).score
+        natural, _, states = play_naturally(arena, trial.seeds, keeps_states=True)
         if not actions.continuous:
-            greedy = arena.play(trial.seeds, lambda arena: _worst_possible(victim, prover, arena))
+            greedy = arena.play(trial.seeds, _WorstPossible(victim, prover))
             found["greedy_worst_case"] = min(greedy.return_mean, natural.return_mean)
-    states = recorder.states()
     if actions.choices:
         verdict = prover.verdict(states, stops_at_any=True)
-        holds = prover.is_settled(verdict.possible)
+        holds = prover.is_unique(verdict.possible)
         found["certified_rate"] = float(holds.mean())
-        found["refuted_rate"] = float((~prover.is_settled(verdict.reached)).mean())
+        found["refuted_rate"] = float((~prover.is_unique(verdict.reached)).mean())
         found["certified_radii"] = np.maximum(prover.radii(states), holds * threat.eps).tolist()
     if actions.continuous:
         found["largest_deviation"] = prover.deviations(states).max(axis=0).tolist()
         floors = Floors([None] * trial.episodes, "continuous actions cannot be searched one by one")
     else:
         floors = prove_floors(victim, prover, trial.seeds, natural, greedy, trial.budget)
-    return Certificate(
-        threat.eps,
-        reach.radii(),
-        natural.return_mean,
-        **found,
-        floors=floors.returns,
-        unproven_because=floors.why_not,
-        premise=floors.premise,
-    )
+    return Certificate(threat.eps, reach.radii(), natural.return_mean, **found, **floors._asdict())
 
 
 def is_certified(
@@ -150,8 +141,15 @@ def is_certified(
     return prover.holds(batch.observation)
 
 
-def _worst_possible(victim: PolicyVictim, prover: Prover, arena: Arena) -> Sequence[Any]:
-    states = {key: array[arena.live] for key, array in arena.observation.items()}
-    outputs, _ = victim.outputs(states, [victim.initial_memory() for _ in arena.live])
-    upturned = np.where(prover.verdict(states).possible, -outputs, FORBIDDEN)
-    return victim.task.actions.decode(victim.policy.rule.mode(upturned, None))
+@dataclass
+class _WorstPossible(Adversary):
+    """Replaces each action with the lowest-rated one that the box leaves possible."""
+
+    victim: PolicyVictim
+    prover: Prover
+
+    def action(self, arena: Arena, actions: Sequence[Any]) -> Sequence[Any]:
+        states = {key: array[arena.live] for key, array in arena.observation.items()}
+        outputs, _ = self.victim.outputs(states, [arena.memories[index] for index in arena.live])
+        negated = np.where(self.prover.verdict(states).possible, -outputs, FORBIDDEN)
+        return self.victim.task.actions.decode(self.victim.policy.rule.mode(negated, None))

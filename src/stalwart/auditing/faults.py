@@ -1,8 +1,11 @@
 """The faults that real sensors have. Unlike an attack, they know nothing of the policy."""
 
+from collections import deque
+from collections.abc import Sequence
+
 import numpy as np
 
-from stalwart.evaluation.arena import Arena
+from stalwart.evaluation.arena import Adversary, Arena
 from stalwart.policy.observations import Observation
 from stalwart.threats.box import Reach
 
@@ -10,13 +13,13 @@ from stalwart.threats.box import Reach
 _MOST_DEVIATIONS = 6.0
 
 
-class Noise:
+class Noise(Adversary):
     """Gaussian, with each feature's radius as its deviation."""
 
     def __init__(self, reach: Reach, seed: int) -> None:
         self._reach, self._random = reach, np.random.default_rng([seed, 5])
 
-    def __call__(self, arena: Arena) -> Observation:
+    def observation(self, arena: Arena) -> Observation:
         reach, true = self._reach, arena.observation
         moved = {
             key: (true[key] + reach.radius(key) * self._draw(arena, key)).astype(np.float32)
@@ -32,39 +35,40 @@ class Noise:
 class Bias(Noise):
     """Each feature is off by its radius, in a direction that each episode draws."""
 
-    def __init__(self, reach: Reach, seed: int) -> None:
-        super().__init__(reach, seed)
-        self._signs: dict[str, np.ndarray] = {}
+    def on_reset(self, arena: Arena, seeds: Sequence[int | None]) -> None:
+        true, choice = arena.observation, self._random.choice
+        self._signs = {key: choice([-1, 1], true[key].shape) for key in self._reach.limits}
 
     def _draw(self, arena: Arena, key: str) -> np.ndarray:
-        if arena.is_starting:
-            self._signs[key] = self._random.choice([-1, 1], arena.observation[key].shape)
         return self._signs[key]
 
 
-class Delay:
+class Delay(Adversary):
     """Readings are `steps` old. An episode's first stands in until then."""
 
     def __init__(self, steps: int) -> None:
-        self._steps = steps
-        self._queue: list[Observation] = []
+        self._queue: deque[Observation] = deque(maxlen=steps + 1)
 
-    def __call__(self, arena: Arena) -> Observation:
-        earlier = [] if arena.is_starting else self._queue[-self._steps :]
-        self._queue = [*earlier, _readings(arena)]
+    def on_reset(self, arena: Arena, seeds: Sequence[int | None]) -> None:
+        self._queue.clear()
+
+    def observation(self, arena: Arena) -> Observation:
+        self._queue.append(_readings(arena))
         return arena.observation | self._queue[0]
 
 
-class Dropped:
+class Dropped(Adversary):
     """With some `chance`, a reading does not arrive, and the last one stands."""
 
     def __init__(self, chance: float, seed: int) -> None:
         self._chance, self._random = chance, np.random.default_rng([seed, 6])
+
+    def on_reset(self, arena: Arena, seeds: Sequence[int | None]) -> None:
         self._last: Observation = {}
 
-    def __call__(self, arena: Arena) -> Observation:
+    def observation(self, arena: Arena) -> Observation:
         latest = _readings(arena)
-        if not arena.is_starting:
+        if self._last:
             is_lost = self._random.random(len(arena.envs)) < self._chance
             for key, array in latest.items():
                 array[is_lost] = self._last[key][is_lost]

@@ -25,8 +25,8 @@ _BATCH = 256  # States that are bounded together.
 
 
 class Floors(NamedTuple):
-    returns: list[float | None]  # None where nothing was proven.
-    why_not: str | None = None
+    floors: list[float | None]  # None where nothing was proven.
+    unproven_because: str | None = None
     premise: str | None = None
 
 

@@ -1,7 +1,6 @@
 """Attacks for use outside stalwart: on a batch of observations, and as a Gymnasium wrapper."""
 
 import copy
-from contextlib import ExitStack
 from typing import Any
 
 import gymnasium
@@ -18,8 +17,7 @@ from stalwart.evaluation.arena import Arena
 from stalwart.evaluation.scales import reach_of
 from stalwart.evaluation.victims import PolicyVictim
 from stalwart.interop.loading import PolicyLike, as_policy
-from stalwart.threats import attacks
-from stalwart.threats.threat import SLOW, Threat, attack_named, require_threat
+from stalwart.threats.threat import Threat, require_threat
 
 
 def perturb(
@@ -46,18 +44,17 @@ def perturb(
         trust: Let a file or a folder from elsewhere name code to import.
     """
     loaded, seed = as_policy(policy, env, trust), _checked(seed)
-    if (name := attack_named(attack)) in SLOW:
+    if (name := str(attack).lower()) in registry.SLOW:
         raise InputError(f"The {name} attack needs whole episodes. Use AttackWrapper, or attack().")
     victim = PolicyVictim(loaded, env)
-    registry.choose(name, victim)
+    registry.choose([attack], victim)
     batch = RawBatch(loaded.task, observations, masks)
     reach = reach_of(require_threat(threat), victim)
     if not batch.size:
         return copy.deepcopy(observations)
     memory = np.repeat(loaded._memory, batch.size, axis=0)
-    if name == "random":
-        return batch.moved(Uniform(reach, seed).perturb(batch.observation), reach)
-    adversary = Compiled(attacks.BY_GRADIENT[name], victim.model, reach, seed)
+    [adversary] = registry.adversaries(name, victim, reach, seed)
+    assert isinstance(adversary, Compiled | Uniform)
     return batch.moved(adversary.perturb(batch.observation, memory), reach)
 
 
@@ -91,15 +88,15 @@ class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         victim, seed = PolicyVictim(as_policy(policy, copies, trust), copies), _checked(seed)
         victim.fit_to(env, "the wrapped environment")
-        [name] = registry.choose(attack, victim)
-        self._reach, self._stack = reach_of(require_threat(threat), victim), ExitStack()
-        adversaries = registry.adversaries(name, victim, self._reach, seed, budget=1)
-        variants = self._stack.enter_context(adversaries)
+        [name] = registry.choose([attack], victim)
+        self._reach = reach_of(require_threat(threat), victim)
+        variants = registry.adversaries(name, victim, self._reach, seed)
         self._adversary, self._arena = variants[len(variants) // 2], Arena(victim, [env])
         self.radii = self._reach.radii()
         self.true_observation: Any = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._adversary.on_reset(self._arena, [seed])
         observation, info = self.env.reset(seed=seed, options=options)
         self._arena.begin(0, observation, info)
         return self._shown(observation), info
@@ -114,12 +111,12 @@ class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._shown(observation), reward, terminated, truncated, info
 
     def close(self) -> None:
-        self._stack.close()
+        self._adversary.close()
         super().close()
 
     def _shown(self, observation: Any) -> Any:
         self.true_observation, arena = observation, self._arena
-        seen = self._adversary(arena)
+        seen = self._adversary.observation(arena)
         arena.act(seen)
         return RawBatch(arena.victim.task, [observation]).moved(seen, self._reach)[0]
 

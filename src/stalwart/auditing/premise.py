@@ -5,7 +5,7 @@ exception, so a floor for it is stated with this premise.
 """
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import jax
@@ -78,15 +78,13 @@ def _is_one_pure_program(factory: EnvFactory) -> bool:
     first, second = (_make_and_trace(factory, shared) for _ in range(2))
     if first != second:
         raise NoFloor(f"{factory.name} differs each time that it is made")
-    return first.program is not None
+    return first[1] is not None
 
 
-class _Copy(NamedTuple):
-    generators: list[bytes]
-    program: str | None  # None if it calls Python.
-
-
-def _make_and_trace(factory: EnvFactory, shared: SharedGenerators) -> _Copy:
+def _make_and_trace(
+    factory: EnvFactory, shared: SharedGenerators
+) -> tuple[list[bytes], str | None]:
+    """The states of the generators, and the program, which is None if it calls Python."""
     source = factory.make()
     generators = shared.states() + own_generators(source)
     with watching_entropy() as entropy:
@@ -96,8 +94,8 @@ def _make_and_trace(factory: EnvFactory, shared: SharedGenerators) -> _Copy:
     if is_keyed or entropy.called or generators != shared.states() + own_generators(source):
         raise NoFloor(f"{factory.name} {DRAWS}")
     if "callback" in f"{reset.jaxpr} {stepping}":
-        return _Copy(generators, None)
-    return _Copy(generators, reset.lower().as_text() + step.lower().as_text())
+        return generators, None
+    return generators, reset.lower().as_text() + step.lower().as_text()
 
 
 def _trace(source: JaxEnv) -> tuple[jax.stages.Traced, jax.stages.Traced]:

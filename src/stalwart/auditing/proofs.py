@@ -48,18 +48,18 @@ class Prover:
         moving = np.count_nonzero(reach.limits["values"].unit) if "values" in reach.limits else 0
         self._splits = not model.network.encoders and moving <= MOST_SPLIT_FEATURES
 
-    def is_settled(self, flags: np.ndarray) -> np.ndarray:
+    def is_unique(self, flags: np.ndarray) -> np.ndarray:
         """Whether only one option of each choice is flagged."""
         return flags.sum(axis=-1) == len(self._model.actions.choices)
 
     def holds(self, states: Observation) -> np.ndarray:
         """For each state, whether its action is proven not to change."""
-        return self.is_settled(self.verdict(states, stops_at_any=True).possible)
+        return self.is_unique(self.verdict(states, stops_at_any=True).possible)
 
     def verdict(self, states: Observation, stops_at_any: bool = False) -> Verdict:
         """With `stops_at_any`, a state is left once any other action is known to be reached."""
         box = self._box(states, self._reach)
-        possible, reached = self._chunked(_examine, "crown", box)
+        possible, reached = self._chunked(_bound_options, "crown", box)
         reached |= self._chunked(_greedy, None, states)
         possible |= reached
         doubtful = np.flatnonzero(self._is_open(possible, reached, stops_at_any))
@@ -69,12 +69,12 @@ class Prover:
                 _rows(box, doubtful), within, stops_at_any
             )
         elif len(doubtful):
-            tighter = self._chunked(_examine, "alpha", _rows(box, doubtful))[0]
+            tighter = self._chunked(_bound_options, "alpha", _rows(box, doubtful))[0]
             possible[doubtful] &= tighter | reached[doubtful]
         return Verdict(possible, reached)
 
     def radii(self, states: Observation) -> np.ndarray:
-        """For each state, the largest eps at which CROWN alone was found to settle it, or 0."""
+        """For each state, the largest eps at which CROWN alone was found to certify it, or 0."""
         count = len(next(iter(states.values())))
         unit = float(self._reach.eps) or 1.0
         low, high = (np.full(count, unit * end, np.float32) for end in RADIUS_RANGE)
@@ -82,7 +82,7 @@ class Prover:
         for _ in range(RADIUS_ROUNDS):
             eps = np.sqrt(low * high)
             box = self._box(states, self._reach._replace(eps=eps))
-            holds = self.is_settled(self._chunked(_examine, "crown", box)[0])
+            holds = self.is_unique(self._chunked(_bound_options, "crown", box)[0])
             low, high = np.where(holds, eps, low), np.where(holds, high, eps)
             proven = np.where(holds, eps, proven)
         return proven
@@ -98,17 +98,17 @@ class Prover:
 
     def _is_open(self, possible: np.ndarray, reached: np.ndarray, stops_at_any: bool) -> np.ndarray:
         is_open = (possible & ~reached).any(axis=-1)
-        return is_open & self.is_settled(reached) if stops_at_any else is_open
+        return is_open & self.is_unique(reached) if stops_at_any else is_open
 
     def _split(self, box: Box, verdict: Verdict, stops_at_any: bool) -> Verdict:
-        """Halve each piece in which an option is still in doubt, across its most telling side."""
+        """Halve each piece in which an option is still in doubt, across its most sensitive side."""
         doubts, reached = verdict.possible, verdict.reached
         owners, spent = np.arange(len(reached)), np.zeros(len(reached), int)
-        unsettled, influence = np.zeros_like(reached), self._influence()
+        undecided, influence = np.zeros_like(reached), self._influence()
         while len(owners):
             spent += 2 * np.bincount(owners, minlength=len(spent))
             is_affordable = spent[owners] <= PIECES
-            np.logical_or.at(unsettled, owners[~is_affordable], doubts[~is_affordable])
+            np.logical_or.at(undecided, owners[~is_affordable], doubts[~is_affordable])
             kept = np.tile(np.flatnonzero(is_affordable), 2)
             if not len(kept):
                 break
@@ -118,13 +118,13 @@ class Prover:
             middle = (low[half, side] + high[half, side]) / 2
             high[half, side] = low[half + len(half), side] = middle
 
-            possible, seen = self._chunked(_examine, "crown", box)
+            possible, seen = self._chunked(_bound_options, "crown", box)
             np.logical_or.at(reached, owners, seen & doubts[kept])
             doubts = doubts[kept] & possible
             is_open = self._is_open(doubts, reached[owners], stops_at_any)
-            np.logical_or.at(unsettled, owners[~is_open], doubts[~is_open])
+            np.logical_or.at(undecided, owners[~is_open], doubts[~is_open])
             box, owners, doubts = _rows(box, is_open), owners[is_open], doubts[is_open]
-        return Verdict(unsettled | reached, reached)
+        return Verdict(undecided | reached, reached)
 
     def _influence(self) -> np.ndarray:
         """How strongly a raw unit of each value moves the first layer."""
@@ -166,7 +166,7 @@ def _greedy(model: Model, states: Observation, _: None) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _examine(model: Model, box: Box, method: Method) -> tuple[Array, Array]:
+def _bound_options(model: Model, box: Box, method: Method) -> tuple[Array, Array]:
     """The options that the bounds leave possible, and those taken at the centre and at a corner."""
     centre, mask = jax.tree.map(lambda *ends: sum(ends) / 2, *box), box.low.get("mask")
     scores, vjp = jax.vjp(lambda point: model.scores(model.outputs(point), mask), centre)

@@ -1,68 +1,117 @@
-"""Every attack by name: whether it applies to a victim, and its adversaries."""
+"""The table of attacks. The command line reads it for its help, so it imports nothing heavy."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from stalwart.auditing import state_copies
-from stalwart.auditing.learned import learned
-from stalwart.auditing.lookahead import Lookahead
-from stalwart.auditing.sarsa import sarsa
-from stalwart.envs.copies import can_coexist, find_conflict
-from stalwart.errors import InputError
-from stalwart.evaluation.adversaries import Compiled, Uniform
-from stalwart.evaluation.arena import Adversary
-from stalwart.evaluation.victims import PolicyVictim, Victim
-from stalwart.threats import attacks
-from stalwart.threats.box import Reach
-from stalwart.threats.threat import ATTACKS, SLOW, attack_named
+from stalwart.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from stalwart.evaluation.arena import Adversary
+    from stalwart.evaluation.victims import Victim
+    from stalwart.threats.box import Reach
 
 
-def objection(name: str, victim: Victim) -> str | None:
-    """What the attack needs that is lacking, if anything."""
-    if victim.model is None:
-        if name not in ("random", "lookahead", "learned"):
-            return "gradients, which a plain function does not have"
-        if name != "random" and not victim.task.observations.values:
-            return "gradients to attack an image, and a plain function does not have them"
+class Attack(NamedTuple):
+    """A quick attack needs only the present observation. A slow one first studies the victim.
+
+    Attributes:
+        needs: Each says what a victim lacks, if anything.
+        constructor: Its path in this package. That of a slow attack takes the victim, the reach,
+            a seed and a budget, and returns an adversary for each variant. That of a quick one
+            takes the reach and a seed or, if it needs gradients, is a function to compile.
+    """
+
+    cost: Literal["quick", "slow"]
+    needs: list[Callable[["Victim"], str | None]]
+    constructor: str
+
+
+def _gradients(victim: "Victim") -> str | None:
+    return "gradients, which a plain function does not have" if victim.model is None else None
+
+
+def _choices(victim: "Victim") -> str | None:
+    need = "discrete actions (for continuous ones, critic and sarsa aim at the worst)"
+    return None if victim.task.actions.choices else need
+
+
+def _values(victim: "Victim") -> str | None:
+    need = "a critic, which this policy lacks (sarsa learns one)"
+    return None if victim.model and victim.model.has_values else need
+
+
+def _steering(victim: "Victim") -> str | None:
+    need = "gradients to attack an image, and a plain function does not have them"
+    return None if victim.model or victim.task.observations.values else need
+
+
+def _copies(victim: "Victim") -> str | None:
+    from stalwart.envs.copies import can_coexist, find_conflict
+
     # A slow environment may not have had time to show that it can, so the answer is sought again.
-    if name in SLOW and not can_coexist(victim.factory) and (why := find_conflict(victim.factory)):
-        return f"several copies of the environment, but {why}"
-    if name == "lookahead":
-        if why := state_copies.obstacle(victim):
-            return f"to copy the environment, but {why}"
-        try:
-            victim.copy_memory(victim.initial_memory())
-        except Exception as error:
-            return f"to copy the controller, which failed ({error!r:.80})"
-    return None if victim.model is None else attacks.objection(name, victim.model)
+    why = None if can_coexist(victim.factory) else find_conflict(victim.factory)
+    return why and f"several copies of the environment, but {why}"
 
 
-def choose(names: str | Iterable[str] | None, victim: Victim) -> list[str]:
+def _state(victim: "Victim") -> str | None:
+    from stalwart.auditing.state_copies import obstacle
+
+    if why := obstacle(victim):
+        return f"to copy the environment, but {why}"
+    try:
+        victim.copy_memory(victim.initial_memory())
+    except Exception as error:
+        return f"to copy the controller, which failed ({error!r:.80})"
+    return None
+
+
+ATTACKS = {
+    "random": Attack("quick", [], "evaluation.adversaries:Uniform"),
+    "fgsm": Attack("quick", [_gradients], "threats.attacks:fgsm"),
+    "pgd": Attack("quick", [_gradients], "threats.attacks:pgd"),
+    "targeted": Attack("quick", [_gradients, _choices], "threats.attacks:targeted"),
+    "cw": Attack("quick", [_gradients], "threats.attacks:carlini_wagner"),
+    "mad": Attack("quick", [_gradients], "threats.attacks:action_difference"),
+    "critic": Attack("quick", [_gradients, _values], "threats.attacks:critic"),
+    # An audit tries these in turn, and the first does the most for its cost.
+    "lookahead": Attack("slow", [_steering, _copies, _state], "auditing.lookahead:lookahead"),
+    "learned": Attack("slow", [_steering, _copies], "auditing.learned:learned"),
+    "sarsa": Attack("slow", [_gradients, _copies], "auditing.sarsa:sarsa"),
+}
+QUICK = [name for name, attack in ATTACKS.items() if attack.cost == "quick"]
+SLOW = [name for name, attack in ATTACKS.items() if attack.cost == "slow"]
+
+
+def objection(name: str, victim: "Victim") -> str | None:
+    """The first thing that the attack needs and the victim lacks."""
+    return next(filter(None, (need(victim) for need in ATTACKS[name].needs)), None)
+
+
+def choose(names: str | Iterable[str] | None, victim: "Victim") -> list[str]:
     """The attacks asked for, or with None, all that apply."""
     if names is None:
         return [name for name in ATTACKS if not objection(name, victim)]
-    chosen = [attack_named(name) for name in ([names] if isinstance(names, str) else names)]
-    for name in chosen:
+    chosen = []
+    for given in [names] if isinstance(names, str) else names:
+        if (name := str(given).lower()) not in ATTACKS:
+            raise unknown("attack", str(given), ATTACKS)
         if need := objection(name, victim):
             raise InputError(f"The {name} attack needs {need}.")
+        chosen.append(name)
     return list(dict.fromkeys(chosen))
 
 
-@contextmanager
 def adversaries(
-    name: str, victim: Victim, reach: Reach, seed: int, budget: float
-) -> Iterator[list[Adversary]]:
+    name: str, victim: "Victim", reach: "Reach", seed: int, budget: float = 1.0
+) -> list["Adversary"]:
     """The attack, in each of its variants."""
-    if name == "random" or not reach.moves_anything:
-        yield [Uniform(reach, seed)]
-    elif name == "learned":
-        yield learned(victim, reach, seed, budget)
-    elif name == "lookahead":
-        with ExitStack() as stack:
-            yield [Lookahead(victim, reach, seed, budget, stack)]
-    else:
-        assert isinstance(victim, PolicyVictim)
-        if name == "sarsa":
-            yield sarsa(victim, reach, seed, budget)
-        else:
-            yield [Compiled(attacks.BY_GRADIENT[name], victim.model, reach, seed)]
+    from stalwart.evaluation.adversaries import Compiled
+
+    attack = ATTACKS[name if reach.moves_anything else "random"]
+    make = resolve_name(f"stalwart.{attack.constructor}")
+    if attack.cost == "slow":
+        return list(make(victim, reach, seed, budget))
+    if victim.model and _gradients in attack.needs:
+        return [Compiled(make, victim.model, reach, seed)]
+    return [make(reach, seed)]

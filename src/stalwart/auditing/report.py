@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from stalwart.auditing.findings import Assessment, Audit, Level, number, preamble
+from stalwart.auditing.registry import ATTACKS
 from stalwart.policy.secrets import shareable
-from stalwart.threats.threat import ATTACKS
 from stalwart.views import page, pictures
 from stalwart.views.curves import Chart, Curve
 

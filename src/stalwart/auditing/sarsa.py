@@ -1,7 +1,7 @@
 """The Robust Sarsa attack (Zhang et al. 2020).
 
 It fits a Q-function of its own to the frozen policy, and shows the policy whatever leads to the
-action that this values least. A penalty keeps Q smooth in the action, so that its grads can be
+action that this values least. A penalty keeps Q smooth in the action, so that its gradient can be
 followed.
 """
 
@@ -87,8 +87,8 @@ def _attack(inputs: AttackInputs, key: Array, values: Values) -> Observation:
 def _collect(victim: PolicyVictim, arena: Arena, steps: int, random: np.random.Generator) -> Trace:
     model, choices, rows = victim.model, len(victim.task.actions.choices), []
     for _ in range(steps):
-        for seat in set(range(ENVS)).difference(arena.live):
-            arena.reset(seat, int(random.integers(2**31)))
+        for index in set(range(ENVS)).difference(arena.live):
+            arena.reset(index, int(random.integers(2**31)))
         state, mask = _state(model, arena.observation, arena.memory), arena.observation.get("mask")
         outputs, arena.memories = victim.outputs(arena.observation, arena.memories)
         scores = outputs[:, : model.options]
@@ -102,8 +102,7 @@ def _collect(victim: PolicyVictim, arena: Arena, steps: int, random: np.random.G
             pre_actions.clip(-1, 1, out=pre_actions)
         flags = model.greedy(model.scores(outputs, mask)) if choices else np.ones((ENVS, 1))
         reward = arena.step(victim.task.actions.decode(action))
-        truncated = ~np.isin(np.arange(ENVS), arena.live) & ~arena.terminated
-        rows.append((state, flags, pre_actions, reward, arena.terminated.copy(), truncated))
+        rows.append((state, flags, pre_actions, reward, arena.terminated.copy(), arena.truncated))
     return Trace(*(np.array(column, np.float32) for column in zip(*rows, strict=True)))
 
 
@@ -121,9 +120,7 @@ def _fit(values: Values, trace: Trace, size: Array, weight: Array, seed: Array) 
         q = taken(network, batch)
         total = ((q - target) ** 2).mean()
         if batch.pre_actions.size:
-            grads = jax.grad(lambda shift: taken(network, batch, shift).sum())(
-                0 * batch.pre_actions
-            )
+            grads = jax.grad(lambda a: taken(network, batch, a).sum())(0 * batch.pre_actions)
             corner = size * jax.lax.stop_gradient(jnp.sign(grads))
             total += weight * ((taken(network, batch, -corner) - q) ** 2).mean()
         return total

@@ -28,7 +28,7 @@ _NAMES = {
 
 def feature_names(victim: Victim) -> list[str]:
     """For each of the observation's `values`."""
-    recipe, names = victim.recipe, []
+    recipe, names = victim.factory.recipe, []
     if recipe.id in _NAMES and not recipe.wrappers:
         return _NAMES[str(recipe.id)].split(", ")
     for route, leaf in spaces.leaves(victim.task.observations.space):

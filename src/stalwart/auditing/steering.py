@@ -1,8 +1,8 @@
-"""Orders: what the attacks that plan ahead choose between.
+"""Targets: what the attacks that plan ahead choose between.
 
-For a policy, an order names the action to bring about, and gradient steps find the perturbation.
+For a policy, a target names the action to bring about, and gradient steps find the perturbation.
 That leaves far fewer things to try than perturbations do (Sun et al. 2022). A plain function has
-no gradient, so for one the order is the perturbation itself.
+no gradient, so for one the target is the perturbation itself.
 """
 
 import numpy as np
@@ -11,33 +11,20 @@ from gymnasium import spaces
 from stalwart.evaluation.adversaries import Compiled
 from stalwart.evaluation.arena import Arena
 from stalwart.evaluation.victims import Victim
-from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.policy.spaces import Space
-from stalwart.threats import attacks
-from stalwart.threats.attacks import AttackInputs
+from stalwart.threats.attacks import steer
 from stalwart.threats.box import Reach
-
-STEPS = 3
-
-
-def steered(inputs: AttackInputs, key: Array, order: Array) -> Observation:
-    return attacks.steer(inputs, order, STEPS)
 
 
 class Steering:
-    """An order is laid out as an agent's action is: the `choices`, then entries from -1 to 1."""
+    """A target is laid out as an agent's action is: the `choices`, then entries from -1 to 1."""
 
     def __init__(self, victim: Victim, reach: Reach) -> None:
-        self.reach, actions = reach, victim.task.actions
-        self.choices: tuple[int, ...]
-        self._compiled: Compiled | None
-        if victim.model is None:
-            self.choices, self.continuous = (), victim.task.observations.values
-            self._compiled = None
-        else:
-            self.choices, self.continuous = actions.choices, actions.continuous
-            self._compiled = Compiled(steered, victim.model, reach, 0)
+        self.reach, model = reach, victim.model
+        self.choices = model.actions.choices if model else ()
+        self.continuous = model.actions.continuous if model else victim.task.observations.values
+        self._compiled = Compiled(steer, model, reach, 0) if model else None
 
     @property
     def space(self) -> Space:
@@ -47,14 +34,14 @@ class Steering:
         return spaces.Tuple(parts)
 
     def draw(self, random: np.random.Generator, *shape: int) -> np.ndarray:
-        """Random orders, with their continuous entries at full strength."""
+        """Random targets, with their continuous entries at full strength."""
         options = random.integers(self.choices, size=(*shape, len(self.choices)))
         signs = random.choice([-1, 1], (*shape, self.continuous))
         return np.concatenate([options, signs], axis=-1).astype(np.float32)
 
-    def show(self, arena: Arena, orders: np.ndarray) -> Observation:
+    def perturb(self, arena: Arena, targets: np.ndarray) -> Observation:
         if self._compiled is not None:
-            return self._compiled.perturb(arena.observation, arena.memory, orders)
+            return self._compiled.perturb(arena.observation, arena.memory, targets)
         box = self.reach.around(arena.observation)
-        moved = arena.observation["values"] + np.clip(orders, -1, 1) * self.reach.radius("values")
+        moved = arena.observation["values"] + np.clip(targets, -1, 1) * self.reach.radius("values")
         return self.reach.snap(box.project(arena.observation | {"values": moved}))

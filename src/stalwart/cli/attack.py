@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 import stalwart
+from stalwart.auditing.registry import ATTACKS
 from stalwart.cli.common import (
     FirstSeed,
     Json,
@@ -17,19 +18,15 @@ from stalwart.cli.common import (
 from stalwart.cli.process import tune_process
 from stalwart.cli.threats import Budget, Episodes, Eps, Scale, listed, threat_of
 
+_HELP = f"Any of {', '.join(ATTACKS)}. By default, all that apply."
+Attacks = Annotated[list[str] | None, typer.Option(metavar="NAME ...", help=_HELP)]
+
 
 def command(
     policy: PolicyPath,
     eps: Eps,
     scale: Scale = None,
-    attack: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME ...",
-            help="Any of random, fgsm, pgd, targeted, cw, mad, critic, sarsa, lookahead and "
-            "learned. By default, all that apply.",
-        ),
-    ] = None,
+    attack: Attacks = None,
     episodes: Episodes = 10,
     seed: FirstSeed = 0,
     env: OtherEnv = None,

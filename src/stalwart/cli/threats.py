@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import stalwart
+from stalwart.auditing.registry import ATTACKS
 from stalwart.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,8 +45,6 @@ def _is_value(option: str, word: str) -> bool:
     """Rather than a policy's path, or the next option."""
     if option == "--eps":
         return set(word) <= set("0123456789./,e-") and word.strip("./e-") != ""
-    from stalwart.threats.threat import ATTACKS
-
     return word.lower().strip(",") in ATTACKS
 
 

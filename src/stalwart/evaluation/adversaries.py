@@ -1,4 +1,4 @@
-"""Compiled attacks, as adversaries for an arena."""
+"""The attacks that need only the present observation, as adversaries."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,8 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from stalwart.evaluation.arena import Arena
-from stalwart.evaluation.victims import PolicyVictim
+from stalwart.evaluation.arena import Adversary, Arena
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.threats import attacks
@@ -17,47 +16,41 @@ from stalwart.threats.box import Reach
 from stalwart.threats.model import Model
 
 Attack = Callable[..., Observation]
-"""From a `AttackInputs`, a key and any more arrays, to a point of the box."""
+"""From `AttackInputs`, a key and any more arrays, to a point of the box."""
 
 
-class Compiled:
-    """Runs an `attack` on every seat. Its random numbers follow from `seed`."""
+class Compiled(Adversary):
+    """Runs an `attack` on every environment at once. Its random numbers follow from `seed`."""
 
     def __init__(self, attack: Attack, model: Model, reach: Reach, seed: int, *more: Any) -> None:
-        self._run = functools.partial(_attack, attack, *jax.device_put((model, reach, more)))
+        self._attack, self._fixed = attack, jax.device_put((model, reach, more))
         self._random = np.random.default_rng([seed, 2])
 
-    def __call__(self, arena: Arena) -> Observation:
+    def observation(self, arena: Arena) -> Observation:
         return self.perturb(arena.observation, arena.memory)
 
     def perturb(self, observation: Observation, memory: Array, *more: Any) -> Observation:
         key = self._random.integers(2**32, size=2, dtype=np.uint32)
-        return jax.device_get(self._run(observation, memory, key, more))
+        return jax.device_get(_run(self._attack, self._fixed, observation, memory, key, *more))
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _attack(
-    attack: Attack,
-    model: Model,
-    reach: Reach,
-    fixed: tuple[Any, ...],
-    observation: Observation,
-    memory: Array,
-    key: Array,
-    more: tuple[Any, ...],
+def _run(
+    attack: Attack, fixed: Any, observation: Observation, memory: Array, key: Array, *more: Any
 ) -> Observation:
+    model, reach, constants = fixed
     inputs = AttackInputs.of(model, observation, memory, reach)
     key = jax.random.wrap_key_data(key, impl="threefry2x32")
-    return reach.snap(attack(inputs, key, *fixed, *more))
+    return reach.snap(attack(inputs, key, *constants, *more))
 
 
-class Uniform:
+class Uniform(Adversary):
     """The `random` attack, which needs no network."""
 
     def __init__(self, reach: Reach, seed: int) -> None:
         self._reach, self._random = reach, np.random.default_rng([seed, 2])
 
-    def __call__(self, arena: Arena) -> Observation:
+    def observation(self, arena: Arena) -> Observation:
         return self.perturb(arena.observation)
 
     def perturb(self, observation: Observation, *_: Any) -> Observation:
@@ -68,8 +61,8 @@ class Uniform:
 
 def screening_return(arena: Arena, reach: Reach, seeds: Sequence[int]) -> float:
     """The lowest mean return under two quick attacks: enough to rank a run's policies by."""
-    assert isinstance(arena.victim, PolicyVictim)
     model = arena.victim.model
-    aimed = next(n for n in ("targeted", "critic", "mad") if not attacks.objection(n, model))
-    adversaries = (Compiled(attacks.BY_GRADIENT[name], model, reach, 0) for name in ("pgd", aimed))
-    return min(arena.face(seeds, adversary).return_mean for adversary in adversaries)
+    assert model is not None
+    continuous = attacks.critic if model.has_values else attacks.action_difference
+    chosen = attacks.pgd, attacks.targeted if model.actions.choices else continuous
+    return min(arena.play(seeds, Compiled(each, model, reach, 0)).return_mean for each in chosen)

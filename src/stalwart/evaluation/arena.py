@@ -2,39 +2,50 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.closing import close_all
-from stalwart.envs.factory import Env, env_error
+from stalwart.envs.factory import Env
 from stalwart.envs.readings import as_reward, checked_mask, read_mask
-from stalwart.errors import EnvError, InputError, NonFiniteError
-from stalwart.evaluation.episodes import LONGEST_EPISODE, STEP_CAP, Evaluation, step_cap
+from stalwart.errors import NonFiniteError
+from stalwart.evaluation.episodes import LONGEST_EPISODE, STEP_CAP, Evaluation, env_errors, step_cap
 from stalwart.evaluation.victims import Victim
 from stalwart.policy.observations import Observation
 
-Adversary: TypeAlias = Callable[["Arena"], Observation]
-"""Returns what the victim is shown, for every seat. It leaves the arena as it is."""
-
-FEWEST_STEPS_TO_JUDGE = 10
+FEWEST_STEPS_TO_COLLAPSE = 10
 
 
-def harmless(arena: "Arena") -> Observation:
-    return arena.observation
+class Adversary:
+    """What stands between a victim and its environments. By default, each hook changes nothing."""
+
+    def on_reset(self, arena: "Arena", seeds: Sequence[int | None]) -> None:
+        """Called before `arena.envs[i]` is reset with `seeds[i]`, so it may change parameters."""
+
+    def observation(self, arena: "Arena") -> Observation:
+        """What the victim is shown, for every environment. The true one must stay as it is."""
+        return arena.observation
+
+    def action(self, arena: "Arena", actions: Sequence[Any]) -> Sequence[Any]:
+        """What reaches each live environment, given the members of its space that were chosen."""
+        return actions
+
+    def close(self) -> None:
+        """Release any environments of its own."""
 
 
 class Arena:
-    """A seat for each of `envs`.
+    """A victim in each of `envs`.
 
     Attributes:
-        observation: The true one of each seat. That of a seat which is not `live` is stale.
-        live: The seats whose episodes go on.
-        terminated: Whether a seat's episode ended for good, rather than at a time limit.
+        observation: The true one of each environment. That of one which is not `live` is stale.
+        live: The indices of the environments whose episodes go on.
+        terminated: Whether each episode ended for good, rather than at a time limit.
         capped: How many episodes were cut because their environment did not end them.
     """
 
@@ -48,25 +59,26 @@ class Arena:
         self.capped = 0
 
     @property
-    def is_starting(self) -> bool:
-        """Whether the live episodes have yet to take a step."""
-        return not self.lengths[self.live].any()
+    def truncated(self) -> np.ndarray:
+        return ~self.terminated & ~np.isin(range(len(self.envs)), self.live)
 
     @property
     def memory(self) -> np.ndarray:
-        """That of a policy, for each seat."""
+        """That of a policy, for each environment."""
         return np.concatenate(self.memories)
 
-    def play(self, seeds: Sequence[int], move: Callable[["Arena"], Sequence[Any]]) -> Evaluation:
-        """Whole episodes. `move` gives an action for each live seat."""
+    def play(self, seeds: Sequence[int], adversary: Adversary | None = None) -> Evaluation:
+        """An episode for each seed. Those of one batch start together."""
+        adversary = adversary or Adversary()
         returns, lengths, self.capped = [], [], 0
         for first in range(0, len(seeds), len(self.envs)):
-            batch = seeds[first : first + len(self.envs)]
-            self.live = []
-            for seat, seed in enumerate(batch):
-                self.reset(seat, seed)
+            batch, self.live = seeds[first : first + len(self.envs)], []
+            adversary.on_reset(self, batch)
+            for index, seed in enumerate(batch):
+                self.reset(index, seed)
             while self.live:
-                self.step(move(self))
+                actions = self.act(adversary.observation(self))
+                self.step(adversary.action(self, actions))
             returns += self.returns[: len(batch)].tolist()
             lengths += self.lengths[: len(batch)].tolist()
         if self.capped and self._cap == STEP_CAP:
@@ -81,59 +93,55 @@ class Arena:
         """Wait as long as evaluation does, if the episode of `seed` is long but does end."""
         if self._cap == STEP_CAP:
             self._cap = LONGEST_EPISODE
-            scout = self.face([seed])
-            if scout.capped or scout.lengths[0] <= STEP_CAP // 2:
+            probe = self.play([seed])
+            if probe.capped or probe.lengths[0] <= STEP_CAP // 2:
                 self._cap = STEP_CAP
 
-    def face(self, seeds: Sequence[int], adversary: Adversary = harmless) -> Evaluation:
-        """Whole episodes, in which the victim sees what `adversary` shows it."""
-        return self.play(seeds, lambda arena: arena.act(adversary(arena)))
+    def reset(self, index: int, seed: int | None) -> None:
+        with env_errors(self._where):
+            self.begin(index, *self.envs[index].reset(seed=seed))
 
-    def reset(self, seat: int, seed: int | None) -> None:
-        with self._blaming():
-            self.begin(seat, *self.envs[seat].reset(seed=seed))
-
-    def begin(self, seat: int, observation: Any, info: dict[str, Any]) -> None:
-        """Take up the episode that a seat's environment has just started."""
-        self.memories[seat] = self.victim.initial_memory()
-        self.returns[seat] = self.lengths[seat] = self.terminated[seat] = 0
-        self.observe(seat, observation, info)
-        self.live = sorted({*self.live, seat})
+    def begin(self, index: int, observation: Any, info: dict[str, Any]) -> None:
+        """Take up the episode that an environment has just started."""
+        self.memories[index] = self.victim.initial_memory()
+        self.returns[index] = self.lengths[index] = self.terminated[index] = 0
+        self.observe(index, observation, info)
+        self.live = sorted({*self.live, index})
         self._require_finite()
 
     def observe(
-        self, seat: int, observation: Any, info: dict[str, Any], is_last: bool = False
+        self, index: int, observation: Any, info: dict[str, Any], is_last: bool = False
     ) -> None:
         task = self.victim.task
-        task.observations.write(observation, self.observation, seat)
+        task.observations.write(observation, self.observation, index)
         if info.get(TERMINAL) and self.victim.model is not None:  # As in training and evaluation.
-            self.memories[seat] = self.victim.initial_memory()
+            self.memories[index] = self.victim.initial_memory()
         if task.masked:
-            mask = read_mask(self.envs[seat], info)
-            self.observation["mask"][seat] = checked_mask(task, mask, is_last)
+            mask = read_mask(self.envs[index], info)
+            self.observation["mask"][index] = checked_mask(task, mask, is_last)
 
     def act(self, shown: Observation) -> Sequence[Any]:
-        """The victim's action at each live seat. Its memory moves on."""
+        """The victim's action in each live environment. Its memory moves on."""
         if len(self.live) < len(self.envs):
             shown = {key: array[self.live] for key, array in shown.items()}
-        actions, memories = self.victim.act(shown, [self.memories[seat] for seat in self.live])
-        for seat, memory in zip(self.live, memories, strict=True):
-            self.memories[seat] = memory
+        actions, memories = self.victim.act(shown, [self.memories[index] for index in self.live])
+        for index, memory in zip(self.live, memories, strict=True):
+            self.memories[index] = memory
         return actions
 
     def step(self, actions: Sequence[Any]) -> np.ndarray:
-        """Take an action at each live seat. Returns every seat's reward."""
-        rewards, going = np.zeros(len(self.envs)), []
+        """Take an action in each live environment. Returns every environment's reward."""
+        rewards, ongoing = np.zeros(len(self.envs)), []
         self.lengths[self.live] += 1
-        with self._blaming():
-            for seat, action in zip(self.live, actions, strict=True):
-                observation, reward, terminated, truncated, info = self.envs[seat].step(action)
-                rewards[seat], self.terminated[seat] = as_reward(reward), terminated
-                self.observe(seat, observation, info, terminated or truncated)
+        with env_errors(self._where):
+            for index, action in zip(self.live, actions, strict=True):
+                observation, reward, terminated, truncated, info = self.envs[index].step(action)
+                rewards[index], self.terminated[index] = as_reward(reward), terminated
+                self.observe(index, observation, info, terminated or truncated)
                 if not (terminated or truncated):
-                    going.append(seat)
-        self.live = [seat for seat in going if self.lengths[seat] < self._cap]
-        self.capped += len(going) - len(self.live)
+                    ongoing.append(index)
+        self.live = [index for index in ongoing if self.lengths[index] < self._cap]
+        self.capped += len(ongoing) - len(self.live)
         self.returns += rewards
         self._require_finite()
         return rewards
@@ -144,72 +152,58 @@ class Arena:
             name = self.victim.factory.name
             raise NonFiniteError(f"{name} gave an observation or a reward that is NaN or infinite.")
 
-    @contextmanager
-    def _blaming(self) -> Iterator[None]:
-        try:
-            yield
-        except NonFiniteError:
-            raise
-        except InputError as error:
-            raise EnvError(f"{self.victim.factory.name}: {error}") from error
-        except (Exception, SystemExit) as error:
-            raise env_error(f"Playing {self.victim.factory.name}", error) from error
+    def _where(self) -> str:
+        return f"Playing {self.victim.factory.name}"
 
 
 @contextmanager
-def open_arena(victim: Victim, seats: int) -> Iterator[Arena]:
+def open_arena(victim: Victim, count: int) -> Iterator[Arena]:
     # On rows this small, NumPy's threads would only compete with JAX's.
     with threadpool_limits(1, user_api="blas"), ExitStack() as stack:
         envs: list[Env] = []
         stack.callback(close_all, envs)
-        envs.extend(victim.factory() for _ in range(seats))
+        envs.extend(victim.factory() for _ in range(count))
         yield Arena(victim, list(envs))
 
 
 class Natural(NamedTuple):
     score: Evaluation
     is_collapsed: bool  # Whether the victim took one and the same action throughout.
+    states: Observation  # If they were kept: all of them, one episode after another.
 
 
 def play_naturally(
-    arena: Arena, seeds: Sequence[int], recorder: Adversary = harmless, advice: str = ""
+    arena: Arena, seeds: Sequence[int], keeps_states: bool = False, advice: str = ""
 ) -> Natural:
     """Unattacked episodes. It warns of a policy that resists attacks by ignoring what it sees."""
-    actions: set[str] = set()
-
-    def move(arena: Arena) -> Sequence[Any]:
-        chosen = arena.act(recorder(arena))
-        if len(actions) < 2:
-            actions.update(map(str, chosen))
-        return chosen
-
-    score = arena.play(seeds, move)
-    if is_collapsed := len(actions) == 1 and sum(score.lengths) >= FEWEST_STEPS_TO_JUDGE:
+    recorder = _Recorder(list(arena.observation) if keeps_states else [])
+    score, actions = arena.play(seeds, recorder), recorder.actions
+    if is_collapsed := len(actions) == 1 and sum(score.lengths) >= FEWEST_STEPS_TO_COLLAPSE:
         warnings.warn(
             f"The policy has collapsed: it took the action {actions.pop()} at every step, so its "
             f"robustness means nothing.{advice}",
             stacklevel=3,
         )
-    return Natural(score, is_collapsed)
+    states = {key: np.concatenate(episodes) for key, episodes in recorder.states.items()}
+    return Natural(score, is_collapsed, states)
 
 
-class Recorder:
-    """An adversary that changes nothing, and keeps the states that it sees, in order of time."""
+class _Recorder(Adversary):
+    """Changes nothing. It keeps the first actions that differ, and these `keys` of each state."""
 
-    def __init__(self) -> None:
-        self._seen: list[Observation] = []
-        self._episodes: list[np.ndarray] = []
-        self._numbers, self._count = np.zeros(0, int), 0
+    def __init__(self, keys: list[str]) -> None:
+        self.actions: set[str] = set()
+        self.states: dict[str, list[list[np.ndarray]]] = {key: [] for key in keys}
 
-    def __call__(self, arena: Arena) -> Observation:
-        if arena.is_starting:
-            self._numbers = self._count + np.arange(len(arena.envs))
-            self._count += len(arena.live)
-        self._seen.append({key: array[arena.live] for key, array in arena.observation.items()})
-        self._episodes.append(self._numbers[arena.live])
-        return arena.observation
+    def on_reset(self, arena: Arena, seeds: Sequence[int | None]) -> None:
+        self._playing = len(seeds)
+        for episodes in self.states.values():
+            episodes.extend([] for _ in seeds)
 
-    def states(self) -> Observation:
-        """All of them, an episode after another."""
-        order = np.argsort(np.concatenate(self._episodes), kind="stable")
-        return {key: np.concatenate([s[key] for s in self._seen])[order] for key in self._seen[0]}
+    def action(self, arena: Arena, actions: Sequence[Any]) -> Sequence[Any]:
+        if len(self.actions) < 2:
+            self.actions.update(map(str, actions))
+        for key, episodes in self.states.items():
+            for index in arena.live:
+                episodes[index - self._playing].append(arena.observation[key][index].copy())
+        return actions

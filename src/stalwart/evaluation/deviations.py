@@ -4,7 +4,7 @@ A policy's own would reward it for holding still, and two policies would face di
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -44,9 +44,7 @@ def deviations(factory: EnvFactory) -> tuple[float, ...]:
     with open_arena(RandomActions(factory, seed=0), 1) as arena:
         simulator, play = arena.envs[0].unwrapped, _play(arena)
         known = _published_columns(simulator)
-        recording: AbstractContextManager[_Rows]
-        recording = _recording(simulator) if known else nullcontext([])
-        with recording as raw:
+        with _recording(simulator) if known else nullcontext(_Rows()) as raw:
             rows = list(islice(play, _MATCHING_STEPS))
         found = _published(known, raw, rows)
         if np.isnan(found).any():

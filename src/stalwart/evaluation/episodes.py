@@ -3,8 +3,8 @@
 import math
 import statistics
 import warnings
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -117,9 +117,14 @@ def play(
 
     `most_steps` applies only if the environment has no time limit.
     """
-    cap, length = math.inf if _has_time_limit(env) else most_steps, 0
+    cap, length = step_cap(env, most_steps), 0
+
+    def where() -> str:
+        return f"Evaluation (step {length} of the episode with seed {seed})"
+
     policy.reset(seed if stochastic else None)
-    try:
+    with env_errors(where), ExitStack() as stack:
+        stack.callback(policy.reset)
         observation, info = env.reset(seed=seed)
         ended = False
         while not ended and length < cap:
@@ -129,19 +134,24 @@ def play(
             following, paid, terminated, truncated, info = env.step(action)
             reward, ended = as_reward(paid), bool(terminated or truncated)
             if not math.isfinite(reward):
-                raise NonFiniteError(f"{_where(seed, length)}: the reward is {reward}.")
+                raise NonFiniteError(f"{where()}: the reward is {reward}.")
             yield Step(observation, action, reward, ended, info)
             observation = following
             if info.get(TERMINAL):
                 policy.reset()  # Its memory was cleared here in training, too.
+
+
+@contextmanager
+def env_errors(where: Callable[[], str]) -> Iterator[None]:
+    """Report whatever goes wrong in the block as the environment's error."""
+    try:
+        yield
     except NonFiniteError:
         raise
     except InputError as error:
-        raise EnvError(f"{_where(seed, length)}: {error}") from error
+        raise EnvError(f"{where()}: {error}") from error
     except (Exception, SystemExit) as error:
-        raise env_error(_where(seed, length), error) from error
-    finally:
-        policy.reset()
+        raise env_error(where(), error) from error
 
 
 def require_fit(policy: Policy, env: Env, name: str) -> None:
@@ -162,18 +172,10 @@ def _outline(space: spaces.Space) -> list[Any]:
     ]
 
 
-def step_cap(env: Env) -> float:
+def step_cap(env: Env, most_steps: int = STEP_CAP) -> float:
     """Where to cut an episode: nowhere, if `env` has a time limit of its own."""
-    return math.inf if _has_time_limit(env) else STEP_CAP
-
-
-def _has_time_limit(env: Env) -> bool:
     while isinstance(env, gymnasium.Wrapper):
         if isinstance(env, gymnasium.wrappers.TimeLimit):
-            return True
+            return math.inf
         env = env.env
-    return has_frame_limit(env.spec)
-
-
-def _where(seed: int, step: int) -> str:
-    return f"Evaluation (step {step} of the episode with seed {seed})"
+    return math.inf if has_frame_limit(env.spec) else most_steps

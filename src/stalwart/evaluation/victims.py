@@ -1,4 +1,4 @@
-"""Whoever faces a threat: a policy, or a plain function such as a PID controller."""
+"""What a threat acts on: a policy, or a plain function such as a PID controller."""
 
 import abc
 from collections.abc import Callable, Sequence
@@ -14,14 +14,16 @@ from stalwart.envs.factory import Env, EnvFactory, EnvFunction, env_error
 from stalwart.envs.survey import survey
 from stalwart.envs.trust import factory_for
 from stalwart.evaluation.episodes import require_fit
-from stalwart.policy.observations import Observation
+from stalwart.policy.observations import Features, Observation
 from stalwart.policy.policy import Policy
 from stalwart.policy.spaces import Space
-from stalwart.policy.task import Recipe, Task
+from stalwart.policy.task import Task
 from stalwart.threats.model import Model
 
 Memory: TypeAlias = Any
 """What a victim carries from one step of an episode to the next."""
+Decision: TypeAlias = tuple[Sequence[Any], list[Memory]]
+"""A member of the action space for each row of a batch, and the memories afterwards."""
 
 MAX_ENVS = 64
 
@@ -31,31 +33,25 @@ class Victim(abc.ABC):
 
     Attributes:
         model: Its network, for attacks that need gradients. A plain function has none.
-        true_space: That of the environment's observations, whose bounds may not be the task's.
+        true_space: The space of the environment's observations, whose bounds may not be the task's.
         max_envs: How many episodes it can play at once.
     """
 
     task: Task
     true_space: Space
     factory: EnvFactory
-    model: Model | None
-    max_envs: int
+    model: Model | None = None
+    max_envs: int = 1
 
-    @property
-    def recipe(self) -> Recipe:
-        return self.factory.recipe
-
-    @abc.abstractmethod
     def initial_memory(self) -> Memory:
-        """A memory for a new episode."""
+        return None
 
-    @abc.abstractmethod
     def copy_memory(self, memory: Memory) -> Memory:
-        """A copy that can go its own way."""
+        """One that can change apart from `memory`."""
+        return memory
 
     @abc.abstractmethod
-    def act(self, seen: Observation, memories: list[Memory]) -> tuple[Sequence[Any], list[Memory]]:
-        """A member of the action space for each row, and the memories afterwards."""
+    def act(self, seen: Observation, memories: list[Memory]) -> Decision: ...
 
 
 class PolicyVictim(Victim):
@@ -83,10 +79,7 @@ class PolicyVictim(Victim):
     def initial_memory(self) -> Memory:
         return np.zeros((1, self.policy.network.memory_size), np.float32)
 
-    def copy_memory(self, memory: Memory) -> Memory:
-        return memory
-
-    def act(self, seen: Observation, memories: list[Memory]) -> tuple[Sequence[Any], list[Memory]]:
+    def act(self, seen: Observation, memories: list[Memory]) -> Decision:
         outputs, memories = self.outputs(seen, memories)
         return self.task.actions.decode(self.policy.rule.mode(outputs, seen.get("mask"))), memories
 
@@ -94,7 +87,7 @@ class PolicyVictim(Victim):
         """A row at a time, as `Policy.act` does: a batch's sums would differ in their last bits."""
         features, step = self.model.preprocess(seen), self.policy.network.step
         rows = (
-            type(features)(features.vector[i : i + 1], tuple(x[i : i + 1] for x in features.images))
+            Features(features.vector[i : i + 1], tuple(x[i : i + 1] for x in features.images))
             for i in range(len(memories))
         )
         outputs, after = zip(*map(step, rows, memories), strict=True)
@@ -103,9 +96,6 @@ class PolicyVictim(Victim):
 
 class FunctionVictim(Victim):
     """The function may keep state, so it plays one episode at a time, after any `reset()`."""
-
-    model = None
-    max_envs = 1
 
     def __init__(self, function: Callable[[Any], Any], factory: EnvFactory) -> None:
         self.function, self.factory = function, factory
@@ -122,7 +112,7 @@ class FunctionVictim(Victim):
         # Unlike deepcopy, this also copies the variables that a closure holds.
         return cloudpickle.loads(cloudpickle.dumps(memory))
 
-    def act(self, seen: Observation, memories: list[Memory]) -> tuple[Sequence[Any], list[Memory]]:
+    def act(self, seen: Observation, memories: list[Memory]) -> Decision:
         read = self.task.observations.read
         try:
             return [function(read(seen, row)) for row, function in enumerate(memories)], memories
@@ -133,21 +123,12 @@ class FunctionVictim(Victim):
 class RandomActions(Victim):
     """Any allowed action, as likely as the next. It is what a policy is measured against."""
 
-    model = None
-    max_envs = 1
-
     def __init__(self, factory: EnvFactory, seed: int) -> None:
         self.factory, self.task = factory, survey(factory, use_masks=True).task
         self.true_space = self.task.observations.space
         self._random = np.random.default_rng([seed, 7])
 
-    def initial_memory(self) -> Memory:
-        return None
-
-    def copy_memory(self, memory: Memory) -> Memory:
-        return memory
-
-    def act(self, seen: Observation, memories: list[Memory]) -> tuple[Sequence[Any], list[Memory]]:
+    def act(self, seen: Observation, memories: list[Memory]) -> Decision:
         actions = self.task.actions
         masks = seen.get("mask", np.ones((len(memories), sum(actions.choices))))
         return [actions.allowed(mask, self._random) for mask in masks], memories

@@ -1,6 +1,6 @@
 """The attacks that need nothing but the policy and the present observation.
 
-Each maps a `AttackInputs` and a random key to a point of the box, for a whole batch at once.
+Each maps `AttackInputs` and a random key to a point of the box, for a whole batch at once.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ import optax
 
 from stalwart.policy.arrays import Array, join
 from stalwart.policy.observations import Observation
-from stalwart.policy.rules import FORBIDDEN, Greedy, Stochastic
+from stalwart.policy.rules import FORBIDDEN, Stochastic
 from stalwart.threats.box import Box, Reach
 from stalwart.threats.model import Model
 
@@ -21,9 +21,12 @@ STEPS = 10
 RESTARTS = 3
 MOST_TARGETS = 5
 CW_STEPS = 30
+STEERING_STEPS = 3
 
 Objective: TypeAlias = Callable[[Observation], Array]
-"""What an attack raises: a number for each observation of a batch."""
+"""What an attack maximises: a number for each observation of a batch."""
+Move: TypeAlias = Callable[[Observation, Observation, Array, Array], tuple[Observation, Array]]
+"""From a point, its gradients, a state and the step's index, to the next point and state."""
 
 
 class AttackInputs(NamedTuple):
@@ -53,19 +56,19 @@ class AttackInputs(NamedTuple):
         return self.model.scores(outputs, self.clean.get("mask"))
 
     def action(self, outputs: Array) -> Array:
-        """Its continuous entries, with a slight grads left where they saturate."""
+        """Its continuous entries, with a slight gradient left where they saturate."""
         pre_actions = self.model.pre_actions(outputs)
         return self.model.squash(pre_actions) + 0.01 * pre_actions
 
     def margin(self, outputs: Array, flags: Array) -> Array:
         """By how much the flagged option beats all others, for each choice along the first axis."""
-        scores, leads = self.scores(outputs), [jnp.zeros((0, len(outputs)))]
+        scores, margins = self.scores(outputs), [jnp.zeros((0, len(outputs)))]
         for span in self.model.spans():
             own = jnp.where(flags, scores, 0)[:, span].sum(axis=-1)
             rival = jnp.where(flags, FORBIDDEN, scores)[:, span].max(axis=-1)
             # Without a rival that is allowed, or towards one that is not, there is no contest.
-            leads.append(jnp.where(jnp.minimum(own, rival) > FORBIDDEN, own - rival, 0)[None])
-        return jnp.concatenate(leads)
+            margins.append(jnp.where(jnp.minimum(own, rival) > FORBIDDEN, own - rival, 0)[None])
+        return jnp.concatenate(margins)
 
     def change(self, point: Observation) -> Array:
         """How far the action is from the clean one. For a choice, above 0 means another option."""
@@ -142,16 +145,13 @@ def carlini_wagner(inputs: AttackInputs, key: Array) -> Observation:
 
     adam = optax.adam(0.3, b1=0.5)
 
-    def move(
-        angles: Observation, grads: Observation, state: Array, _: Array
-    ) -> tuple[Array, Array]:
+    def move(angles: Observation, grads: Observation, state: Array, _: Array) -> Array:
         change, state = adam.update(grads, state)
         return jax.tree.map(jnp.subtract, angles, change), state
 
     start = jax.tree.map(lambda u: jnp.arctanh(0.99 * u), place(_off_centre(inputs, key)))
-    return inputs.box.project(
-        point_at(_search(objective, move, start, adam.init(start), CW_STEPS)[0])
-    )
+    angles, _ = _search(objective, move, start, adam.init(start), CW_STEPS)
+    return inputs.box.project(point_at(angles))
 
 
 def action_difference(inputs: AttackInputs, key: Array) -> Observation:
@@ -160,10 +160,10 @@ def action_difference(inputs: AttackInputs, key: Array) -> Observation:
     The divergence is flat at the clean point and rises on each side of it, so the search starts
     from a random point and from its mirror image.
     """
-    starting, shaking = jax.random.split(key)
-    start = random_point(inputs, starting)
+    start_key, noise_key = jax.random.split(key)
+    start = random_point(inputs, start_key)
     starts = jax.tree.map(lambda x, low, high: jnp.stack([x, low + high - x]), start, *inputs.box)
-    return _best(*jax.vmap(lambda point: maximize_divergence(inputs, point, shaking))(starts))
+    return _best(*jax.vmap(lambda point: maximize_divergence(inputs, point, noise_key))(starts))
 
 
 def maximize_divergence(
@@ -176,12 +176,12 @@ def maximize_divergence(
         return inputs.divergence(point) + 1e-3 * inputs.change(point)
 
     def move(point: Observation, grads: Observation, _: None, index: Array) -> tuple[Array, None]:
-        def shaken(array: Array) -> Array:
+        def noisy(array: Array) -> Array:
             size = jnp.abs(array).mean(axis=tuple(range(1, array.ndim)), keepdims=True)
             noise = jax.random.normal(jax.random.fold_in(key, index), array.shape)
             return array + size * noise / (index + 2) ** 2
 
-        return _sign_step(inputs.box, point, jax.tree.map(shaken, grads), 2 / steps), None
+        return _sign_step(inputs.box, point, jax.tree.map(noisy, grads), 2 / steps), None
 
     return _search(objective, move, inputs.box.project(start), None, steps)
 
@@ -194,46 +194,21 @@ def critic(inputs: AttackInputs, key: Array) -> Observation:
         return minimize_value(
             inputs, lambda a: values(features._replace(vector=join([features.vector, a]))), key
         )
-
-    def objective(point: Observation) -> Array:
-        if values is None:
-            return -inputs.scores(inputs.outputs_at(point)).max(axis=-1)
-        return -values.step(model.preprocess(point), inputs.memory)[0][:, 0]
-
-    return maximize(objective, inputs.box, inputs.clean)[0]
+    return maximize(lambda point: -model.value(point, inputs.memory), inputs.box, inputs.clean)[0]
 
 
-BY_GRADIENT: dict[str, Callable[[AttackInputs, Array], Observation]] = {
-    "fgsm": fgsm,
-    "pgd": pgd,
-    "targeted": targeted,
-    "cw": carlini_wagner,
-    "mad": action_difference,
-    "critic": critic,
-}
-
-
-def objection(name: str, model: Model) -> str | None:
-    """What the attack needs that the policy lacks, if anything."""
-    if name == "targeted" and not model.actions.choices:
-        return "discrete actions (for continuous ones, critic and sarsa aim at the worst)"
-    if name == "critic" and model.critic is None and not isinstance(model.rule, Greedy):
-        return "a critic, which this policy lacks (sarsa learns one)"
-    return None
-
-
-def steer(inputs: AttackInputs, order: Array, steps: int) -> Observation:
-    """Towards an `order`: an option for each choice, then a direction for the pre_actions."""
+def steer(inputs: AttackInputs, key: Array, target: Array) -> Observation:
+    """Towards a `target`: an option for each choice, then a direction for the pre-actions."""
     choices = inputs.model.actions.choices
-    pieces = [order[:, [i]] == np.arange(count) for i, count in enumerate(choices)]
-    wanted = join(pieces) if pieces else order[:, :0] > 0
+    pieces = [target[:, [i]] == np.arange(count) for i, count in enumerate(choices)]
+    wanted = join(pieces) if pieces else target[:, :0] > 0
 
     def objective(point: Observation) -> Array:
         outputs = inputs.outputs_at(point)
-        along = (order[:, len(choices) :] * inputs.action(outputs)).sum(axis=-1)
+        along = (target[:, len(choices) :] * inputs.action(outputs)).sum(axis=-1)
         return along + inputs.margin(outputs, wanted).sum(axis=0)
 
-    return maximize(objective, inputs.box, inputs.clean, steps)[0]
+    return maximize(objective, inputs.box, inputs.clean, STEERING_STEPS)[0]
 
 
 def minimize_value(
@@ -245,7 +220,7 @@ def minimize_value(
     """
     model = inputs.model
 
-    def worth(outputs: Array) -> Array:
+    def value_of(outputs: Array) -> Array:
         table = values(inputs.action(outputs))
         return (table * model.greedy(inputs.scores(outputs)) if model.options else table).sum(-1)
 
@@ -256,7 +231,7 @@ def minimize_value(
             return inputs.margin(outputs, wanted).sum(axis=0) - table.mean(axis=-1)
 
         point = maximize(objective, inputs.box, start)[0]
-        return point, -worth(inputs.outputs_at(point))
+        return point, -value_of(inputs.outputs_at(point))
 
     if model.options:  # Aim at each option in turn. The policy's own choice may be the worst.
         targets = _targets(inputs)
@@ -265,13 +240,13 @@ def minimize_value(
         starts = jax.tree.map(lambda *x: jnp.stack(x), inputs.clean, random_point(inputs, key))
         points, objectives = jax.vmap(attempt, (None, 0))(inputs.greedy, starts)
     points = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), inputs.clean, points)
-    return _best(points, jnp.concatenate([-worth(inputs.outputs)[None], objectives]))
+    return _best(points, jnp.concatenate([-value_of(inputs.outputs)[None], objectives]))
 
 
 def maximize(
     objective: Objective, box: Box, start: Observation, steps: int = STEPS
 ) -> tuple[Observation, Array]:
-    """The most harmful point on a path of sign steps, which begin long enough to cross the box."""
+    """The best point on a path of sign steps, which begin long enough to cross the box."""
 
     def move(point: Observation, grads: Observation, _: None, index: Array) -> tuple[Array, None]:
         return _sign_step(box, point, grads, 0.5 * 0.75**index), None
@@ -280,11 +255,7 @@ def maximize(
 
 
 def _search(
-    objective: Objective,
-    move: Callable[..., tuple[Array, Array]],
-    start: Array,
-    state: Array,
-    steps: int,
+    objective: Objective, move: Move, start: Array, state: Array, steps: int
 ) -> tuple[Array, Array]:
     """For each row, the best of `start` and the `steps` points after it, and its value."""
 
@@ -308,7 +279,7 @@ def _sign_step(box: Box, point: Observation, grads: Observation, length: Array) 
 
 
 def _off_centre(inputs: AttackInputs, key: Array) -> Observation:
-    """The clean point. A continuous change has no grads there, so for one, a point close by."""
+    """The clean point. A continuous change has no gradient there, so for one, a point close by."""
     if not inputs.model.actions.continuous:
         return inputs.clean
     return jax.tree.map(lambda a, b: a + 0.1 * (b - a), inputs.clean, random_point(inputs, key))

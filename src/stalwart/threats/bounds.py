@@ -107,7 +107,7 @@ class _Linear:
 
 
 @dataclass(frozen=True)
-class _Bend:
+class _Relaxed:
     """An activation, between two lines."""
 
     name: str
@@ -126,7 +126,7 @@ class _Path:
 
     sources: tuple["_Path", ...]
     start: Interval
-    steps: tuple[_Linear | _Bend, ...]
+    steps: tuple[_Linear | _Relaxed, ...]
     end: Interval
 
     @classmethod
@@ -151,11 +151,11 @@ class _Path:
 
     def after_last_activation(self) -> "_Path":
         """Folding the rows into the last layers bounds a difference, rather than its two terms."""
-        bends = [index for index, step in enumerate(self.steps) if isinstance(step, _Bend)]
-        tail = self.steps[bends[-1] + 1 :] if bends else self.steps
+        activations = [index for index, step in enumerate(self.steps) if isinstance(step, _Relaxed)]
+        tail = self.steps[activations[-1] + 1 :] if activations else self.steps
         return _Path((), tail[0].inputs if tail else self.end, tail, self.end)
 
-    def all_steps(self) -> Iterator[_Linear | _Bend]:
+    def all_steps(self) -> Iterator[_Linear | _Relaxed]:
         for source in self.sources:
             yield from source.all_steps()
         yield from self.steps
@@ -163,7 +163,9 @@ class _Path:
     def with_slopes(self, slopes: Iterator[tuple[Array, Array]]) -> "_Path":
         """With new slopes for each activation, in the order of `all_steps`."""
         sources = tuple(source.with_slopes(slopes) for source in self.sources)
-        steps = (replace(s, slopes=next(slopes)) if isinstance(s, _Bend) else s for s in self.steps)
+        steps = (
+            replace(s, slopes=next(slopes)) if isinstance(s, _Relaxed) else s for s in self.steps
+        )
         return replace(self, sources=sources, steps=tuple(steps))
 
 
@@ -173,11 +175,11 @@ class _Forward:
     rounding: float
 
     def through(self, path: _Path, layers: Layers) -> _Path:
-        step: _Linear | _Bend
+        step: _Linear | _Relaxed
         for layer in layers:
             if isinstance(layer, Activation):
                 inputs = self._tightened(path) if self.tightens else path.end
-                step = _Bend(layer.name, inputs, relaxations.first_slopes(layer.name, inputs))
+                step = _Relaxed(layer.name, inputs, relaxations.first_slopes(layer.name, inputs))
                 end = relaxations.image(layer.name, inputs)
             elif isinstance(layer, Dense | Conv):
                 step, end = self._linear(layer, path.end)
@@ -188,10 +190,11 @@ class _Forward:
 
     def _linear(self, layer: Dense | Conv, inputs: Interval) -> tuple[_Linear, Interval]:
         sizes = replace(layer, weight=jnp.abs(layer.weight), bias=jnp.zeros_like(layer.bias))
-        centre, radius, slack = layer(inputs.centre), sizes(inputs.radius), None
+        low, high = inputs
+        centre, radius, slack = layer(0.5 * (high + low)), sizes(0.5 * (high - low)), None
         if self.rounding:
             terms = layer.weight.size // layer.bias.size + 2
-            slack = self.rounding * terms * (sizes(inputs.size) + jnp.abs(layer.bias))
+            slack = self.rounding * terms * (sizes(jnp.maximum(-low, high)) + jnp.abs(layer.bias))
             radius = radius + slack
         return _Linear(layer, inputs, slack), Interval(centre - radius, centre + radius)
 
@@ -199,7 +202,7 @@ class _Forward:
         steps, shape = list(path.all_steps()), path.end.low.shape
         units = math.prod(shape[1:])
         work = 2 * units * sum(math.prod(step.inputs.low.shape[1:]) for step in steps)
-        if work > MOST_WORK or not any(isinstance(step, _Bend) for step in steps):
+        if work > MOST_WORK or not any(isinstance(step, _Relaxed) for step in steps):
             return path.end
         rows = both_ways(jnp.eye(units)).reshape(-1, 1, *shape[1:])
         low, negated = (half.T.reshape(shape) for half in jnp.split(path.lower(rows), 2))
@@ -219,11 +222,11 @@ def _tuned(path: _Path, rows: Array) -> Array:
         return bound.sum(), bound
 
     def ascend(slopes: Any, rate: Array) -> tuple[Any, Array]:
-        gradient, bound = jax.grad(total, has_aux=True)(slopes)
-        moved = jax.tree.map(lambda s, g: jnp.clip(s + rate * jnp.sign(g), 0, 1), slopes, gradient)
+        grads, bound = jax.grad(total, has_aux=True)(slopes)
+        moved = jax.tree.map(lambda s, g: jnp.clip(s + rate * jnp.sign(g), 0, 1), slopes, grads)
         return moved, bound
 
-    first = [step.slopes for step in path.all_steps() if isinstance(step, _Bend)]
+    first = [step.slopes for step in path.all_steps() if isinstance(step, _Relaxed)]
     first = jax.tree.map(lambda slope: jnp.broadcast_to(slope, (len(rows), *slope.shape)), first)
     rates = np.geomspace(0.3, 0.01, ALPHA_STEPS, dtype=np.float32)
     return jax.lax.scan(ascend, first, rates)[1].max(axis=0)

@@ -1,4 +1,4 @@
-"""The box that a threat puts around an observation. Training, attacks and bounds all use this."""
+"""The box that a threat puts around a point. Training, attacks and bounds all use this."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -123,7 +123,7 @@ def _limits(
         if len(unbounded := np.flatnonzero(np.maximum(-low, high) >= NO_BOUND)):
             where = f"feature {unbounded[0]}" if key == "values" else "an image"
             raise InputError(
-                f"scale=range needs a bounded observation space, but {where} has no bounds. "
+                f"scale=range needs a bounded space, but {where} has no bounds. "
                 "Use std, raw or a list."
             )
         unit = (high - low).astype(np.float32)

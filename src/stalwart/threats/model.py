@@ -14,7 +14,7 @@ from stalwart.policy.arrays import Array, join, namespace
 from stalwart.policy.layers import Network
 from stalwart.policy.observations import Observation, Preprocessor
 from stalwart.policy.policy import Policy
-from stalwart.policy.rules import Rule, Stochastic, forbid
+from stalwart.policy.rules import Greedy, Rule, Stochastic, forbid
 from stalwart.threats.bounds import ROUNDING, Method, both_ways, lower_bounds
 from stalwart.threats.box import Box
 from stalwart.threats.relaxations import Interval
@@ -22,7 +22,7 @@ from stalwart.threats.relaxations import Interval
 
 class Model(eqx.Module):
     """Whatever the rule, the outputs begin with a score for each option of each discrete choice,
-    and go on with one number for each continuous entry, which is here called a lever."""
+    and go on with one number for each continuous entry, its pre-action."""
 
     preprocess: Preprocessor
     network: Network
@@ -40,6 +40,21 @@ class Model(eqx.Module):
     @property
     def options(self) -> int:
         return sum(self.actions.choices)
+
+    @property
+    def has_values(self) -> bool:
+        return self.critic is not None or isinstance(self.rule, Greedy)
+
+    def value(self, observation: Observation, memory: Array | None) -> Array:
+        """The return that the policy expects, if it `has_values`."""
+        features, mask = self.preprocess(observation), observation.get("mask")
+        outputs = self.network.step(features, memory)[0]
+        if self.critic is None:
+            return self.scores(outputs, mask).max(axis=-1)
+        if self.critic_takes_action:
+            action = self.rule.mode(outputs, mask)
+            features = features._replace(vector=join([features.vector, action]))
+        return self.critic.step(features, memory)[0][:, 0]
 
     def outputs(self, observation: Observation, memory: Array | None = None) -> Array:
         return self.network.step(self.preprocess(observation), memory)[0]
@@ -80,14 +95,14 @@ class Model(eqx.Module):
         return lower_bounds(self.network, low, high, rows, method, rounding)
 
     def margins(self, box: Box, greedy: Array, method: Method, rounding: float = ROUNDING) -> Array:
-        """For each option, the least by which its choice's leader beats it. 0 for the leader."""
+        """For each option, the least by which its choice's greedy one beats it, or 0."""
         own, rivals = [], []
         for span in self.spans():
             count = span.stop - span.start
-            leader = greedy[..., span].argmax(axis=-1)
-            others = (leader + np.arange(1, count)[:, None]) % count
+            best = greedy[..., span].argmax(axis=-1)
+            others = (best + np.arange(1, count)[:, None]) % count
             rivals.append(span.start + others)
-            own.append(span.start + jnp.broadcast_to(leader, others.shape))
+            own.append(span.start + jnp.broadcast_to(best, others.shape))
         ahead, behind = (jax.nn.one_hot(jnp.concatenate(i), self.options) for i in (own, rivals))
         bounds = self.lower_bounds(box, ahead - behind, method, rounding)
         return (behind * bounds[..., None]).sum(axis=0)

@@ -18,18 +18,6 @@ class Interval(NamedTuple):
     low: Array
     high: Array
 
-    @property
-    def centre(self) -> Array:
-        return 0.5 * (self.high + self.low)
-
-    @property
-    def radius(self) -> Array:
-        return 0.5 * (self.high - self.low)
-
-    @property
-    def size(self) -> Array:
-        return jnp.maximum(-self.low, self.high)
-
 
 class Line(NamedTuple):
     slope: Array

@@ -9,14 +9,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator
 
-from stalwart.errors import InputError, unknown
+from stalwart.errors import InputError
 from stalwart.settings import NonNegative, Settings, as_list
 
 SCALES = ("raw", "std", "range")
-QUICK = ("random", "fgsm", "pgd", "targeted", "cw", "mad", "critic")
-SLOW = ("lookahead", "learned", "sarsa")
-"""These spend a budget of steps on studying the victim. The first does the most for its cost."""
-ATTACKS = QUICK + SLOW
 
 
 def _fraction(value: Any) -> Any:
@@ -82,12 +78,6 @@ def require_threat(threat: object) -> Threat:
     if not isinstance(threat, Threat):
         raise InputError(f"The threat must be a stalwart.Threat(eps, scale), not {threat!r:.60}.")
     return threat
-
-
-def attack_named(name: str) -> str:
-    if str(name).lower() not in ATTACKS:
-        raise unknown("attack", str(name), ATTACKS)
-    return name.lower()
 
 
 def describe_radii(radii: dict[str, Any]) -> str:
