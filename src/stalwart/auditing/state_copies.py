@@ -65,8 +65,8 @@ def copy_state(source: Env, target: Env, noise: np.random.Generator | None = Non
 
 def obstacle(victim: Victim) -> str | None:
     """Why copies of the environment cannot stand for it, if a short trial shows that."""
-    name, player = victim.factory.name, RandomActions(victim.factory, seed=0)
-    with open_arena(player, 1) as arena, closing(victim.factory()) as other:
+    name, victim = victim.factory.name, RandomActions(victim.factory, seed=0)
+    with open_arena(victim, 1) as arena, closing(victim.factory()) as other:
         [env] = arena.envs
         other.reset(seed=1)
         shared, is_sticky = SharedGenerators(), has_sticky_actions(env)
@@ -85,7 +85,7 @@ def obstacle(victim: Victim) -> str | None:
             [reward] = arena.step([action])
             first, second = outcomes
             is_alike = data_equivalence(first, second, exact=True) and reward == as_reward(first[1])
-            seen = player.task.observations.gather(first[0])
+            seen = victim.task.observations.gather(first[0])
             is_alike &= all(np.array_equal(seen[key], arena.observation[key][0]) for key in seen)
             if not (is_alike or is_noisy):
                 return f"a copy of the state of {name} does not step as the original does"

@@ -8,23 +8,7 @@ from typing import Annotated
 import typer
 
 import stalwart
-from stalwart.cli import (
-    attack,
-    audit,
-    certify,
-    check,
-    evaluate,
-    export,
-    importing,
-    landscape,
-    listing,
-    plot,
-    record,
-    resume,
-    train,
-    watch,
-    worker,
-)
+from stalwart.cli import auditing, episodes, interop, listing, pictures, training
 from stalwart.cli.process import command_process
 from stalwart.cli.threats import ManyValued
 from stalwart.errors import InputError, RunError, redact
@@ -36,21 +20,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command("train")(train.command)
-app.command("resume")(resume.command)
-app.command("eval")(evaluate.command)
-app.command("attack", cls=ManyValued)(attack.command)
-app.command("certify")(certify.command)
-app.command("audit", cls=ManyValued)(audit.command)
-app.command("watch")(watch.command)
-app.command("record")(record.command)
-app.command("plot")(plot.command)
-app.command("landscape")(landscape.command)
-app.command("import")(importing.command)
-app.command("export")(export.command)
-app.command("worker")(worker.command)
-app.command("check")(check.command)
-app.command("list")(listing.command)
+app.command()(training.train)
+app.command()(training.resume)
+app.command("eval")(episodes.evaluate)
+app.command(cls=ManyValued)(auditing.attack)
+app.command()(auditing.certify)
+app.command(cls=ManyValued)(auditing.audit)
+app.command()(episodes.watch)
+app.command()(episodes.record)
+app.command()(pictures.plot)
+app.command()(pictures.landscape)
+app.command("import")(interop.import_model)
+app.command()(interop.export)
+app.command()(training.worker)
+app.command()(listing.check)
+app.command("list")(listing.list_agents)
 
 
 def _print_version(wanted: bool) -> None:

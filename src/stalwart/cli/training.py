@@ -1,14 +1,18 @@
-"""What `train` and `resume` share: their options, and reporting the run."""
+"""`train`, `resume` and `worker`."""
 
+import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 
 import stalwart
-from stalwart.cli.common import count, report, stdout_kept_clean
+from stalwart.cli.options import EnvName, OtherEnv, Trust
+from stalwart.cli.output import Report, count, reported
 from stalwart.cli.process import tune_process
+from stalwart.errors import InputError
 from stalwart.processes import quote
 
 if TYPE_CHECKING:
@@ -25,36 +29,123 @@ Ray = Annotated[
 ]
 
 
-def run_and_report(work: Callable[[], Result], as_json: bool) -> None:
+@reported
+def train(
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="See `stalwart list`.")],
+    env: EnvName,
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="KEY=VALUE", help="Settings, such as lr=3e-4 or hidden=[64,64]."),
+    ] = None,
+    steps: Annotated[
+        str | None, typer.Option(metavar="N", help="Total steps, such as 500k or 1e6.")
+    ] = None,
+    episodes: Annotated[str | None, typer.Option(metavar="N", help="Total episodes.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="S", help="By default 0.")] = None,
+    seeds: Annotated[
+        int | None, typer.Option(metavar="N", help="Train N seeds from S up, in DIR/seed-*.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, a new folder in runs/.")
+    ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="YAML, JSON or TOML settings: ours, or another tool's."),
+    ] = None,
+    render: Render = False,
+    ray: Ray = None,
+    trust: Trust = False,
+) -> Report:
+    """Train an agent in a new run folder."""
+
+    def work() -> Result:
+        from stalwart.experiment.request import settings_from
+
+        given = settings_from(config, agent, env, settings or [], trust)
+        options: dict[str, Any] = {"steps": steps, "episodes": episodes, "seed": seed, "out": out}
+        options |= {"config": given, "ray": ray, "trust": trust}
+        if seeds is None:
+            return stalwart.train(agent, env, render=render, **options)
+        if render:
+            raise InputError("--render shows one run. With --seeds, use: stalwart watch DIR/seed-0")
+        return stalwart.train_seeds(agent, env, seeds, **options)
+
+    return _report_on(work)
+
+
+@reported
+def resume(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or a folder of seeds.")],
+    steps: Annotated[
+        str | None, typer.Option(metavar="N", help="A new total, to extend the run.")
+    ] = None,
+    env: OtherEnv = None,
+    render: Render = False,
+    ray: Ray = None,
+    trust: Trust = False,
+) -> Report:
+    """Continue a run exactly where it stopped."""
+
+    def work() -> Result:
+        from stalwart.storage.folder import RunFolder
+
+        folder = RunFolder(run)
+        if folder.seeds and not (folder.config.exists() or render):
+            return stalwart.resume_seeds(run, steps=steps, env=env, ray=ray, trust=trust)
+        return stalwart.resume(run, steps=steps, env=env, render=render, ray=ray, trust=trust)
+
+    return _report_on(work)
+
+
+def worker(
+    address: Annotated[
+        str, typer.Argument(metavar="ADDRESS", help="Where the learner listens: tcp://HOST:PORT.")
+    ],
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A copy of the run's worker.key.")
+    ] = None,
+    env: OtherEnv = None,
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Let the learner name modules and files to import.")
+    ] = False,
+    patience: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long to wait for an absent learner.")
+    ] = 60,
+) -> None:
+    """Work for an a3c run on another machine, until it ends."""
+    if key is None:
+        raise InputError("Give --key FILE: a copy of worker.key, from the learner's run folder.")
+    os.environ["JAX_PLATFORMS"] = "cpu"  # Or each worker would claim most of a GPU's memory.
+    tune_process()
+    sent = stalwart.work(address, key, env=env, trust=trust, patience=patience)
+    print(f"The run has ended. This worker sent {count(sent, 'gradient')}.")
+
+
+def _report_on(work: Callable[[], Result]) -> Report:
     tune_process()
     from stalwart.launch.seeds import Runs
 
     try:
-        with stdout_kept_clean(as_json):
-            result = work()
+        result = work()
     except stalwart.Interrupted as stopped:
         summary = f"Stopped after {_totals(stopped.run)}." if stopped.run else stopped
         advice = f"{summary}\nTo continue: stalwart resume {quote(stopped.path)}"
-        if as_json or stopped.run is None:
-            print(advice, file=sys.stderr)
         if stopped.run:
-            report(as_json, run_fields(stopped.run), advice)
+            return Report(_run_fields(stopped.run), advice, 128 + stopped.signal)
+        print(advice, file=sys.stderr)
         raise typer.Exit(128 + stopped.signal) from None
     if isinstance(result, Runs):
         lines = [f"Seed {run.seed}: {_score(run)}, after {_totals(run)}" for run in result.runs]
         lines.append(f"Interquartile mean: {result.iqm:,.2f}{_interval(result.ci95)}")
-        fields = {
-            "runs": list(map(run_fields, result.runs)),
-            "iqm": result.iqm,
-            "ci95": result.ci95,
-        }
+        runs = list(map(_run_fields, result.runs))
+        fields = {"runs": runs, "iqm": result.iqm, "ci95": result.ci95}
     else:
         lines = [f"Trained for {_totals(result)}.", f"Evaluation return: {_score(result)}"]
-        fields = run_fields(result)
-    report(as_json, fields, "\n".join([*lines, f"Saved in {result.path}"]))
+        fields = _run_fields(result)
+    return Report(fields, "\n".join([*lines, f"Saved in {result.path}"]))
 
 
-def run_fields(run: "Run") -> dict[str, Any]:
+def _run_fields(run: "Run") -> dict[str, Any]:
     return {"run": str(run.path), **run._totals()}
 
 

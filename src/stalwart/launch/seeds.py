@@ -139,8 +139,8 @@ def resume_seeds(
     each = {folder.path.name: experiment for folder in home.seeds}
     options = {**objects, "steps": steps, "trust": trust}
     with joined(address) as cluster, home.locked():
-        runs = train_folders(home, each, "seeds", options, choose_display(progress), cluster)
-        return Runs(home.path, runs, experiment.settings.eval.episodes)
+        done = train_folders(home, each, "seeds", options, choose_display(progress), cluster)
+        return Runs(home.path, done, experiment.settings.eval.episodes)
 
 
 def write_folders(home: RunFolder, experiments: Mapping[str, Experiment]) -> None:
@@ -203,8 +203,8 @@ def train_folders(
         raise RunError(f"The process that was training {unfinished[0]} died.")
     runs = []
     for name, experiment in experiments.items():
-        access = {"_network": experiment.agent.network, "_secrets": jobs[name].secrets}
-        runs.append(Run(home.path / name, **totals[name], **access, _trust=options["trust"]))
+        fields: Any = totals[name] | {"_secrets": jobs[name].secrets, "_trust": options["trust"]}
+        runs.append(Run(home.path / name, **fields, _network=experiment.agent.network))
     return runs
 
 

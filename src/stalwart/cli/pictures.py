@@ -1,13 +1,17 @@
+"""`plot` and `landscape`."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import stalwart
-from stalwart.cli.common import Json, report
+from stalwart.cli.options import OtherEnv, PolicyPath, Trust
+from stalwart.cli.output import Report, reported
 
 
-def command(
+@reported
+def plot(
     paths: Annotated[
         list[Path],
         typer.Argument(
@@ -35,8 +39,7 @@ def command(
     label: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="A curve's name. Give one for each.")
     ] = None,
-    as_json: Json = False,
-) -> None:
+) -> Report:
     """Compare the curves of runs and of other tools' logs."""
     from stalwart.views.plot import SERIES_HEADER
 
@@ -45,4 +48,24 @@ def command(
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in rows]
     fields = {"series": [series._asdict() for series in drawn.series], "out": str(out)}
-    report(as_json, fields, "\n".join([*lines, f"Saved in {out}"]))
+    return Report(fields, "\n".join([*lines, f"Saved in {out}"]))
+
+
+@reported
+def landscape(
+    policy: PolicyPath,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .png, .pdf, .svg or .html.")] = Path(
+        "landscape.png"
+    ),
+    features: Annotated[
+        str | None,
+        typer.Option(metavar="I,J", help="One or two features to vary. By default, 0,1."),
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="S", help="The seed of the episode drawn.")] = 0,
+    env: OtherEnv = None,
+    trust: Trust = False,
+) -> Report:
+    """Draw a policy's actions and values across its observations."""
+    loaded = stalwart.load(policy, env=env, trust=trust)
+    stalwart.landscape(loaded, out, features=features or (), seed=seed, env=env)
+    return Report({"out": str(out)}, f"Saved in {out}")

@@ -1,13 +1,17 @@
+"""`import` and `export`."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import stalwart
-from stalwart.cli.common import Json, Trust, report, stdout_kept_clean
+from stalwart.cli.options import OtherEnv, PolicyPath, Trust
+from stalwart.cli.output import Report, reported
 
 
-def command(
+@reported
+def import_model(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A Stable-Baselines3 zip.")],
     out: Annotated[Path, typer.Option(metavar="POLICY", help="Such as policy.safetensors.")],
     env: Annotated[
@@ -19,24 +23,30 @@ def command(
         typer.Option(metavar="FILE", help="Its VecNormalize file if not beside it, or none."),
     ] = None,
     trust: Trust = False,
-    as_json: Json = False,
-) -> None:
+) -> Report:
     """Turn a Stable-Baselines3 model into a policy file."""
     from stalwart.interop.loading import policy_destination
 
     policy_destination(out)
-    with stdout_kept_clean(as_json):
-        policy = stalwart.load(file, env=env, normalizer=normalizer, trust=trust)
-        stalwart.save(policy, out)
+    policy = stalwart.load(file, env=env, normalizer=normalizer, trust=trust)
+    stalwart.save(policy, out)
     is_normalized, place = policy.normalizer is not None, policy.recipe.id
-    fields = {
-        "agent": policy.agent,
-        "env": place,
-        "steps": policy.steps,
-        "normalized": is_normalized,
-    }
+    fields = {"out": str(out), "agent": policy.agent, "env": place, "steps": policy.steps}
     text = (
         f"Imported {policy.agent.upper()} for {place or 'an unnamed environment'}, after "
         f"{policy.steps:,} steps{', with its normaliser' * is_normalized}.\nSaved in {out}"
     )
-    report(as_json, {"out": str(out), **fields}, text)
+    return Report({**fields, "normalized": is_normalized}, text)
+
+
+@reported
+def export(
+    policy: PolicyPath,
+    out: Annotated[Path, typer.Argument(metavar="OUT.onnx", help="The model to write.")],
+    env: OtherEnv = None,
+    trust: Trust = False,
+) -> Report:
+    """Write a policy as an ONNX model: raw observations in, actions out."""
+    difference = stalwart.export(stalwart.load(policy, env=env, trust=trust), out)
+    text = f"In ONNX Runtime, it matches the policy to {difference:.1g}.\nSaved in {out}"
+    return Report({"out": str(out), "difference": difference}, text)

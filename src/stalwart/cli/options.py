@@ -1,0 +1,24 @@
+"""Options that the commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+PolicyPath = Annotated[
+    Path, typer.Argument(metavar="POLICY", help="A policy file, a run folder or an SB3 zip.")
+]
+EnvName = Annotated[
+    str, typer.Argument(metavar="ENV", help="A Gymnasium id, module:Id-v0 or file.py:Class.")
+]
+OtherEnv = Annotated[
+    str | None,
+    typer.Option("--env", metavar="ENV", help="The environment. By default, the one trained on."),
+]
+Trust = Annotated[
+    bool, typer.Option("--trust", help="Let a file or a folder from elsewhere name code to import.")
+]
+FirstSeed = Annotated[int, typer.Option(metavar="S", help="Episode i is reset with S+i.")]
+Stochastic = Annotated[
+    bool, typer.Option("--stochastic", help="Sample actions instead of taking the best.")
+]
