@@ -21,10 +21,8 @@ def with_extras(agent: Agent) -> Agent:
 
 def _from_acting(agent: Agent) -> list[Extra]:
     task, envs = agent.task, agent.config.envs
-    actor, observation = (
-        agent.policy(agent.init(np.random.default_rng(0))),
-        task.blank_observation(envs),
-    )
+    actor = agent.policy(agent.init(np.random.default_rng(0)))
+    observation = task.blank_observation(envs)
     widths = agent.memory_size(actor), task.actions.width
     memory, action = (np.zeros((envs, width), np.float32) for width in widths)
     features = Preprocessor(task.observations)(observation)

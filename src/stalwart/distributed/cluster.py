@@ -9,10 +9,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from stalwart.distributed import payload
 from stalwart.distributed.addresses import Endpoint, RayAddress
 from stalwart.distributed.keys import WorkerKey
 from stalwart.distributed.link import PATIENCE, Link
+from stalwart.envs import payload
 from stalwart.envs.imports import missing_extra
 from stalwart.errors import InputError
 from stalwart.views.progress import Display

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stalwart.distributed import payload
+from stalwart.envs import payload
 from stalwart.envs.imports import load_object
 from stalwart.errors import InputError, RunError
 from stalwart.evaluation.episodes import Evaluation, evaluate_on

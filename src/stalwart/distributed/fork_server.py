@@ -19,9 +19,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from stalwart.distributed import payload
 from stalwart.distributed.link import Link
 from stalwart.distributed.worker import Worker
+from stalwart.envs import payload
 from stalwart.errors import InputError, RunError
 from stalwart.processes import (
     Child,

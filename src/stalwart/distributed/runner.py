@@ -1,7 +1,6 @@
 """The distributed runner: a learner that holds the weights, and applies its workers' gradients."""
 
 import time
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -21,7 +20,7 @@ from stalwart.distributed.vectors import (
 )
 from stalwart.experiment.experiment import Experiment
 from stalwart.policy.arrays import Array
-from stalwart.runners.base import Initializer, Runner
+from stalwart.runners.base import Initializer, Runner, Saved
 from stalwart.runners.learner import LearnerState
 from stalwart.runners.trees import TreePacking, fill, to_numpy
 from stalwart.settings import MAX_COUNT
@@ -49,12 +48,7 @@ class DistributedRunner(Runner):
         self._counts = np.zeros(3, np.int64)  # Workers that joined, stale gradients, refusals.
         self._metrics = np.zeros(len(agent.metrics), np.float32)
 
-    def start(
-        self,
-        seed: int,
-        saved: Mapping[str, np.ndarray] | None,
-        warm_start: Initializer | None = None,
-    ) -> None:
+    def start(self, seed: int, saved: Saved, warm_start: Initializer | None = None) -> None:
         state = self._first_state(seed, saved, warm_start)
         if saved is not None:
             fill({_COUNTS: self._counts}, saved)
@@ -148,13 +142,8 @@ class DistributedRunner(Runner):
         self.episodes += len(episodes)
         for each in episodes:
             self._finished.add(self.steps, each.total_reward, each.length, tuple(each.info))
-        self._metrics[:] = (
-            *losses,
-            connections.working,
-            staleness,
-            self._counts[1],
-            connections.refused,
-        )
+        counts = connections.working, staleness, self._counts[1], connections.refused
+        self._metrics[:] = *losses, *counts
 
     def _merge(self, vector: np.ndarray) -> np.ndarray:
         layout = self._statistics_layout

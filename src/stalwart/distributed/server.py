@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stalwart.agents.config import AsynchronousConfig
-from stalwart.distributed import payload, wire
+from stalwart.distributed import wire
 from stalwart.distributed.addresses import Endpoint, listening_address
 from stalwart.distributed.cluster import Cluster, RayLauncher
 from stalwart.distributed.connections import Connections
@@ -20,6 +20,7 @@ from stalwart.distributed.supervisor import Launcher, Supervisor
 from stalwart.distributed.vectors import spaces_digest
 from stalwart.distributed.worker import needs_trust
 from stalwart.distributed.worker_log import WorkerLog
+from stalwart.envs import payload
 from stalwart.errors import InputError
 from stalwart.experiment.experiment import Experiment
 from stalwart.files import writing
@@ -50,7 +51,7 @@ def require_distributable(experiment: Experiment, is_one_of_many: bool = False) 
         )
     if experiment.settings.processes:
         raise InputError("a3c has no use for processes. Set workers instead.")
-    payload.wrap(_own_objects(experiment))
+    payload.pickled(_own_objects(experiment))
     if config.listen:
         require_free(listening_address(config.listen))
 

@@ -20,7 +20,7 @@ from stalwart.distributed.addresses import learner_address
 from stalwart.distributed.keys import WorkerKey
 from stalwart.distributed.link import PATIENCE, LearnerLostError, Link, RunFinished, StartAgain
 from stalwart.distributed.vectors import spaces_digest
-from stalwart.envs.trust import names_code
+from stalwart.envs.trust import risks_of
 from stalwart.errors import InputError, NonFiniteError, RunError
 from stalwart.experiment.experiment import Experiment
 from stalwart.experiment.settings import Layers
@@ -143,7 +143,7 @@ def needs_trust(job: wire.Job, has_own_env: bool = False) -> bool:
     settings, _ = Layers.of(AGENTS[job.agent], None, job.settings).resolve()
     # Not `settings.recipe`, which imports what the id names.
     recipe = Recipe(None if has_own_env else job.environment, settings.env, None, settings.wrappers)
-    return bool(settings.network) or names_code(recipe)
+    return bool(settings.network or risks_of(recipe))
 
 
 def _expect(kind: type[Kind], packet: wire.Packet) -> Kind:

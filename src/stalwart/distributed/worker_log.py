@@ -8,7 +8,6 @@ from stalwart.files import writing
 from stalwart.storage.folder import RunFolder
 from stalwart.views.progress import Display
 
-LOG_FILE = "workers.log"
 _MOST_COUNTED = 1_000
 
 
@@ -18,7 +17,7 @@ class WorkerLog:
         self._counts: Counter[str] = Counter()
 
     def note(self, text: str) -> None:
-        path = self._folder.path / LOG_FILE  # The folder may have been renamed.
+        path = self._folder.worker_log  # The folder may have been renamed.
         with writing(path), path.open("a", encoding="utf-8") as file:
             print(time.strftime("%Y-%m-%d %H:%M:%S"), redact(text), file=file)
 

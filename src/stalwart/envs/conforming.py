@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.spaces import Dict, flatdim
 
 from stalwart.errors import InputError
+from stalwart.policy.masks import MASK
 
-MASK = "action_mask"
 BUILT_IN = ("gymnasium.", "ale_py.", "stalwart.")
 
 

@@ -3,7 +3,8 @@
 import copy
 import inspect
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, SupportsIndex, TypeAlias
@@ -16,10 +17,10 @@ from stalwart.envs.atari.making import is_game, make_game, register_games
 from stalwart.envs.atari.protocol import Atari
 from stalwart.envs.conforming import BUILT_IN, conform, require_gymnasium, require_new_interface
 from stalwart.envs.imports import load_module, load_object, missing_extra
-from stalwart.envs.registry import portable
+from stalwart.envs.payload import portable
 from stalwart.envs.vectors import FirstOfVector
 from stalwart.envs.zoo_wrappers import WRAPPERS
-from stalwart.errors import EnvError, InputError, unknown
+from stalwart.errors import EnvError, InputError, NonFiniteError, unknown
 from stalwart.policy.task import Recipe
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
@@ -124,6 +125,19 @@ class EnvFactory:
 def env_error(doing: str, error: BaseException) -> EnvError:
     """An environment's exception with its traceback as text, which survives leaving a worker."""
     return EnvError(f"{doing} failed:\n{''.join(traceback.format_exception(error)).rstrip()}")
+
+
+@contextmanager
+def env_errors(where: Callable[[], str]) -> Iterator[None]:
+    """Report whatever goes wrong in the block as the environment's error."""
+    try:
+        yield
+    except NonFiniteError:
+        raise
+    except InputError as error:
+        raise EnvError(f"{where()}: {error}") from error
+    except (Exception, SystemExit) as error:
+        raise env_error(where(), error) from error
 
 
 def canonical_id(name: str) -> str:

@@ -10,14 +10,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
+from stalwart.envs import payload
 from stalwart.envs.group import Episode, Plan
 from stalwart.envs.journal import Bookmark
-from stalwart.envs.registry import pickle_registry
 from stalwart.envs.step_buffer import StepBuffer
 from stalwart.envs.survey import Pace
-from stalwart.errors import EnvError, InputError
+from stalwart.errors import EnvError
 from stalwart.files import writing
 from stalwart.processes import SECONDS_TO_LEAVE, Child, ChildDiedError
 
@@ -27,6 +25,7 @@ _MESSAGING = 40e-6  # For each step of each worker.
 _STARTING = 0.4  # For each worker.
 _MOST_WORKERS = 64
 _WORKER = "stalwart.envs.worker"
+UNSENDABLE = "The environment cannot be sent to worker processes ({}). Set processes=0."
 
 
 def fastest_worker_count(pace: Pace, envs: int, cores: int, steps: int) -> int:
@@ -43,15 +42,6 @@ def fastest_worker_count(pace: Pace, envs: int, cores: int, steps: int) -> int:
     return min(range(min(envs, _MOST_WORKERS) + 1), key=seconds)
 
 
-def pickle_plan(plan: Plan) -> bytes:
-    try:
-        return cloudpickle.dumps(plan)
-    except Exception as error:
-        raise InputError(
-            f"The environment cannot be sent to worker processes ({error}). Set processes=0."
-        ) from error
-
-
 class WorkerPool:
     """Splits a run's environments over `workers` processes, which share one step buffer."""
 
@@ -59,7 +49,7 @@ class WorkerPool:
         edges = [plan.envs * index // workers for index in range(workers + 1)]
         self._shares = [range(start, stop) for start, stop in pairwise(edges)]
         self._workers: list[Child] = []
-        payload = plan.factory.recipe.id, pickle_registry(), pickle_plan(plan)
+        sent = plan.factory.recipe.id, payload.wrap(plan, UNSENDABLE)
         shared = Path("/dev/shm")
         folder = shared if os.access(shared, os.W_OK) else Path(tempfile.gettempdir())
         try:
@@ -69,7 +59,7 @@ class WorkerPool:
                 file.flush()
                 self.step_buffer = StepBuffer(plan.task, plan.envs, mmap.mmap(file.fileno(), 0))
                 self._workers.extend(Child(_WORKER, os.getpid()) for _ in range(workers))
-                self._call("open", [(*payload, rows, file.name) for rows in self._shares])
+                self._call("open", [(*sent, rows, file.name) for rows in self._shares])
         except BaseException:
             self.close()
             raise

@@ -76,10 +76,6 @@ def risks_of(recipe: Recipe) -> list[Risk]:
     return _risky_environment(recipe) + _risky_wrappers(recipe)
 
 
-def names_code(recipe: Recipe) -> bool:
-    return bool(risks_of(recipe))
-
-
 def refuse(risks: list[Risk], holder: str, other_cure: str = "") -> None:
     """Refuse any `risks`, in a file or a folder that is not known to be the user's own."""
     if risks:

@@ -1,18 +1,17 @@
 """A user's vector environment, stepped onto a step buffer."""
 
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 
-from stalwart.envs.factory import env_error
+from stalwart.envs.factory import env_errors
 from stalwart.envs.group import Episode, Plan
 from stalwart.envs.journal import Bookmark, episode_seed
 from stalwart.envs.readings import as_reward, checked_mask, plain_info, require_finite, write_info
 from stalwart.envs.step_buffer import StepBuffer
 from stalwart.envs.vectors import Info, Outcome, ReadyMade, Unbatched
-from stalwart.errors import EnvError, InputError, NonFiniteError
+from stalwart.policy.masks import MASK
 from stalwart.policy.observations import Observation
 
 
@@ -35,7 +34,7 @@ class VectorGroup:
         if not self._is_open:
             self._steps, self._is_open = Unbatched(self._plan.factory.make()), True
         self._returns, self._lengths = [0.0] * self._plan.envs, [0] * self._plan.envs
-        with self._reporting_failures():
+        with env_errors(lambda: self._plan.factory.name):
             self._steps.reset(episode_seed(self._plan.seed, 0, restart) // 2)
             self._show_all()
 
@@ -43,7 +42,7 @@ class VectorGroup:
         step, episodes = self.step_buffer.transition, []
         for key, array in self.step_buffer.observation.items():
             step.observation[key][...] = array
-        with self._reporting_failures():
+        with env_errors(lambda: self._plan.factory.name):
             outcomes = self._steps.step(self._plan.task.actions.decode(step.action))
             for row, outcome in enumerate(outcomes):
                 self.is_real[row] = outcome is not None
@@ -55,9 +54,8 @@ class VectorGroup:
 
     def restore(self, bookmarks: Sequence[Bookmark]) -> list[int]:
         """Its sub-environments cannot be replayed one by one, so all start new episodes."""
-        self.start(
-            restart=zlib.crc32(str([(b.episode, len(b.actions)) for b in bookmarks]).encode())
-        )
+        places = [(bookmark.episode, len(bookmark.actions)) for bookmark in bookmarks]
+        self.start(restart=zlib.crc32(str(places).encode()))
         return list(range(self._plan.envs))
 
     def close(self) -> None:
@@ -79,28 +77,16 @@ class VectorGroup:
         return Episode(total, length, logged)
 
     def _show_all(self) -> None:
+        shown = self.step_buffer.observation
         for row, (observation, info) in enumerate(self._steps.shown):
-            self._write(
-                self.step_buffer.observation, row, observation, info, self._steps.is_resetting[row]
-            )
-        require_finite(self.step_buffer.observation, self._where)
+            self._write(shown, row, observation, info, self._steps.is_resetting[row])
+        require_finite(shown, self._where)
 
     def _write(self, into: Observation, row: int, raw: object, info: Info, is_last: bool) -> None:
         task = self._plan.task
         task.observations.write(raw, into, row)
         if task.masked:
-            into["mask"][row] = checked_mask(task, info.get("action_mask"), is_last)
+            into["mask"][row] = checked_mask(task, info.get(MASK), is_last)
 
     def _where(self, row: int) -> str:
         return f"{self._plan.factory.name} (environment {row})"
-
-    @contextmanager
-    def _reporting_failures(self) -> Iterator[None]:
-        try:
-            yield
-        except NonFiniteError:
-            raise
-        except InputError as error:
-            raise EnvError(f"{self._plan.factory.name}: {error}") from error
-        except Exception as error:
-            raise env_error(self._plan.factory.name, error) from error

@@ -7,9 +7,10 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, utils
 
-from stalwart.envs.conforming import MASK, detached, holds_mask
+from stalwart.envs.conforming import detached, holds_mask
 from stalwart.errors import InputError
 from stalwart.policy.actions import ActionLayout
+from stalwart.policy.masks import MASK
 
 Vector: TypeAlias = VectorEnv[Any, Any, Any]
 Info: TypeAlias = dict[str, Any]
@@ -129,10 +130,10 @@ class FirstOfVector(gymnasium.Env[Any, Any]):
 
     def _allowed(self, action: Any, info: Info) -> Any:
         """`action`, unless this other sub-environment has a mask of its own to obey."""
-        if "action_mask" not in info:
+        if MASK not in info:
             return action
         layout = ActionLayout(self.action_space)
-        return layout.allowed(layout.flatten_mask(info["action_mask"]), np.random.default_rng(0))
+        return layout.allowed(layout.flatten_mask(info[MASK]), np.random.default_rng(0))
 
 
 class ReadyMade:

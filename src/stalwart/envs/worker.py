@@ -7,10 +7,10 @@ import signal
 import sys
 import time
 
+from stalwart.envs import payload
 from stalwart.envs.factory import env_error
 from stalwart.envs.group import EnvGroup
 from stalwart.envs.imports import load_module
-from stalwart.envs.registry import adopt_registry
 from stalwart.errors import InputError, RunError
 from stalwart.processes import kill_descendants, kill_self, line_to_parent, when_orphaned
 
@@ -44,15 +44,12 @@ def main() -> None:
             group.close()
 
 
-def _open(
-    env_id: str | None, registry: dict[str, bytes], plan: bytes, rows: range, buffer_path: str
-) -> EnvGroup:
+def _open(env_id: str | None, plan: bytes, rows: range, buffer_path: str) -> EnvGroup:
     if place := (env_id or "").rpartition(":")[0]:
         load_module(place)  # Pickles name a file's classes by a module that only this creates.
-    adopt_registry(registry)
     # On Windows, a file that is deleted when closed can be opened again only in the same way.
     with os.fdopen(os.open(buffer_path, os.O_RDWR | getattr(os, "O_TEMPORARY", 0)), "r+b") as file:
-        return EnvGroup(pickle.loads(plan), rows, mmap.mmap(file.fileno(), 0))
+        return EnvGroup(payload.unwrap(plan), rows, mmap.mmap(file.fileno(), 0))
 
 
 def _give_up() -> None:

@@ -3,8 +3,8 @@
 import math
 import statistics
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,10 +12,11 @@ import gymnasium
 
 from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.atari.making import has_frame_limit
-from stalwart.envs.factory import Env, EnvFactory, EnvFunction, env_error
+from stalwart.envs.conforming import layers
+from stalwart.envs.factory import Env, EnvFactory, EnvFunction, env_errors
 from stalwart.envs.readings import as_reward, read_mask
 from stalwart.envs.trust import factory_for
-from stalwart.errors import EnvError, InputError, NonFiniteError
+from stalwart.errors import InputError, NonFiniteError
 from stalwart.policy import spaces
 from stalwart.policy.policy import Policy
 from stalwart.settings import PositiveCount, Seed, Settings
@@ -141,19 +142,6 @@ def play(
                 policy.reset()  # Its memory was cleared here in training, too.
 
 
-@contextmanager
-def env_errors(where: Callable[[], str]) -> Iterator[None]:
-    """Report whatever goes wrong in the block as the environment's error."""
-    try:
-        yield
-    except NonFiniteError:
-        raise
-    except InputError as error:
-        raise EnvError(f"{where()}: {error}") from error
-    except (Exception, SystemExit) as error:
-        raise env_error(where(), error) from error
-
-
 def require_fit(policy: Policy, env: Env, name: str) -> None:
     """Refuse an environment whose spaces differ. Only observation bounds may."""
     if _outline(policy.observation_space) != _outline(env.observation_space):
@@ -174,8 +162,5 @@ def _outline(space: spaces.Space) -> list[Any]:
 
 def step_cap(env: Env, most_steps: int = STEP_CAP) -> float:
     """Where to cut an episode: nowhere, if `env` has a time limit of its own."""
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            return math.inf
-        env = env.env
-    return math.inf if has_frame_limit(env.spec) else most_steps
+    has_limit = any(isinstance(layer, gymnasium.wrappers.TimeLimit) for layer in layers(env))
+    return math.inf if has_limit or has_frame_limit(env.unwrapped.spec) else most_steps

@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,9 +12,8 @@ from gymnasium.spaces import Box
 from gymnasium.utils.env_checker import data_equivalence
 
 from stalwart.agents.registry import agents_for
-from stalwart.envs.conforming import MASK
 from stalwart.envs.copies import find_conflict
-from stalwart.envs.factory import Env, EnvFactory, env_error
+from stalwart.envs.factory import Env, EnvFactory, env_errors
 from stalwart.envs.readings import as_reward, checked_mask, read_mask
 from stalwart.envs.survey import survey
 from stalwart.envs.twins.lookup import find_twin
@@ -22,6 +21,7 @@ from stalwart.errors import InputError
 from stalwart.experiment.settings import RunSettings
 from stalwart.experiment.sources import EnvSource, Sources
 from stalwart.policy import spaces
+from stalwart.policy.masks import MASK
 from stalwart.policy.observations import is_image
 from stalwart.policy.task import Task
 from stalwart.storage.config import nest
@@ -79,10 +79,11 @@ def check(env: EnvSource, config: Mapping[str, Any] | None = None) -> Findings:
     env_id, function = Sources("", env).environment()
     factory = EnvFactory(settings.recipe(env_id), function)
     seen = survey(factory, settings.masks)
-    with closing(factory()) as played, _blaming(factory):
+    doing = f"Playing {factory.name} at random"
+    with closing(factory()) as played, env_errors(lambda: doing):
         moments, seconds, problems = _play(played, seen.task)
         problems += _outside(seen.task, moments)
-    with closing(factory()) as fresh, _blaming(factory):
+    with closing(factory()) as fresh, env_errors(lambda: doing):
         problems += _unrepeated(fresh, moments)
     advice = [*_scaling(seen.task, moments), *_advice(seen.task, moments)]
     if seen.normalizing:
@@ -103,14 +104,6 @@ def check(env: EnvSource, config: Mapping[str, Any] | None = None) -> Findings:
         agents=agents_for(seen.task),
         runner="compiled" if find_twin(factory, seen.source)[0] else "host",
     )
-
-
-@contextmanager
-def _blaming(factory: EnvFactory) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise env_error(f"Playing {factory.name} at random", error) from error
 
 
 def _play(env: Env, task: Task) -> tuple[list[_Moment], float, list[str]]:

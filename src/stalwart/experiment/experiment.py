@@ -14,7 +14,8 @@ from stalwart.agents.registry import require_fit
 from stalwart.envs.copies import find_conflict
 from stalwart.envs.factory import EnvFactory
 from stalwart.envs.group import EnvGroup, Plan
-from stalwart.envs.pool import WorkerPool, pickle_plan
+from stalwart.envs.payload import pickled
+from stalwart.envs.pool import UNSENDABLE, WorkerPool
 from stalwart.envs.survey import Survey, survey
 from stalwart.envs.twins.custom import JaxEnv, require_steady_state
 from stalwart.envs.vector_group import VectorGroup
@@ -107,7 +108,7 @@ class Experiment:
 
         runner = choose_runner(agent, settings, factory, seen)
         if settings.processes and runner.twin is None:
-            pickle_plan(Plan(factory, agent.task, config.envs, settings.seed))
+            pickled(factory, UNSENDABLE)
         settings = settings.with_changes(
             runner=runner.kind,
             device=device,

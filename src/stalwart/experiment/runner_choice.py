@@ -9,7 +9,8 @@ import numpy as np
 from stalwart.agents.base import Agent
 from stalwart.envs.factory import EnvFactory
 from stalwart.envs.group import Plan
-from stalwart.envs.pool import fastest_worker_count, pickle_plan
+from stalwart.envs.payload import pickled
+from stalwart.envs.pool import fastest_worker_count
 from stalwart.envs.survey import Survey, measure_pace
 from stalwart.envs.twins.lookup import Twin, find_twin
 from stalwart.errors import InputError
@@ -72,7 +73,7 @@ def worker_count(plan: Plan, settings: RunSettings, total_steps: int | None) -> 
     if plan.envs == 1:
         return 0
     try:
-        pickle_plan(plan)
+        pickled(plan)
     except InputError:
         return 0
     with closing(plan.factory()) as env:

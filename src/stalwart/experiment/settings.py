@@ -66,12 +66,8 @@ def _reference(value: str) -> str:
     return absolute(value)
 
 
-def _as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, Path) else value
-
-
-def _path(value: str) -> str:
-    return str(Path(value).expanduser().resolve())
+def _path(value: Any) -> Any:
+    return str(Path(value).expanduser().resolve()) if isinstance(value, str | Path) else value
 
 
 def _auto(value: Any) -> Any:
@@ -79,6 +75,7 @@ def _auto(value: Any) -> Any:
 
 
 Auto = BeforeValidator(_auto)
+Maxima = Annotated[tuple[Positive, ...], BeforeValidator(as_list)]
 Arguments = Annotated[dict[str, Any], AfterValidator(_storable)]
 Wrapper = Annotated[dict[str, Arguments], BeforeValidator(_wrapper)]
 
@@ -129,13 +126,11 @@ class RunSettings(Settings):
     """Gymnasium wrappers to apply, innermost first."""
     network: Annotated[str, AfterValidator(_reference)] | None = None
     """`file.py:function` or `module:function`: your own network, in place of the hidden layers."""
-    init: Annotated[str, BeforeValidator(_as_text), AfterValidator(_path)] | None = None
+    init: Annotated[str, BeforeValidator(_path)] | None = None
     """A policy to start from. Its shape, normaliser, wrappers and `env.*` are the defaults."""
     masks: bool = True
     """Obey the environment's action masks, if it gives any."""
-    image_max: Annotated[Annotated[tuple[Positive, ...], BeforeValidator(as_list)] | None, Auto] = (
-        None
-    )
+    image_max: Annotated[Maxima | None, Auto] = None
     """What each image is divided by: by default its bound, or about 1 for a grid of symbols."""
     runner: Literal["auto", "compiled", "host", "distributed"] = "auto"
     """`auto` is `compiled` if the environment has an exact twin in JAX. a3c is `distributed`."""

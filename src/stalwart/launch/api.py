@@ -2,8 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +15,12 @@ from stalwart.experiment.request import (
     extend,
     reopen,
     require_resumable,
-    secrets_of,
     settings_from,
     write_config,
 )
 from stalwart.experiment.sources import AgentSource, EnvSource, Sources
 from stalwart.files import PathLike
-from stalwart.launch.session import run_session
+from stalwart.launch.session import Viewers, run_session
 from stalwart.networks.custom import NetworkFunction
 from stalwart.policy.secrets import Secrets, shareable
 from stalwart.storage.checkpoints import load_checkpoint
@@ -33,8 +30,8 @@ from stalwart.storage.rewinding import keep_later_work, require_no_lost_checkpoi
 from stalwart.training.loop import Callback
 from stalwart.training.observers.live import require_viewable
 from stalwart.training.records import Ledger
-from stalwart.training.run import Interrupted, Run
-from stalwart.views.progress import Display, choose_display
+from stalwart.training.run import Run
+from stalwart.views.progress import choose_display
 
 
 def train(
@@ -87,14 +84,8 @@ def train(
     with joined(address) as cluster, (folder := make_folder(experiment)).locked():
         folder.require_unused()
         write_config(folder, experiment)
-        display = choose_display(progress)
-        return _with_access(
-            partial(
-                run_session, experiment, folder, None, display, callback, began, render, cluster
-            ),
-            secrets_of(experiment),
-            trust=True,
-        )
+        viewers = Viewers(choose_display(progress), callback, render)
+        return run_session(experiment, folder, None, viewers, began, cluster, trust=True)
 
 
 def resume(
@@ -129,16 +120,14 @@ def resume(
     """
     objects: dict[str, Any] = {"agent": agent, "env": env, "network": network}
     require_resumable(RunFolder(path := Path(run).expanduser()), objects, trust)
-    display, address = choose_display(progress), ray_address(ray)
-    return continue_run(path, display, steps, callback, render, address, secrets, trust, **objects)
+    viewers = Viewers(choose_display(progress), callback, render)
+    return continue_run(path, viewers, steps, ray_address(ray), secrets, trust, **objects)
 
 
 def continue_run(
     path: Path,
-    display: Display,
+    viewers: Viewers,
     steps: int | str | None = None,
-    callback: Callback | None = None,
-    render: bool = False,
     address: RayAddress | None = None,
     secrets: Secrets | None = None,
     trust: bool = False,
@@ -153,27 +142,17 @@ def continue_run(
     folder.require_run()
     with folder.locked():
         experiment = reopen(folder, given_again, secrets, trust)
-        _require_possible(experiment, render, address)
+        _require_possible(experiment, viewers.render, address)
         checkpoint = load_checkpoint(folder.checkpoints)
         if checkpoint is None:
             require_no_lost_checkpoint(folder, experiment.settings.checkpoint.every)
         done = Ledger.of(checkpoint).steps
         with joined(address) as cluster:
             if steps is not None:
-                experiment = extend(experiment, steps, done, display)
+                experiment = extend(experiment, steps, done, viewers.display)
                 write_config(folder, experiment)
             keep_later_work(folder, done)
-            session = experiment, folder, checkpoint, display, callback, began, render, cluster
-            return _with_access(partial(run_session, *session), secrets_of(experiment), trust)
-
-
-def _with_access(session: Callable[[], Run], secrets: Secrets, trust: bool) -> Run:
-    """The run, finished or not, with what its policy needs and its folder does not hold."""
-    try:
-        return replace(session(), _secrets=secrets, _trust=trust)
-    except Interrupted as stopped:
-        stopped.run = stopped.run and replace(stopped.run, _secrets=secrets, _trust=trust)
-        raise
+            return run_session(experiment, folder, checkpoint, viewers, began, cluster, trust)
 
 
 def _require_possible(experiment: Experiment, render: bool, ray: RayAddress | None) -> None:

@@ -10,7 +10,7 @@ from multiprocessing import connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stalwart.distributed import payload
+from stalwart.envs import payload
 from stalwart.errors import InputError, RunError
 from stalwart.launch.watchdog import watchdog
 from stalwart.policy.secrets import Secrets
@@ -98,15 +98,14 @@ def main(index: int, processes: int) -> None:
     threading.Thread(target=_raise_forwarded_signals, args=(line,), daemon=True).start()
 
     from stalwart.launch.api import continue_run  # After the affinity, which JAX's threads take.
+    from stalwart.launch.session import Viewers
 
     for job in jobs:
         parent = _ToParent(line, job.path)
         warnings.showwarning = parent.show_warning
         try:
-            run = continue_run(
-                Path(job.path), parent, secrets=job.secrets, **payload.unwrap(options)
-            )
-            parent.send(run._totals())
+            given = {"secrets": job.secrets, **payload.unwrap(options)}
+            parent.send(continue_run(Path(job.path), Viewers(parent), **given)._totals())
         except KeyboardInterrupt:
             return
         except (InputError, RunError) as error:  # Not every subclass survives a pickle.

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from stalwart.distributed import payload
 from stalwart.distributed.addresses import ray_address
 from stalwart.distributed.cluster import Cluster, joined
 from stalwart.distributed.server import own_worker_count, require_distributable
+from stalwart.envs import payload
 from stalwart.errors import InputError, RunError
 from stalwart.experiment.experiment import Experiment
 from stalwart.experiment.request import (
@@ -106,7 +106,7 @@ def train_seeds(
         experiment = experiment.with_settings(threads=min(experiment.settings.threads or 1, share))
     objects = {"agent": agent, "env": env, "network": network}
     objects = {name: value for name, value in objects.items() if not isinstance(value, str)}
-    payload.wrap(objects)  # To refuse what cannot be sent, before anything is written.
+    payload.pickled(objects)  # To refuse what cannot be sent, before anything is written.
     first, display = experiment.settings.seed, choose_display(progress)
     each = {f"seed-{n}": experiment.with_settings(seed=n) for n in range(first, first + count)}
     with joined(address) as cluster, (home := make_home(experiment)).locked():

@@ -2,6 +2,7 @@
 
 import signal
 from contextlib import ExitStack, closing, suppress
+from typing import NamedTuple
 
 import jax
 from threadpoolctl import threadpool_limits
@@ -10,6 +11,7 @@ from stalwart.distributed.cluster import Cluster
 from stalwart.distributed.runner import DistributedRunner
 from stalwart.distributed.server import Server
 from stalwart.experiment.experiment import Experiment
+from stalwart.experiment.request import secrets_of
 from stalwart.experiment.robust import describe_threat
 from stalwart.runners.base import Runner
 from stalwart.runners.compilation_cache import repair_cache
@@ -17,7 +19,6 @@ from stalwart.runners.signals import Stop, StopSignals, Terminated
 from stalwart.storage.checkpoints import Checkpoint
 from stalwart.storage.folder import RunFolder
 from stalwart.training.loop import Callback, Loop
-from stalwart.training.observers.base import Observer
 from stalwart.training.observers.landscapes import LandscapeSeries
 from stalwart.training.observers.live import live_views
 from stalwart.training.observers.reporting import NotebookCurves, ReportPage, TensorBoardEvents
@@ -25,26 +26,29 @@ from stalwart.training.records import Ledger, Records
 from stalwart.training.run import Interrupted, Run
 from stalwart.views.progress import Display
 
-OBSERVERS: tuple[type[Observer], ...] = (
-    ReportPage,
-    TensorBoardEvents,
-    NotebookCurves,
-    LandscapeSeries,
-)
+OBSERVERS = ReportPage, TensorBoardEvents, NotebookCurves, LandscapeSeries
+
+
+class Viewers(NamedTuple):
+    """Who follows a run as it trains."""
+
+    display: Display
+    callback: Callback | None = None
+    render: bool = False
 
 
 def run_session(
     experiment: Experiment,
     folder: RunFolder,
     checkpoint: Checkpoint | None,
-    display: Display,
-    callback: Callback | None,
+    viewers: Viewers,
     began: float,
-    render: bool = False,
-    cluster: Cluster | None = None,
+    cluster: Cluster | None,
+    trust: bool,
 ) -> Run:
     """Train in `folder`, which the caller has locked, from `checkpoint` or from the start."""
     settings, ledger = experiment.settings, Ledger.of(checkpoint)
+    display, callback, render = viewers
     repair_cache(jax.config.values["jax_compilation_cache_dir"])
     with ExitStack() as stack:
         # NumPy's threads would compete with JAX's, and its sums too depend on their number.
@@ -72,7 +76,7 @@ def run_session(
             with display.live(ledger.steps):
                 loop = Loop(experiment, runner, records, signals, display, callback, evaluator)
                 loop.run([*OBSERVERS, *views])
-    run = _summarise(experiment, folder, ledger)
+    run = _summarise(experiment, folder, ledger, trust)
     if signals.received is not None:
         raise Interrupted(run.path, signals.received, run)
     return run
@@ -88,7 +92,7 @@ def _close(runner: Runner, signals: StopSignals) -> None:
         signals.received = signals.received or signal.SIGTERM
 
 
-def _summarise(experiment: Experiment, folder: RunFolder, ledger: Ledger) -> Run:
+def _summarise(experiment: Experiment, folder: RunFolder, ledger: Ledger, trust: bool) -> Run:
     settings = experiment.settings
     mean, std = ledger.evaluation or (None, None)
     return Run(
@@ -106,4 +110,6 @@ def _summarise(experiment: Experiment, folder: RunFolder, ledger: Ledger) -> Run
         return_mean=mean,
         return_std=std,
         _network=experiment.agent.network,
+        _secrets=secrets_of(experiment),
+        _trust=trust,
     )

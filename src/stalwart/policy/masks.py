@@ -14,12 +14,12 @@ from stalwart.errors import InputError
 from stalwart.policy import spaces
 from stalwart.policy.spaces import Route, Space
 
-KEY = "action_mask"
+MASK = "action_mask"
 
 
 def mask_in(observation: Any) -> Any:
     """The mask that an observation carries, as in RLlib, Tianshou and PettingZoo, or None."""
-    return observation.get(KEY) if isinstance(observation, Mapping) else None
+    return observation.get(MASK) if isinstance(observation, Mapping) else None
 
 
 def flatten(space: Space, mask: Any, route: Route = ()) -> np.ndarray:

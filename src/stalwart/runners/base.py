@@ -17,6 +17,8 @@ from stalwart.storage.checkpoints import Piece
 
 _TOO_LARGE_TO_FETCH = 2**27  # Bytes. Only replay is so large, and it stays on a GPU until saved.
 Initializer = Callable[[LearnerState], LearnerState]
+Saved = Mapping[str, Any] | None
+"""The arrays of a `snapshot`, or None for a new run."""
 
 
 class Episodes(NamedTuple):
@@ -55,12 +57,7 @@ class Runner(abc.ABC):
         self._finished = Episodes.none()
 
     @abc.abstractmethod
-    def start(
-        self,
-        seed: int,
-        saved: Mapping[str, np.ndarray] | None,
-        warm_start: Initializer | None = None,
-    ) -> None:
+    def start(self, seed: int, saved: Saved, warm_start: Initializer | None = None) -> None:
         """Compile, and begin from a `snapshot` that was saved, or from `seed` and `warm_start`."""
 
     @abc.abstractmethod
@@ -108,7 +105,7 @@ class Runner(abc.ABC):
             f"{what} by step {self.steps:,}. A lower lr, or smaller rewards, may help."
         )
 
-    def _place(self, state: LearnerState, saved: Mapping[str, Any] | None, *more: Any) -> None:
+    def _place(self, state: LearnerState, saved: Saved, *more: Any) -> None:
         """Move the learner, its state and any `more` to the device, as a few buffers."""
         tree = to_numpy((self.learner, state, *more))
         self._packing = TreePacking(tree)
@@ -142,9 +139,7 @@ class Runner(abc.ABC):
             write = self.device.compile(_write_frames, (self._packing, image), *inputs, donate=True)
             self._buffers = write(*inputs)
 
-    def _first_state(
-        self, seed: int, saved: Mapping[str, np.ndarray] | None, warm_start: Initializer | None
-    ) -> LearnerState:
+    def _first_state(self, seed: int, saved: Saved, warm_start: Initializer | None) -> LearnerState:
         state = self.learner.init(seed)
         if saved is None:
             return warm_start(state) if warm_start else state

@@ -1,6 +1,5 @@
 """The compiled runner: environments, replay and updates in one loop on the device."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +12,7 @@ from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.policy.task import Task
 from stalwart.replay.transition import Transition, TransitionPacking
-from stalwart.runners.base import Episodes, Initializer, Runner
+from stalwart.runners.base import Episodes, Initializer, Runner, Saved
 from stalwart.runners.device import Device
 from stalwart.runners.learner import Learner, LearnerState
 from stalwart.runners.trees import TreePacking, fill, named, to_numpy
@@ -57,12 +56,7 @@ class CompiledRunner(Runner):
         super().__init__(learner, device)
         self._twin, self._name = twin, name
 
-    def start(
-        self,
-        seed: int,
-        saved: Mapping[str, np.ndarray] | None,
-        warm_start: Initializer | None = None,
-    ) -> None:
+    def start(self, seed: int, saved: Saved, warm_start: Initializer | None = None) -> None:
         state = self._first_state(seed, saved, warm_start)
         learner, small_state = to_numpy((self.learner, state._replace(replay=None)))
         begin = self.device.compile(_begin, self._twin, learner, small_state)

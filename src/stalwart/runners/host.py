@@ -2,7 +2,6 @@
 
 import itertools
 import warnings
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.replay.transition import Transition, TransitionPacking
 from stalwart.runners.acting import Acting
-from stalwart.runners.base import Initializer, Runner
+from stalwart.runners.base import Initializer, Runner, Saved
 from stalwart.runners.collecting import Collect, Environments
 from stalwart.runners.device import Device
 from stalwart.runners.learner import Behaviour, Learner, LearnerState
@@ -70,12 +69,7 @@ class HostRunner(Runner):
         buffers = [packing.allocate(config.rollout, config.envs) for _ in range(self._lag + 1)]
         self._rows = itertools.cycle([(rows, packing.unpack(rows)) for rows in buffers])
 
-    def start(
-        self,
-        seed: int,
-        saved: Mapping[str, np.ndarray] | None,
-        warm_start: Initializer | None = None,
-    ) -> None:
+    def start(self, seed: int, saved: Saved, warm_start: Initializer | None = None) -> None:
         self.release()  # A warm start may play episodes.
         agent, state = self.learner.agent, self._first_state(seed, saved, warm_start)
         inputs = to_numpy((self.learner, state._replace(replay=None)))
@@ -177,9 +171,7 @@ class HostRunner(Runner):
         if not np.isfinite(self._acting.behaviour.noise.flat[0]):
             self.require_finite()
 
-    def _start_environments(
-        self, state: LearnerState, saved: Mapping[str, np.ndarray] | None
-    ) -> None:
+    def _start_environments(self, state: LearnerState, saved: Saved) -> None:
         agent, shown = self.learner.agent, self._envs.step_buffer.observation
         if saved is None:
             self._envs.start()

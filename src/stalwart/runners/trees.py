@@ -22,10 +22,6 @@ def to_numpy(tree: Any) -> Any:
     return jax.tree.map(convert, tree)
 
 
-def zeros_like(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), tree)
-
-
 class TreePacking:
     """A `Packing` for trees that are shaped like `example`."""
 

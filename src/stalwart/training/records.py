@@ -23,15 +23,8 @@ from stalwart.storage.logs import CsvLog, monitor_comment
 
 RECENT_EPISODES = 100
 _PROGRESS = ("steps", "episodes", "updates", "seconds", "steps_per_second")
-_EVALS = (
-    "steps",
-    "seconds",
-    "return_mean",
-    "return_std",
-    "return_min",
-    "return_max",
-    "length_mean",
-)
+_RETURNS = ("return_mean", "return_std", "return_min", "return_max")
+_EVALS = ("steps", "seconds", *_RETURNS, "length_mean")
 _BEST = "best."
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from stalwart.envs.factory import EnvFactory
 from stalwart.evaluation.episodes import play, require_fit
 from stalwart.policy import spaces
-from stalwart.policy.actions import ActionLayout
+from stalwart.policy.arrays import softmax
 from stalwart.policy.layers import Network
 from stalwart.policy.observations import Features, Observation
 from stalwart.policy.policy import Policy
@@ -112,8 +112,7 @@ def functions(policy: Policy, states: np.ndarray) -> Functions:
         spread = np.tanh(mean - np.exp(log_std)), np.tanh(mean + np.exp(log_std))
     elif isinstance(rule, Stochastic):
         if discrete:
-            logits = next(rule.logits(outputs, None))
-            scores = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+            scores = softmax(next(rule.logits(outputs, None)))
         if rule.log_std.size:
             spread = tuple(rule.mean(outputs) + sign * np.exp(rule.log_std) for sign in (-1, 1))
     if policy.critic is not None:
@@ -135,13 +134,10 @@ def action_values(policy: Policy, states: np.ndarray) -> tuple[np.ndarray, np.nd
 
 def in_units(policy: Policy, entries: np.ndarray) -> np.ndarray:
     """An agent's continuous entries, as the environment receives them."""
-    leaves = [leaf for _, leaf in spaces.leaves(policy.action_space)]
-    boxes = [leaf for leaf in leaves if isinstance(leaf, gymnasium.spaces.Box)]
-    if not boxes:
+    if not entries.size:
         return entries
-    low, high = np.hstack([[box.low.ravel(), box.high.ravel()] for box in boxes])
-    layout = ActionLayout(gymnasium.spaces.Box(low, high, dtype=low.dtype))
-    return np.reshape(layout.decode(entries.reshape(-1, layout.width)), entries.shape).astype(float)
+    rows = entries.reshape(-1, entries.shape[-1])
+    return policy.task.actions.decode_continuous(rows).reshape(entries.shape)
 
 
 def _critic(policy: Policy, states: np.ndarray, actions: np.ndarray) -> np.ndarray:

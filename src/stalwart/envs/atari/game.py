@@ -59,20 +59,26 @@ class AtariGame(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._frames, {"lives": self._lives}
 
     def step(self, action: Any) -> Any:
-        ale, terminal, lives = self._ale, self.protocol.terminal, self._lives
         if not 0 <= action < len(self._buttons):
             raise InputError(f"The action {action} is outside {self.action_space}.")
-        reward, self._lives = self._press(self._buttons[action]), ale.lives()
-        # Some games count 0 lives for a few frames before they end.
-        is_terminal = terminal != "game" and 0 < self._lives < lives
-        is_terminal = (is_terminal or (terminal == "score" and reward != 0)) and not ale.game_over()
-        if is_terminal:
+        reward = self._press(self._buttons[action])
+        is_terminal = self._has_lost_a_life() or (self.protocol.terminal == "score" and reward != 0)
+        if is_terminal := is_terminal and not any(self._ends()):
             reward += self._press(self._idle) + self._begin()
         else:
             self._show(older=self._frames[1:])
         reward, self._points = reward + self._points, 0
-        ends = ale.game_over(with_truncation=False), ale.game_truncated()
-        return self._frames, float(reward), *ends, {"lives": self._lives, TERMINAL: is_terminal}
+        info = {"lives": self._lives, TERMINAL: is_terminal}
+        return self._frames, float(reward), *self._ends(), info
+
+    def _ends(self) -> tuple[bool, bool]:
+        """Whether the game has terminated, and whether it was truncated."""
+        return self._ale.game_over(with_truncation=False), self._ale.game_truncated()
+
+    def _has_lost_a_life(self) -> bool:
+        before, self._lives = self._lives, self._ale.lives()
+        # Some games count 0 lives for a few frames before they end.
+        return self.protocol.terminal != "game" and 0 < self._lives < before
 
     def _begin(self) -> int:
         """Start play, with nothing older in the stack. Returns the points scored meanwhile."""
@@ -88,21 +94,26 @@ class AtariGame(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _press(self, button: Any) -> int:
         least, most = self._skip
-        return self._hold(
-            button, least if least == most else self._random.integers(least, most + 1)
-        )
+        frames = least if least == most else self._random.integers(least, most + 1)
+        return self._hold(button, frames)
 
     def _hold(self, button: Any, frames: Any) -> int:
-        points, sticky = 0, self.protocol.sticky
-        earlier = min(frames - 1, self.protocol.max_pool)
+        points, earlier = 0, min(frames - 1, self.protocol.max_pool)
         for left in reversed(range(frames)):
-            if not sticky or self._random.random() >= sticky:
-                self._held = button
-            points += self._ale.act(self._held)
+            points += self._act(button)
             if left == earlier:
                 self._screen.capture(0)
         self._screen.capture(1)
         return points
+
+    def _act(self, button: Any) -> int:
+        """One frame."""
+        return self._ale.act(self._stick(button))
+
+    def _stick(self, button: Any) -> Any:
+        if not self.protocol.sticky or self._random.random() >= self.protocol.sticky:
+            self._held = button
+        return self._held
 
 
 def _kept_actions(names: list[str], kept: int | tuple[str, ...] | None) -> list[str]:

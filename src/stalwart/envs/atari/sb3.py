@@ -5,9 +5,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from stalwart.envs.atari.game import TERMINAL, AtariGame
+from stalwart.envs.atari.game import AtariGame
 from stalwart.envs.atari.protocol import Atari
-from stalwart.errors import InputError
 
 _NOOP, _OPENING = 0, (1, 2)
 
@@ -25,12 +24,12 @@ class SB3Game(AtariGame):
         meanings = inner.get_action_meanings()
         self._buttons = [meanings.index(name) for name in self._meanings]
         self._opening = list(_OPENING) if protocol.fire and "FIRE" in meanings else []
-        self._ends = False, False
+        self._idle, self._last_ends = _NOOP, (False, False)
         self.metadata["render_fps"] /= np.mean(inner._frameskip)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self.env.reset(seed=seed, options=options)
-        self._random, self._held, self._ends = self.np_random, _NOOP, (False, False)
+        self._random, self._held, self._last_ends = self.np_random, _NOOP, (False, False)
         noops = self._random.integers(1, self.protocol.noops + 1) if self.protocol.noops else 0
         self._points = sum(self._act(_NOOP) for _ in range(noops))
         self._screen.capture(0)
@@ -38,19 +37,8 @@ class SB3Game(AtariGame):
         self._points += self._begin()
         return self._frames, {"lives": self._lives}
 
-    def step(self, action: Any) -> Any:
-        if not 0 <= action < len(self._buttons):
-            raise InputError(f"The action {action} is outside {self.action_space}.")
-        reward = self._press(self._buttons[action])
-        is_terminal = self._has_lost_a_life() or (self.protocol.terminal == "score" and reward != 0)
-        is_terminal = is_terminal and not any(self._ends)
-        if is_terminal:
-            reward += self._press(_NOOP) + self._begin()
-        else:
-            self._show(older=self._frames[1:])
-        reward, self._points = reward + self._points, 0
-        info = {"lives": self._lives, TERMINAL: is_terminal}
-        return self._frames, float(reward), *self._ends, info
+    def _ends(self) -> tuple[bool, bool]:
+        return self._last_ends
 
     def _begin(self) -> int:
         points, self._lives = 0, self._ale.lives()
@@ -63,25 +51,10 @@ class SB3Game(AtariGame):
                 self._lives = self._ale.lives()
         return points
 
-    def _has_lost_a_life(self) -> bool:
-        before, self._lives = self._lives, self._ale.lives()
-        return self.protocol.terminal != "game" and 0 < self._lives < before
-
-    def _hold(self, button: Any, frames: Any) -> int:
-        points, earlier = 0, min(frames - 1, self.protocol.max_pool)
-        for left in reversed(range(frames)):
-            points += self._act(button)
-            if left == earlier:
-                self._screen.capture(0)
-        self._screen.capture(1)
-        return points
-
     def _act(self, button: int) -> int:
         """One step of ale-py's environment, unless the game is over."""
-        if any(self._ends):
+        if any(self._last_ends):
             return 0
-        if not self.protocol.sticky or self._random.random() >= self.protocol.sticky:
-            self._held = button
-        _, reward, terminated, truncated, _ = self.env.step(self._held)
-        self._ends = terminated, truncated
+        _, reward, terminated, truncated, _ = self.env.step(self._stick(button))
+        self._last_ends = terminated, truncated
         return int(float(reward))

@@ -1,4 +1,4 @@
-"""Twins of Gymnasium's classic-control tasks: the same equations, in float32."""
+"""Twins of Gymnasium's classic-control tasks and of Hypercube: the same equations, in float32."""
 
 import math
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
+from stalwart.envs.hypercube import Rules
 from stalwart.envs.twins.base import Dynamics
 from stalwart.policy.arrays import Array
 
@@ -147,3 +148,21 @@ class Pendulum(Dynamics):
         spin = jnp.clip(spin + 0.05 * (1.5 * self.g * jnp.sin(angle) + 3 * torque), -8, 8)
         # Wrapped, unlike Gymnasium's, because float32 loses precision as the turns add up.
         return jnp.stack([_wrap(angle + 0.05 * spin), spin]), -cost, jnp.bool_(False)
+
+
+@dataclass(frozen=True)
+class Hypercube(Dynamics):
+    """`stalwart/Hypercube-v0`, whose rules are written for both NumPy and JAX."""
+
+    rules: Rules
+
+    def reset(self, key: Array) -> Array:
+        n, radius = self.rules.n_dimensions, self.rules.reset_radius
+        position = jax.random.uniform(key, (n,), minval=-radius, maxval=radius)
+        return jnp.concatenate([position, jnp.zeros(n)])
+
+    def observe(self, state: Array) -> Array:
+        return self.rules.observe(state)
+
+    def step(self, state: Array, action: Array, key: Array) -> Outcome:
+        return self.rules.move(state, action)

@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from stalwart.envs.conforming import MASK, holds_mask
+from stalwart.envs.conforming import holds_mask
 from stalwart.envs.factory import env_error
 from stalwart.envs.twins.base import Dynamics
 from stalwart.errors import InputError
 from stalwart.policy import spaces
 from stalwart.policy.actions import ActionLayout
 from stalwart.policy.arrays import Array
+from stalwart.policy.masks import MASK
 from stalwart.policy.spaces import Space
 
 
@@ -101,5 +102,5 @@ class Stepped(gymnasium.Env[Any, Any]):
             np.array(spaces.follow(observation, route), leaf.dtype)[()]
             for route, leaf in spaces.leaves(self.observation_space)
         )
-        info = {} if mask is None else {"action_mask": np.array(mask, np.int8)}
+        info = {} if mask is None else {MASK: np.array(mask, np.int8)}
         return spaces.assemble(self.observation_space, values), info

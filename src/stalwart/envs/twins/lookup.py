@@ -9,7 +9,6 @@ from stalwart.envs.hypercube import Rules
 from stalwart.envs.twins import classic
 from stalwart.envs.twins.base import Dynamics
 from stalwart.envs.twins.custom import JaxEnv
-from stalwart.envs.twins.hypercube import Hypercube
 
 _CLASSIC = "gymnasium.envs.classic_control."
 
@@ -23,7 +22,7 @@ TWINS: dict[str, tuple[str, Any]] = {
         classic.MountainCarContinuous,
     ),
     "Pendulum-v1": (_CLASSIC + "pendulum:PendulumEnv", classic.Pendulum),
-    "stalwart/Hypercube-v0": (HYPERCUBE, Hypercube),
+    "stalwart/Hypercube-v0": (HYPERCUBE, classic.Hypercube),
 }
 
 
@@ -46,8 +45,8 @@ def find_twin(factory: EnvFactory, source: object = None) -> tuple[Twin | None, 
         return None, f"{factory.name} has no compiled twin"
     twin, args = TWINS[spec.id][1], {**spec.kwargs, **recipe.args}
     limit = recipe.max_episode_steps or spec.max_episode_steps
-    if twin is Hypercube and "render_mode" not in args:
-        return Twin(Hypercube(Rules.parse(args)), limit), ""
+    if twin is classic.Hypercube and "render_mode" not in args:
+        return Twin(twin(Rules.parse(args)), limit), ""
     fields = {field.name for field in dataclasses.fields(twin)}
     for name, value in args.items():
         if name not in fields or not isinstance(value, int | float):

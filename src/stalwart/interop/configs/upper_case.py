@@ -1,6 +1,6 @@
 """The upper-case YAML configs of SuReLI/Pytorch-RL-Agents, with the values that it ships."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from stalwart.interop.configs.translation import Target, Translation, as_number
 from stalwart.storage.config import Tree
@@ -13,12 +13,6 @@ _SHARED = {
     "MAX_EPISODES": "episodes",
     "MAX_STEPS": "max_episode_steps",
 }
-_DEFAULTS = {
-    "dqn": (10_000, 64, 0.5, 1_000, 200),
-    "ddpg": (1_000_000, 64, 0.005, 3_000, 1_000),
-    "td3": (10_000_000, 64, 0.005, 3_000, 50_000),
-    "sac": (1_000_000, 100, 0.005, 10_000, 50),
-}
 
 
 def recognises(config: Tree) -> bool:
@@ -26,19 +20,14 @@ def recognises(config: Tree) -> bool:
 
 
 def translate(config: Tree, target: Target) -> Translation:
-    target.require_agent("An upper-case config", _DEFAULTS)
-    keys = Translation(config)
-    keys.move(*zip(_SHARED, _SHARED.values(), _DEFAULTS[target.agent], strict=True))
+    target.require_agent("An upper-case config", _ALGORITHMS)
+    keys, (defaults, read_own_keys) = Translation(config), _ALGORITHMS[target.agent]
+    keys.move(*zip(_SHARED, _SHARED.values(), defaults, strict=True))
     keys.move(("GAMMA", "gamma", 0.99))
     # It takes a gradient step after every step, as soon as it has a batch.
     keys.settings |= {"train_every": 1, "warmup": keys.settings["batch"], "lr_decay": 0}
     _game(keys, target)
-    if target.agent == "dqn":
-        _dqn(keys)
-    elif target.agent == "sac":
-        _sac(keys)
-    else:
-        _deterministic(keys, target.agent)
+    read_own_keys(keys)
     return keys
 
 
@@ -71,15 +60,18 @@ def _dqn(keys: Translation) -> None:
     keys.accept("GRAD_CLAMPING", False)
 
 
-def _deterministic(keys: Translation, agent: str) -> None:
+def _ddpg(keys: Translation, noise: float = 0.05) -> None:
     keys.move(
         ("HIDDEN_LAYERS", "hidden", [400, 300]),
         ("LEARNING_RATE_ACTOR", "lr", 1e-3),
-        ("EXPLO_SIGMA", "noise.std", 0.1 if agent == "td3" else 0.05),
+        ("EXPLO_SIGMA", "noise.std", noise),
     )
     keys.accept("LEARNING_RATE_CRITIC", keys.settings["lr"])
-    if agent == "td3":
-        keys.move(("UPDATE_SIGMA", "smoothing", 0.2), ("UPDATE_CLIP", "smoothing_clip", 0.5))
+
+
+def _td3(keys: Translation) -> None:
+    _ddpg(keys, noise=0.1)
+    keys.move(("UPDATE_SIGMA", "smoothing", 0.2), ("UPDATE_CLIP", "smoothing_clip", 0.5))
 
 
 def _sac(keys: Translation) -> None:
@@ -89,3 +81,12 @@ def _sac(keys: Translation) -> None:
     keys.accept("ALPHA_LR", keys.settings["lr"])
     if not keys.flag("AUTO_ALPHA", True):
         keys.settings |= {"learn_temperature": False, "temperature": 0.2}
+
+
+# For each: its values of the `_SHARED` keys, and the reader of its own.
+_ALGORITHMS: dict[str, tuple[tuple[float, ...], Callable[[Translation], None]]] = {
+    "dqn": ((10_000, 64, 0.5, 1_000, 200), _dqn),
+    "ddpg": ((1_000_000, 64, 0.005, 3_000, 1_000), _ddpg),
+    "td3": ((10_000_000, 64, 0.005, 3_000, 50_000), _td3),
+    "sac": ((1_000_000, 100, 0.005, 10_000, 50), _sac),
+}

@@ -1,7 +1,7 @@
 """The hyperparameter files of the RL Baselines3 Zoo. The defaults here are SB3 2.x's."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from stalwart.errors import InputError, unknown
@@ -14,7 +14,6 @@ from stalwart.interop.configs.zoo_environments import (
 from stalwart.interop.sb3.model import ACTIVATIONS
 from stalwart.storage.config import Tree
 
-_LEARNING_RATES = {"ppo": 3e-4, "a2c": 7e-4, "dqn": 1e-4, "ddpg": 1e-3, "td3": 1e-3, "sac": 3e-4}
 # SB3 integrates its Ornstein-Uhlenbeck noise over this step of time.
 _OU_STEP, _OU_THETA = 0.01, 0.15
 
@@ -27,21 +26,18 @@ def recognises(config: Tree) -> bool:
 
 
 def translate(config: Tree, target: Target) -> Translation:
-    target.require_agent("An RL Zoo file", _LEARNING_RATES)
+    target.require_agent("An RL Zoo file", _ALGORITHMS)
+    lr, hidden, hidden_after_cnn, read_own_keys = _ALGORITHMS[target.agent]
     entry = Translation(config if _is_entry(config) else _entry_for(config, target))
     entry.open("policy_kwargs")
 
     entry.move(("n_timesteps", "steps", None), ("n_envs", "envs", 1), ("gamma", "gamma", 0.99))
-    _schedule(entry, "learning_rate", "lr", _LEARNING_RATES[target.agent])
-    entry.settings["normalize.observations"], entry.settings["normalize.rewards"] = normalization(
-        entry
-    )
+    _schedule(entry, "learning_rate", "lr", lr)
+    observations, rewards = normalization(entry)
+    entry.settings |= {"normalize.observations": observations, "normalize.rewards": rewards}
     _environment(entry, target)
-    _network(entry, target.agent)
-    if target.agent in ("ppo", "a2c"):
-        _on_policy(entry, target.agent)
-    else:
-        _off_policy(entry, target.agent)
+    _network(entry, list(hidden_after_cnn if entry.peek("policy") == "CnnPolicy" else hidden))
+    read_own_keys(entry)
     entry.accept("use_sde", False)
     return entry
 
@@ -92,11 +88,7 @@ def _schedule(entry: Translation, theirs: str, ours: str, default: float) -> Non
     entry.settings[f"{ours}_decay"] = float(is_linear)
 
 
-def _network(entry: Translation, agent: str) -> None:
-    if entry.peek("policy") == "CnnPolicy":
-        usual = [] if agent in ("ppo", "a2c", "dqn") else [256, 256]
-    else:
-        usual = {"sac": [256, 256], "td3": [400, 300], "ddpg": [400, 300]}.get(agent, [64, 64])
+def _network(entry: Translation, usual: list[int]) -> None:
     entry.accept("policy", "MlpPolicy", "CnnPolicy", "MultiInputPolicy")  # The space decides.
 
     layers = entry.take("policy_kwargs.net_arch")
@@ -115,46 +107,44 @@ def _network(entry: Translation, agent: str) -> None:
         entry.settings["activation"] = ACTIVATIONS[function]
 
 
-def _on_policy(entry: Translation, agent: str) -> None:
-    is_ppo = agent == "ppo"
+def _on_policy(entry: Translation, rollout: int, gae_lambda: float, standardises: bool) -> None:
     entry.move(
-        ("n_steps", "rollout", 2048 if is_ppo else 5),
-        ("gae_lambda", "gae_lambda", 0.95 if is_ppo else 1.0),
+        ("n_steps", "rollout", rollout),
+        ("gae_lambda", "gae_lambda", gae_lambda),
         ("ent_coef", "entropy", 0.0),
         ("vf_coef", "value_weight", 0.5),
         ("max_grad_norm", "max_grad_norm", 0.5),
     )
     if not entry.peek("use_sde"):  # Under gSDE it is the deviation of weights, not of actions.
         entry.move(("policy_kwargs.log_std_init", "log_std", 0.0))
-    entry.accept("normalize_advantage", is_ppo)
+    entry.accept("normalize_advantage", standardises)
     entry.accept("policy_kwargs.ortho_init", True)
-    if is_ppo:
-        entry.move(("batch_size", "batch", 64), ("n_epochs", "epochs", 10))
-        _schedule(entry, "clip_range", "clip", 0.2)
-        entry.accept("clip_range_vf", None)
-        entry.accept("target_kl", None)
-    else:
-        entry.accept("use_rms_prop", True)
-        entry.accept("rms_prop_eps", 1e-5)
 
 
-def _off_policy(entry: Translation, agent: str) -> None:
-    is_dqn = agent == "dqn"
+def _ppo(entry: Translation) -> None:
+    _on_policy(entry, rollout=2048, gae_lambda=0.95, standardises=True)
+    entry.move(("batch_size", "batch", 64), ("n_epochs", "epochs", 10))
+    _schedule(entry, "clip_range", "clip", 0.2)
+    entry.accept("clip_range_vf", None)
+    entry.accept("target_kl", None)
+
+
+def _a2c(entry: Translation) -> None:
+    _on_policy(entry, rollout=5, gae_lambda=1.0, standardises=False)
+    entry.accept("use_rms_prop", True)
+    entry.accept("rms_prop_eps", 1e-5)
+
+
+def _off_policy(entry: Translation, batch: int = 256, tau: float = 0.005, period: int = 1) -> None:
     entry.move(
         ("buffer_size", "buffer", 1_000_000),
         ("learning_starts", "warmup", 100),
-        ("batch_size", "batch", 32 if is_dqn else 256),
-        ("tau", "tau", 1.0 if is_dqn else 0.005),
+        ("batch_size", "batch", batch),
+        ("tau", "tau", tau),
         ("n_steps", "n_step", 1),
     )
     entry.accept("optimize_memory_usage", False)
-    _update_rate(entry, 4 if is_dqn else 1)
-    if is_dqn:
-        _dqn(entry)
-    elif agent == "sac":
-        _sac(entry)
-    else:
-        _deterministic(entry, agent)
+    _update_rate(entry, period)
 
 
 def _update_rate(entry: Translation, usual_period: int) -> None:
@@ -180,6 +170,7 @@ def _update_rate(entry: Translation, usual_period: int) -> None:
 
 
 def _dqn(entry: Translation) -> None:
+    _off_policy(entry, batch=32, tau=1.0, period=4)
     entry.settings |= {"double": False, "explore.start": 0}
     entry.move(
         ("target_update_interval", "target_every", 10_000),
@@ -191,6 +182,7 @@ def _dqn(entry: Translation) -> None:
 
 
 def _sac(entry: Translation) -> None:
+    _off_policy(entry)
     weight = entry.take("ent_coef", "auto")
     is_learned = isinstance(weight, str) and weight.lower().startswith("auto")
     first = as_number("ent_coef", (weight[5:] or 1.0) if is_learned else weight)
@@ -200,14 +192,18 @@ def _sac(entry: Translation) -> None:
     entry.accept("policy_kwargs.n_critics", 2)
 
 
-def _deterministic(entry: Translation, agent: str) -> None:
-    entry.move(("policy_kwargs.n_critics", "critics", 2 if agent == "td3" else 1))
-    if agent == "td3":
-        entry.move(
-            ("policy_delay", "actor_every", 2),
-            ("target_policy_noise", "smoothing", 0.2),
-            ("target_noise_clip", "smoothing_clip", 0.5),
-        )
+def _td3(entry: Translation) -> None:
+    _ddpg(entry, critics=2)
+    entry.move(
+        ("policy_delay", "actor_every", 2),
+        ("target_policy_noise", "smoothing", 0.2),
+        ("target_noise_clip", "smoothing_clip", 0.5),
+    )
+
+
+def _ddpg(entry: Translation, critics: int = 1) -> None:
+    _off_policy(entry)
+    entry.move(("policy_kwargs.n_critics", "critics", critics))
     match entry.choice("noise_type", "none", "normal", "ornstein-uhlenbeck"):
         case "none":
             entry.settings["noise.std"] = 0.0
@@ -216,3 +212,14 @@ def _deterministic(entry: Translation, agent: str) -> None:
         case _:
             std = entry.number("noise_std", 0.1) * _OU_STEP**0.5
             entry.settings["noise"] = {"kind": "ou", "std": std, "theta": _OU_THETA * _OU_STEP}
+
+
+# For each: its learning rate, its hidden layers, those after a CNN, and the reader of its own keys.
+_ALGORITHMS: dict[str, tuple[float, list[int], list[int], Callable[[Translation], None]]] = {
+    "ppo": (3e-4, [64, 64], [], _ppo),
+    "a2c": (7e-4, [64, 64], [], _a2c),
+    "dqn": (1e-4, [64, 64], [], _dqn),
+    "ddpg": (1e-3, [400, 300], [256, 256], _ddpg),
+    "td3": (1e-3, [400, 300], [256, 256], _td3),
+    "sac": (3e-4, [256, 256], [256, 256], _sac),
+}

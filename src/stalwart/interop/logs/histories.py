@@ -74,10 +74,8 @@ class History:
             x = log.seconds if against == "time" else counts
         else:
             table = self._logged[name]
-            x, y = (
-                table["seconds" if against == "time" else "steps"],
-                table[name.removeprefix(EVAL)],
-            )
+            x = table["seconds" if against == "time" else "steps"]
+            y = table[name.removeprefix(EVAL)]
             if against == "episodes":
                 progress = self._logged["episodes"]
                 x = np.interp(x, np.r_[0, progress["steps"]], np.r_[0, progress["episodes"]])

@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Discrete
 
 from stalwart.envs.factory import Env
 from stalwart.policy import spaces
+from stalwart.policy.arrays import softmax
 from stalwart.policy.policy import Policy
 from stalwart.policy.rules import Greedy, Stochastic
 from stalwart.views.playback.snapshot import Bar, Decision
@@ -73,8 +74,7 @@ class DecisionExplainer:
         ]
 
     def _probabilities(self, logits: np.ndarray, prefix: str, chosen: int, start: int) -> list[Bar]:
-        odds = np.exp(logits - logits.max())
-        chances = odds / odds.sum()
+        chances = softmax(logits)
         return [
             Bar(prefix + self._name(start + i), f"{chance:.0%}", 0, chance, i == chosen)
             for i in _leading(chances, chosen)

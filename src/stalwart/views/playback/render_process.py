@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from stalwart.envs import payload
 from stalwart.envs.factory import EnvFactory
 from stalwart.envs.imports import load_object
 from stalwart.errors import InputError, RunError
@@ -51,10 +52,7 @@ class RenderJob(NamedTuple):
 
 class RenderProcess:
     def __init__(self, job: RenderJob) -> None:
-        try:
-            pickled = cloudpickle.dumps(job)
-        except Exception as error:
-            raise InputError(_UNSENDABLE.format(error)) from error
+        pickled = payload.pickled(job, _UNSENDABLE)
         self._child = Child(__name__)
         self.close, self.is_done = self._child.close, self._child.poll
         self._child.send(pickled)

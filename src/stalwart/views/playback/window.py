@@ -49,10 +49,8 @@ class Window:
             self._arrivals.clear()  # The rest between episodes is no slowness.
 
     def _open(self) -> None:
-        (width, height), desktop = (
-            natural_size(self._snapshot),
-            pygame.display.get_desktop_sizes()[0],
-        )
+        width, height = natural_size(self._snapshot)
+        desktop = pygame.display.get_desktop_sizes()[0]
         zoom = min(ENLARGEMENT, 0.9 * desktop[0] / width, 0.9 * desktop[1] / height)
         pygame.display.set_caption(f"{self._snapshot.title} - stalwart")
         pygame.display.set_mode((round(zoom * width), round(zoom * height)), pygame.RESIZABLE)

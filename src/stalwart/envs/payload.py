@@ -1,0 +1,52 @@
+"""The user's own objects and registrations, for processes that a run starts itself.
+
+A payload is a pickle. It never travels over the learner's sockets.
+"""
+
+import pickle
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import cloudpickle
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from stalwart.errors import InputError
+
+_UNSENDABLE = "The run cannot be sent to other processes: {}"
+
+
+def pickled(contents: object, problem: str = _UNSENDABLE) -> bytes:
+    """`problem` is the error if that fails, with a place for the cause."""
+    try:
+        return cloudpickle.dumps(contents)
+    except Exception as error:
+        raise InputError(problem.format(error)) from error
+
+
+def wrap(contents: object, problem: str = _UNSENDABLE) -> bytes:
+    """With all of Gymnasium's registry, since a user's function may `gymnasium.make` any id."""
+    registry = {}
+    for name, spec in gymnasium.registry.items():
+        with suppress(Exception):  # If the run needs this one, the other process will say so.
+            registry[name] = cloudpickle.dumps(portable(spec))
+    return pickle.dumps((registry, pickled(contents, problem)))
+
+
+def unwrap(payload: bytes) -> Any:
+    registry, contents = pickle.loads(payload)
+    for name in registry.keys() - gymnasium.registry.keys():
+        with suppress(Exception):
+            gymnasium.registry[name] = pickle.loads(registry[name])
+    warnings.filterwarnings("ignore", ".*Overriding environment")  # As their packages are imported.
+    return pickle.loads(contents)
+
+
+def portable(spec: EnvSpec) -> EnvSpec:
+    """With the class itself in place of a name in `__main__`, which another process lacks."""
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        creator: Any = load_env_creator(spec.entry_point)
+        return replace(spec, entry_point=creator)
+    return spec
