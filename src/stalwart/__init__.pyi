@@ -1,33 +1,24 @@
-from .auditing.attacking import Attacked as Attacked
-from .auditing.attacking import attack as attack
+from .auditing.attacking import Attacked as Attacked, attack as attack
 from .auditing.audit import audit as audit
-from .auditing.certifying import Certificate as Certificate
-from .auditing.certifying import certify as certify
-from .auditing.certifying import is_certified as is_certified
+from .auditing.certifying import (
+    Certificate as Certificate,
+    certify as certify,
+    is_certified as is_certified,
+)
 from .auditing.findings import Audit as Audit
-from .auditing.perturbing import AttackWrapper as AttackWrapper
-from .auditing.perturbing import perturb as perturb
+from .auditing.perturbing import AttackWrapper as AttackWrapper, perturb as perturb
 from .distributed.worker import work as work
-from .errors import InputError as InputError
-from .errors import RunError as RunError
-from .evaluation.episodes import Evaluation as Evaluation
-from .evaluation.episodes import evaluate as evaluate
-from .experiment.check import Findings as Findings
-from .experiment.check import check as check
-from .interop.loading import load as load
-from .interop.loading import save as save
+from .errors import InputError as InputError, RunError as RunError
+from .evaluation.episodes import Evaluation as Evaluation, evaluate as evaluate
+from .experiment.check import Findings as Findings, check as check
+from .interop.loading import load as load, save as save
 from .interop.onnx.exporting import export as export
-from .launch.api import resume as resume
-from .launch.api import train as train
-from .launch.playback import record as record
-from .launch.playback import watch as watch
-from .launch.seeds import Runs as Runs
-from .launch.seeds import resume_seeds as resume_seeds
-from .launch.seeds import train_seeds as train_seeds
+from .launch.api import resume as resume, train as train
+from .launch.playback import record as record, watch as watch
+from .launch.seeds import Runs as Runs, resume_seeds as resume_seeds, train_seeds as train_seeds
 from .policy.policy import Policy as Policy
 from .threats.threat import Threat as Threat
-from .training.run import Interrupted as Interrupted
-from .training.run import Run as Run
+from .training.run import Interrupted as Interrupted, Run as Run
 from .views.landscape import landscape as landscape
 from .views.plot import plot as plot
 

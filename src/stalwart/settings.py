@@ -5,15 +5,8 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-)
+import pydantic
+from pydantic import BeforeValidator, Field, ValidationError
 
 from stalwart.errors import InputError, nearest, unknown
 
@@ -70,6 +63,7 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+Listed = BeforeValidator(as_list)
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT), BeforeValidator(whole_number)]
 PositiveCount = Annotated[int, Field(ge=1, le=MAX_COUNT), BeforeValidator(whole_number)]
 Seed = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(whole_number)]
@@ -79,10 +73,10 @@ NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_real_number)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_real_number)]
 
 
-class Settings(BaseModel):
+class Settings(pydantic.BaseModel):
     """A group of settings. Groups nest, and a nested key is written `group.key`."""
 
-    model_config = ConfigDict(
+    model_config = pydantic.ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True, defer_build=True
     )
 
@@ -107,9 +101,9 @@ class Settings(BaseModel):
             else:
                 yield name
 
-    @field_validator("*", mode="before")
+    @pydantic.field_validator("*", mode="before")
     @classmethod
-    def _fold_case_of_choices(cls, value: Any, info: ValidationInfo) -> Any:
+    def _fold_case_of_choices(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
         annotation = cls.model_fields[str(info.field_name)].annotation
         is_choice = any(get_origin(a) is Literal for a in (annotation, *get_args(annotation)))
         return value.lower() if is_choice and isinstance(value, str) else value

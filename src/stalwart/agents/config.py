@@ -4,25 +4,14 @@ import functools
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import jax
-from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
+from stalwart import settings
 from stalwart.networks.encoders import EncoderName
-from stalwart.settings import (
-    Count,
-    NonNegative,
-    Positive,
-    PositiveCount,
-    Real,
-    Settings,
-    Share,
-    as_list,
-)
+from stalwart.settings import Count, Listed, NonNegative, Positive, PositiveCount, Settings, Share
 
-Widths = Annotated[
-    tuple[Annotated[PositiveCount, Field(le=16_384)], ...],
-    Field(max_length=64),
-    BeforeValidator(as_list),
-]
+Width = Annotated[PositiveCount, Field(le=16_384)]
+Widths = Annotated[tuple[Width, ...], Field(max_length=64), Listed]
 UPDATES_PER_ROUND = 8
 
 ActivationName = Literal[
@@ -149,7 +138,7 @@ class OnPolicyConfig(AgentConfig):
     """The weight of the entropy bonus."""
     value_weight: NonNegative = 0.5
     """The weight of the critic's squared error."""
-    log_std: Annotated[Real, Field(ge=-20, le=2)] = 0.0
+    log_std: Annotated[settings.Real, Field(ge=-20, le=2)] = 0.0
     """The first log deviation of continuous actions, whose bounds are at ±1."""
 
 

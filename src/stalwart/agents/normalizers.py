@@ -44,6 +44,10 @@ class Moments(NamedTuple):
         return Moments(seen, self.mean + new * shift, variance)
 
 
+Statistics = tuple[Moments | None, Moments | None]
+"""Of observations, and of returns."""
+
+
 class Normalizers(NamedTuple):
     """Either part is None when it is turned off."""
 
@@ -60,6 +64,13 @@ class Normalizers(NamedTuple):
             return cls(observations, None, None)
         largest = np.zeros((), np.float32) if config.has_bounded_values else None
         return cls(observations, Moments.empty(), np.zeros(config.envs, np.float32), largest)
+
+    @property
+    def statistics(self) -> Statistics:
+        return self.observations, self.returns
+
+    def with_statistics(self, statistics: Statistics) -> "Normalizers":
+        return self._replace(observations=statistics[0], returns=statistics[1])
 
     def include(self, rollout: Transition, gamma: Array) -> "Normalizers":
         observations, returns, running, largest = self

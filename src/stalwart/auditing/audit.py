@@ -17,8 +17,8 @@ from stalwart.auditing.proofs import Prover
 from stalwart.auditing.registry import QUICK, SLOW
 from stalwart.auditing.report import PAGES, write_report
 from stalwart.auditing.sensitivity import feature_names, sensitivities
-from stalwart.auditing.subjects import EnvLike, Subject, as_victim
-from stalwart.envs.factory import EnvFactory
+from stalwart.auditing.subjects import Subject, as_victim
+from stalwart.envs.factory import EnvFactory, EnvLike
 from stalwart.errors import InputError
 from stalwart.evaluation.arena import Adversary, Arena, play_naturally
 from stalwart.evaluation.deviations import deviations

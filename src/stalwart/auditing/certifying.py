@@ -11,7 +11,8 @@ from stalwart.auditing.attacking import Trial
 from stalwart.auditing.batches import RawBatch
 from stalwart.auditing.floors import Floors, prove_floors
 from stalwart.auditing.proofs import Prover
-from stalwart.auditing.subjects import EnvLike, as_policy_victim
+from stalwart.auditing.subjects import as_policy_victim
+from stalwart.envs.factory import EnvLike
 from stalwart.errors import InputError
 from stalwart.evaluation.arena import Adversary, Arena, play_naturally
 from stalwart.evaluation.scales import reach_of

@@ -9,8 +9,7 @@ import numpy as np
 from stalwart.auditing import registry
 from stalwart.auditing.attacking import Trial
 from stalwart.auditing.batches import RawBatch
-from stalwart.auditing.subjects import EnvLike
-from stalwart.envs.factory import Env
+from stalwart.envs.factory import Env, EnvLike
 from stalwart.errors import InputError
 from stalwart.evaluation.adversaries import Compiled, Uniform
 from stalwart.evaluation.arena import Arena

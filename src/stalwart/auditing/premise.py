@@ -7,17 +7,13 @@ exception, so a floor for it is stated with this premise.
 import re
 from typing import Any
 
-import gymnasium
 import jax
 import jax.numpy as jnp
 from gymnasium.envs.registration import load_env_creator
 
-from stalwart.auditing.randomness import (
-    SharedGenerators,
-    has_sticky_actions,
-    own_generators,
-    watching_entropy,
-)
+from stalwart.auditing import randomness
+from stalwart.auditing.randomness import SharedGenerators, own_generators
+from stalwart.envs.conforming import layers
 from stalwart.envs.factory import Env, EnvFactory
 from stalwart.envs.trust import HARMLESS_WRAPPERS
 from stalwart.envs.twins.custom import JaxEnv, Stepped
@@ -43,7 +39,7 @@ class NoFloor(Exception):
 
 def premise_for(factory: EnvFactory, env: Env) -> str | None:
     """What must be assumed of `env`, if anything. Raises `NoFloor` if it is known to be random."""
-    if has_sticky_actions(env):
+    if randomness.has_sticky_actions(env):
         raise NoFloor(f"{factory.name} repeats actions at random")
     if _has_known_simulator(factory, env) and _has_known_wrappers(env):
         return None
@@ -61,12 +57,12 @@ def _has_known_simulator(factory: EnvFactory, env: Env) -> bool:
 
 
 def _has_known_wrappers(env: Env) -> bool:
-    while isinstance(env, gymnasium.Wrapper):
-        package, name = type(env).__module__.partition(".")[0], type(env).__name__
-        if not (package == "stalwart" or (package == "gymnasium" and name in _WRAPPERS)):
-            return False
-        env = env.env
-    return True
+    *wrappers, _ = map(type, layers(env))
+    named = ((kind.__module__.partition(".")[0], kind.__name__) for kind in wrappers)
+    return all(
+        package == "stalwart" or (package == "gymnasium" and name in _WRAPPERS)
+        for package, name in named
+    )
 
 
 def _is_one_pure_program(factory: EnvFactory) -> bool:
@@ -87,7 +83,7 @@ def _make_and_trace(
     """The states of the generators, and the program, which is None if it calls Python."""
     source = factory.make()
     generators = shared.states() + own_generators(source)
-    with watching_entropy() as entropy:
+    with randomness.watching_entropy() as entropy:
         reset, step = _trace(source)
     stepping = str(step.jaxpr)
     is_keyed = re.search(r"\b(random_bits|random_gamma|threefry2x32)\b", stepping)

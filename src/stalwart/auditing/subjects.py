@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any, TypeAlias
 
-from stalwart.envs.factory import EnvFactory, EnvFunction, canonical_id
+from stalwart.envs.factory import EnvFactory, EnvLike, canonical_id
 from stalwart.envs.imports import absolute
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
@@ -13,7 +13,6 @@ from stalwart.interop.loading import PolicyLike, as_policy
 from stalwart.policy.task import Recipe
 
 Subject: TypeAlias = PolicyLike | Callable[[Any], Any]
-EnvLike: TypeAlias = str | EnvFunction | None
 
 
 def as_policy_victim(policy: object, env: EnvLike, trust: bool = False) -> PolicyVictim:

@@ -12,13 +12,7 @@ from stalwart.agents.experience import Rollout
 from stalwart.agents.normalizers import Normalizers
 from stalwart.agents.policy_gradient import State
 from stalwart.distributed import wire
-from stalwart.distributed.vectors import (
-    Flat,
-    has_finite_length,
-    merged,
-    statistics_of,
-    with_statistics,
-)
+from stalwart.distributed.vectors import Flat, has_finite_length, merged
 from stalwart.envs.group import EnvGroup, Plan
 from stalwart.errors import NonFiniteError
 from stalwart.experiment.experiment import Experiment
@@ -52,13 +46,13 @@ class RolloutActor:
         model = agent.init(self._random).model
         blank = Normalizers.empty(config, agent.task.observations)
         numbers = to_numpy(agent)
-        layouts = _Layouts(TreePacking(numbers), Flat(model), Flat(statistics_of(blank)))
+        layouts = _Layouts(TreePacking(numbers), Flat(model), Flat(blank.statistics))
         self.sizes = layouts.weights.size, layouts.statistics.size
 
         # The actor and the normalisers are views of these vectors, so one copy renews them.
         self._vectors = [np.zeros(size, np.float32) for size in self.sizes]
         self._actor = agent.policy(State(layouts.weights.split(self._vectors[0]), None))
-        self._normalizers = with_statistics(blank, layouts.statistics.split(self._vectors[1]))
+        self._normalizers = blank.with_statistics(layouts.statistics.split(self._vectors[1]))
         self._running_return = blank.running_return
         self._memory = np.zeros((config.envs, agent.memory_size(self._actor)), np.float32)
         packing = TransitionPacking(agent.task)
@@ -127,11 +121,11 @@ def _differentiate(
 
     blank = Normalizers.empty(config, observations)._replace(running_return=running_return)
     own = blank.include(steps, config.gamma)
-    updated = merged(known, statistics_of(own), config.rollout_steps)
-    scaled = steps._replace(reward=steps.reward / with_statistics(blank, updated).reward_unit())
-    rollout = Rollout(scaled, with_statistics(blank, known).preprocessor(observations), memory)
+    updated = merged(known, own.statistics, config.rollout_steps)
+    scaled = steps._replace(reward=steps.reward / blank.with_statistics(updated).reward_unit())
+    rollout = Rollout(scaled, blank.with_statistics(known).preprocessor(observations), memory)
 
     grads, metrics = agent.gradient(model, rollout, jax.random.wrap_key_data(key, impl=PRNG))
-    statistics = layouts.statistics.join(jax.tree.map(jnp.asarray, statistics_of(own)))
+    statistics = layouts.statistics.join(jax.tree.map(jnp.asarray, own.statistics))
     losses = jnp.stack([metrics[name] for name in agent.losses])
     return [layouts.weights.join(grads), statistics, losses], own.running_return

@@ -7,13 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from stalwart.distributed import wire
-from stalwart.distributed.sockets import (
-    Connection,
-    Disconnection,
-    FailedHandshake,
-    Received,
-    Sockets,
-)
+from stalwart.distributed.sockets import BadHandshake, Connection, Disconnection, Received, Sockets
 from stalwart.distributed.supervisor import Supervisor
 from stalwart.distributed.worker_log import WorkerLog
 from stalwart.errors import EnvError, NonFiniteError
@@ -121,7 +115,7 @@ class Connections:
                         self.refuse(connection, problem)
                 case Disconnection(descriptor):
                     self._note_disconnection(descriptor)
-                case FailedHandshake():
+                case BadHandshake():
                     self.refused += 1
                     self._failed_handshakes += 1
                     self._log.say_sparingly("Refused a connection without this run's key.")

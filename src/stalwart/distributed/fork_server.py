@@ -19,20 +19,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from stalwart import processes
 from stalwart.distributed.link import Link
 from stalwart.distributed.worker import Worker
 from stalwart.envs import payload
 from stalwart.errors import InputError, RunError
-from stalwart.processes import (
-    Child,
-    ChildDiedError,
-    Line,
-    describe_exit,
-    kill_group,
-    kill_self,
-    line_to_parent,
-    when_orphaned,
-)
+from stalwart.processes import Child, ChildDiedError, Line
 from stalwart.runners.signals import Stop
 from stalwart.views.progress import Display
 
@@ -92,7 +84,7 @@ class LocalLauncher:
 
 
 def main() -> None:
-    line = line_to_parent()
+    line = processes.line_to_parent()
     spec: WorkerSpec = line.recv()
     for option, value in spec.jax_options.items():
         jax.config.update(option, value)
@@ -125,13 +117,13 @@ def _serve(line: Line, spec: WorkerSpec, workers: dict[str, BaseProcess]) -> Non
     for name, each in list(workers.items()):
         if each.exitcode is not None:
             _kill(workers.pop(name))
-            line.send((name, f"died ({describe_exit(each.exitcode)})"))
+            line.send((name, f"died ({processes.describe_exit(each.exitcode)})"))
 
 
 def _kill(worker: BaseProcess) -> None:
     assert worker.pid is not None
     worker.kill()
-    kill_group(worker.pid)  # Any simulator that it started.
+    processes.kill_group(worker.pid)  # Any simulator that it started.
     worker.join()
 
 
@@ -140,7 +132,7 @@ def _work(line: Line, spec: WorkerSpec, name: str, parent: int) -> None:
     line.close()
     np.random.seed()  # noqa: NPY002 (or environments that use it would draw alike in every fork)
     signal.signal(signal.SIGTERM, _stop)
-    when_orphaned(parent, kill_self)
+    processes.when_orphaned(parent, processes.kill_self)
     try:
         with closing(Link(spec.address, None, patience=math.inf)) as link:
             objects = payload.unwrap(spec.payload)

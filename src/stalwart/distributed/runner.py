@@ -11,13 +11,7 @@ from stalwart.agents.policy_gradient import State
 from stalwart.distributed import wire
 from stalwart.distributed.connections import Connections, Request
 from stalwart.distributed.server import Server
-from stalwart.distributed.vectors import (
-    Flat,
-    has_finite_length,
-    merged,
-    statistics_of,
-    with_statistics,
-)
+from stalwart.distributed.vectors import Flat, has_finite_length, merged
 from stalwart.experiment.experiment import Experiment
 from stalwart.policy.arrays import Array
 from stalwart.runners.base import Initializer, Runner, Saved
@@ -55,8 +49,8 @@ class DistributedRunner(Runner):
         self.steps, self.episodes = int(state.steps), int(state.episodes)
         self._metrics, self._normalizers = state.metrics, state.normalizers
         self._model_layout = Flat(state.agent.model)
-        self._statistics_layout = Flat(statistics_of(state.normalizers))
-        self._statistics = self._statistics_layout.join(statistics_of(state.normalizers))
+        self._statistics_layout = Flat(state.normalizers.statistics)
+        self._statistics = self._statistics_layout.join(state.normalizers.statistics)
         self._sizes = self._model_layout.size, self._statistics_layout.size, self._losses
 
         numbers = to_numpy(self.learner)
@@ -84,7 +78,7 @@ class DistributedRunner(Runner):
         statistics = self._statistics_layout.split(self._statistics)
         return LearnerState(
             agent=State(self._model_layout.split(weights), optimizer),
-            normalizers=with_statistics(self._normalizers, statistics),
+            normalizers=self._normalizers.with_statistics(statistics),
             replay=None,
             metrics=self._metrics,
             steps=np.asarray(self.steps, np.int32),

@@ -46,7 +46,7 @@ class Disconnection(NamedTuple):
     descriptor: int
 
 
-class FailedHandshake(NamedTuple):
+class BadHandshake(NamedTuple):
     """A connection failed its handshake. Its `Disconnection` follows."""
 
 
@@ -91,15 +91,15 @@ class Sockets:
         self._poller.register(self._monitor, zmq.POLLIN)
         return _bind(router, endpoint)
 
-    def poll(self, seconds: float) -> list[Received | Disconnection | FailedHandshake]:
+    def poll(self, seconds: float) -> list[Received | Disconnection | BadHandshake]:
         """Whatever comes within `seconds`: at most one message from each socket."""
         ready = dict(self._poller.poll(int(1_000 * seconds)))
-        events: list[Received | Disconnection | FailedHandshake] = []
+        events: list[Received | Disconnection | BadHandshake] = []
         # These come first, since a new connection may be given the descriptor of an old one.
         while self._monitor in ready and self._monitor and self._monitor.poll(0):
             event = recv_monitor_message(self._monitor)
             is_end = event["event"] == zmq.EVENT_DISCONNECTED
-            events.append(Disconnection(int(event["value"])) if is_end else FailedHandshake())
+            events.append(Disconnection(int(event["value"])) if is_end else BadHandshake())
         for router in ready.keys() - {self._monitor}:
             identity, *frames = router.recv_multipart(copy=False)
             descriptor = frames[0].get(zmq.SRCFD) if router is self._public else None

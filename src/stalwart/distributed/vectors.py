@@ -8,29 +8,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from stalwart.agents.normalizers import Moments, Normalizers
+from stalwart.agents.normalizers import Statistics
 from stalwart.policy import spaces
-from stalwart.policy.arrays import Array, join
+from stalwart.policy.arrays import Array, Layout, join
 from stalwart.policy.task import Task
 
-Statistics = tuple[Moments | None, Moments | None]
-"""Of observations, and of returns."""
 
-
-class Flat:
+class Flat(Layout):
     """Lays the leaves of trees like `example` end to end, under NumPy or JAX."""
 
     def __init__(self, example: Any) -> None:
         leaves, self._structure = jax.tree.flatten(example)
         self._shapes = tuple(np.shape(leaf) for leaf in leaves)
         self._edges = [0, *itertools.accumulate(int(np.size(leaf)) for leaf in leaves)]
-        self.size = self._edges[-1]
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Flat) and vars(self) == vars(other)
-
-    def __hash__(self) -> int:
-        return hash((self._structure, self._shapes))
+        self.size, self._identity = self._edges[-1], (self._structure, self._shapes)
 
     def join(self, tree: Any) -> Array:
         parts = [leaf.reshape(-1) for leaf in jax.tree.leaves(tree)]
@@ -41,14 +32,6 @@ class Flat:
         spans = zip(itertools.pairwise(self._edges), self._shapes, strict=True)
         leaves = [vector[start:end].reshape(shape) for (start, end), shape in spans]
         return jax.tree.unflatten(self._structure, leaves)
-
-
-def statistics_of(normalizers: Normalizers) -> Statistics:
-    return normalizers.observations, normalizers.returns
-
-
-def with_statistics(normalizers: Normalizers, statistics: Statistics) -> Normalizers:
-    return normalizers._replace(observations=statistics[0], returns=statistics[1])
 
 
 def merged(whole: Statistics, rollout: Statistics, steps: int) -> Statistics:

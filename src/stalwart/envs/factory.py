@@ -25,6 +25,7 @@ from stalwart.policy.task import Recipe
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 EnvFunction: TypeAlias = Callable[..., Any]
+EnvLike: TypeAlias = str | EnvFunction | None
 
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 

@@ -8,18 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stalwart.envs import readings
 from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.closing import close_all
 from stalwart.envs.factory import Env, EnvFactory, env_error
 from stalwart.envs.journal import Bookmark, episode_seed
-from stalwart.envs.readings import (
-    as_reward,
-    checked_mask,
-    plain_info,
-    read_mask,
-    require_finite,
-    write_info,
-)
+from stalwart.envs.readings import as_reward, require_finite
 from stalwart.envs.step_buffer import StepBuffer
 from stalwart.errors import EnvError, InputError, RunError
 from stalwart.policy.task import Task
@@ -135,13 +129,15 @@ class EnvGroup:
                 if masks is not None:
                     masks[row] = self._mask(row, info, is_last=terminated or truncated)
                 if extras:
-                    write_info(self._plan.task, info, extras, row)
+                    readings.write_info(self._plan.task, info, extras, row)
                 if self._is_game and info.get(TERMINAL):
                     terminations[row], truncations[row] = True, CUT
                 if terminated or truncated:
                     terminations[row] = bool(terminated or terminations[row])
                     truncations[row] = bool(truncated)
-                    logged = tuple(plain_info(info.get(name)) for name in self._plan.logged_info)
+                    logged = tuple(
+                        readings.plain_info(info.get(name)) for name in self._plan.logged_info
+                    )
                     ended[row] = Episode(returns[row], lengths[row], logged)
             except (Exception, SystemExit) as error:
                 raise self._failure(row, error) from error
@@ -167,7 +163,9 @@ class EnvGroup:
                 require_finite(self.step_buffer.observation, self._where)
 
     def _mask(self, row: int, info: Any, is_last: bool) -> np.ndarray | bool:
-        return checked_mask(self._plan.task, read_mask(self._envs[row], info), is_last)
+        return readings.checked_mask(
+            self._plan.task, readings.read_mask(self._envs[row], info), is_last
+        )
 
     def _replay(self, row: int, bookmark: Bookmark) -> bool:
         self._reset(row, bookmark.episode)

@@ -21,19 +21,11 @@ from stalwart.errors import InputError
 from stalwart.policy.task import Task
 from stalwart.replay.transition import Stacking
 
+_NOT_SAVED = "the statistics would reach neither evaluation nor the policy file"
+_NOT_RAW = "logs and evaluation would show scaled rewards"
 _NORMALIZERS = (
-    (
-        "NormalizeObservation",
-        "obs_rms",
-        "normalize.observations",
-        "the statistics would reach neither evaluation nor the policy file",
-    ),
-    (
-        "NormalizeReward",
-        "return_rms",
-        "normalize.rewards",
-        "logs and evaluation would show scaled rewards",
-    ),
+    ("NormalizeObservation", "obs_rms", "normalize.observations", _NOT_SAVED),
+    ("NormalizeReward", "return_rms", "normalize.rewards", _NOT_RAW),
 )
 
 

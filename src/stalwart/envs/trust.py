@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from stalwart.envs.factory import EnvFactory, EnvFunction, canonical_id
+from stalwart.envs.factory import EnvFactory, EnvFunction, EnvLike, canonical_id
 from stalwart.envs.imports import absolute
 from stalwart.envs.zoo_wrappers import WRAPPERS
 from stalwart.errors import SECRET, InputError
@@ -49,13 +49,13 @@ _MOST = {"stack_size": MAX_FRAMES, "horizon": MAX_FRAMES, "delay": 1_000, "shape
 _WORD = re.compile(r"[\w -]*")
 
 
-def factory_for(policy: Policy, env: str | EnvFunction | None) -> EnvFactory:
+def factory_for(policy: Policy, env: EnvLike) -> EnvFactory:
     """The environment named by `env`, or else the policy's own."""
     recipe = with_secrets(recipe_for(policy, env), restore)
     return EnvFactory(recipe, None if isinstance(env, str) else env)
 
 
-def recipe_for(policy: Policy, env: str | EnvFunction | None) -> Recipe:
+def recipe_for(policy: Policy, env: EnvLike) -> Recipe:
     """How to make that environment, with any secrets still withheld.
 
     The policy's wrappers always apply, as do its Atari settings to any game. Its arguments and
@@ -91,7 +91,7 @@ def _describe(name: str, value: Any) -> str:
     return f"{name}={value!r:.200}" + f" (past the limit of {most:,})" * (_size(value) > most)
 
 
-def _adapted(recipe: Recipe, env: str | EnvFunction | None) -> Recipe:
+def _adapted(recipe: Recipe, env: EnvLike) -> Recipe:
     if env is None:
         return recipe
     if not isinstance(env, str):

@@ -13,7 +13,7 @@ import gymnasium
 from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.atari.making import has_frame_limit
 from stalwart.envs.conforming import layers
-from stalwart.envs.factory import Env, EnvFactory, EnvFunction, env_errors
+from stalwart.envs.factory import Env, EnvFactory, EnvLike, env_errors
 from stalwart.envs.readings import as_reward, read_mask
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError, NonFiniteError
@@ -68,7 +68,7 @@ def evaluate(
     episodes: int = 10,
     *,
     seed: int = 0,
-    env: str | EnvFunction | None = None,
+    env: EnvLike = None,
     stochastic: bool = False,
 ) -> Evaluation:
     """Play whole episodes with `policy`. Episode i is reset with `seed + i`.

@@ -10,7 +10,7 @@ import cloudpickle
 import numpy as np
 
 from stalwart.envs.copies import can_coexist
-from stalwart.envs.factory import Env, EnvFactory, EnvFunction, env_error
+from stalwart.envs.factory import Env, EnvFactory, EnvLike, env_error
 from stalwart.envs.survey import survey
 from stalwart.envs.trust import factory_for
 from stalwart.evaluation.episodes import require_fit
@@ -57,7 +57,7 @@ class Victim(abc.ABC):
 class PolicyVictim(Victim):
     model: Model
 
-    def __init__(self, policy: Policy, env: EnvFactory | str | EnvFunction | None = None) -> None:
+    def __init__(self, policy: Policy, env: EnvFactory | EnvLike = None) -> None:
         self.policy, self.task, self.model, self._env = policy, policy.task, Model.of(policy), env
         self.true_space = policy.task.observations.space
 

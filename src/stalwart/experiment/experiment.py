@@ -20,14 +20,9 @@ from stalwart.envs.survey import Survey, survey
 from stalwart.envs.twins.custom import JaxEnv, require_steady_state
 from stalwart.envs.vector_group import VectorGroup
 from stalwart.errors import InputError
-from stalwart.experiment import images, robust
+from stalwart.experiment import images, robust, runner_choice
 from stalwart.experiment.conflicts import keeps_copies_apart
-from stalwart.experiment.runner_choice import (
-    RunnerChoice,
-    choose_runner,
-    thread_count,
-    worker_count,
-)
+from stalwart.experiment.runner_choice import RunnerChoice, choose_runner
 from stalwart.experiment.settings import Layers, RunSettings
 from stalwart.experiment.sizes import require_manageable, require_memory
 from stalwart.experiment.sources import Sources
@@ -112,7 +107,7 @@ class Experiment:
         settings = settings.with_changes(
             runner=runner.kind,
             device=device,
-            threads=settings.threads or thread_count(agent, settings.overlap),
+            threads=settings.threads or runner_choice.thread_count(agent, settings.overlap),
             network=PYTHON_OBJECT if sources.network else settings.network,
         )
         may_probe = is_new or runner.kind != "distributed"  # Else other processes may be playing.
@@ -173,7 +168,9 @@ class Experiment:
                 # Only in this process can it be closed for evaluation.
                 is_alone = settings.processes and plan.envs == 1
                 must_stay = is_alone and self.conflict_across_processes()
-                workers = 0 if must_stay else worker_count(plan, settings, self.total_steps)
+                workers = (
+                    0 if must_stay else runner_choice.worker_count(plan, settings, self.total_steps)
+                )
                 envs = WorkerPool(plan, workers) if workers else EnvGroup(plan, range(plan.envs))
             many = f" in {workers} worker process{'es' * (workers > 1)}"
             where = (many if workers else " in this process") + ", overlapped" * settings.overlap

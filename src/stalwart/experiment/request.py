@@ -19,15 +19,11 @@ from stalwart.interop.configs.translation import Target
 from stalwart.policy.file import POLICY_FILE
 from stalwart.policy.secrets import Secrets, restore, secrets_in
 from stalwart.runners.device import gpus
+from stalwart.storage import run_config
 from stalwart.storage.config import Tree, merge, nest, parse_overrides
 from stalwart.storage.folder import RunFolder
 from stalwart.storage.ownership import is_own, require_trusted, risks_in, sign
-from stalwart.storage.run_config import (
-    RunConfig,
-    installed_versions,
-    read_run_config,
-    write_run_config,
-)
+from stalwart.storage.run_config import RunConfig, read_run_config
 from stalwart.views.progress import Display
 
 Config = Mapping[str, Any] | PathLike | None
@@ -71,11 +67,11 @@ def _read(path: Path | None, sources: Sources, overrides: list[str], trust: bool
 
 def write_config(folder: RunFolder, experiment: Experiment) -> None:
     names = experiment.agent_name, experiment.factory.recipe.id
-    config = RunConfig(experiment.all_settings(), *names, installed_versions())
+    config = RunConfig(experiment.all_settings(), *names, run_config.installed_versions())
     # Trusting a stranger's run once does not make it one's own.
     if not folder.config.exists() or _needs_no_trust(folder):
         sign(folder, config)  # First, so that a run that is killed here can be resumed.
-    write_run_config(folder.config, config)
+    run_config.write_run_config(folder.config, config)
 
 
 def _needs_no_trust(folder: RunFolder) -> bool:
@@ -120,7 +116,7 @@ def reopen(
     sources = Sources(stored.agent, settings.pop("environment"))._replace(**objects)
     changes = [
         f"{name} {stored.versions.get(name)} is now {version}"
-        for name, version in installed_versions().items()
+        for name, version in run_config.installed_versions().items()
         if stored.versions.get(name) != version
     ]
     if str(settings.get("device")).startswith("gpu") and not gpus():

@@ -18,11 +18,11 @@ from stalwart.errors import InputError, unknown
 from stalwart.policy.task import Recipe
 from stalwart.settings import (
     Count,
+    Listed,
     Positive,
     PositiveCount,
     Seed,
     Settings,
-    as_list,
     unknown_setting,
 )
 from stalwart.storage.config import Tree, merge, nest
@@ -75,7 +75,7 @@ def _auto(value: Any) -> Any:
 
 
 Auto = BeforeValidator(_auto)
-Maxima = Annotated[tuple[Positive, ...], BeforeValidator(as_list)]
+Maxima = Annotated[tuple[Positive, ...], Listed]
 Arguments = Annotated[dict[str, Any], AfterValidator(_storable)]
 Wrapper = Annotated[dict[str, Arguments], BeforeValidator(_wrapper)]
 
@@ -95,7 +95,7 @@ class Checkpoints(Settings):
 class Log(Settings):
     every: Annotated[PositiveCount | None, Auto] = None
     """Steps between rows of `progress.csv`: by default a hundredth of the run."""
-    info: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    info: Annotated[tuple[str, ...], Listed] = ()
     """Fields of each episode's last `info` to record, such as `is_success`."""
 
 
@@ -122,7 +122,7 @@ class RunSettings(Settings):
     """`env.NAME` is an argument of the environment."""
     max_episode_steps: PositiveCount | None = None
     """Truncate episodes here, in place of the environment's own time limit."""
-    wrappers: Annotated[list[Wrapper], BeforeValidator(as_list)] = Field(default_factory=list)
+    wrappers: Annotated[list[Wrapper], Listed] = Field(default_factory=list)
     """Gymnasium wrappers to apply, innermost first."""
     network: Annotated[str, AfterValidator(_reference)] | None = None
     """`file.py:function` or `module:function`: your own network, in place of the hidden layers."""

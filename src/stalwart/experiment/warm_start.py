@@ -11,7 +11,7 @@ import numpy as np
 from stalwart.agents.base import Agent
 from stalwart.agents.normalizers import Moments, Normalizers
 from stalwart.envs.atari.protocol import Atari
-from stalwart.envs.factory import EnvFactory, EnvFunction
+from stalwart.envs.factory import EnvFactory, EnvLike
 from stalwart.envs.trust import recipe_for, refuse, risks_of
 from stalwart.envs.vectors import ReadyMade
 from stalwart.errors import InputError
@@ -38,7 +38,7 @@ _MEASURING_STEPS = 2_000
 @dataclass(frozen=True)
 class WarmStart:
     path: str
-    env: str | EnvFunction | None
+    env: EnvLike
     env_args: Tree
     network: NetworkFunction | None
     trust: bool

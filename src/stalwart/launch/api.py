@@ -9,15 +9,9 @@ from stalwart.distributed.addresses import RayAddress, ray_address
 from stalwart.distributed.cluster import joined
 from stalwart.distributed.server import require_distributable
 from stalwart.errors import InputError
+from stalwart.experiment import request
 from stalwart.experiment.experiment import Experiment
-from stalwart.experiment.request import (
-    Config,
-    extend,
-    reopen,
-    require_resumable,
-    settings_from,
-    write_config,
-)
+from stalwart.experiment.request import Config
 from stalwart.experiment.sources import AgentSource, EnvSource, Sources
 from stalwart.files import PathLike
 from stalwart.launch.session import Viewers, run_session
@@ -76,14 +70,14 @@ def train(
     """
     began, address = time.perf_counter(), ray_address(ray)
     make_folder = reserve_folder(out)
-    given = settings_from(
+    given = request.settings_from(
         config, agent, env, trust=trust, steps=steps, episodes=episodes, seed=seed
     )
     experiment = Experiment.prepare(Sources(agent, env, network), given, trust=trust)
     _require_possible(experiment, render, address)
     with joined(address) as cluster, (folder := make_folder(experiment)).locked():
         folder.require_unused()
-        write_config(folder, experiment)
+        request.write_config(folder, experiment)
         viewers = Viewers(choose_display(progress), callback, render)
         return run_session(experiment, folder, None, viewers, began, cluster, trust=True)
 
@@ -119,7 +113,7 @@ def resume(
             read from variables such as `STALWART_ENV_API_KEY`.
     """
     objects: dict[str, Any] = {"agent": agent, "env": env, "network": network}
-    require_resumable(RunFolder(path := Path(run).expanduser()), objects, trust)
+    request.require_resumable(RunFolder(path := Path(run).expanduser()), objects, trust)
     viewers = Viewers(choose_display(progress), callback, render)
     return continue_run(path, viewers, steps, ray_address(ray), secrets, trust, **objects)
 
@@ -141,7 +135,7 @@ def continue_run(
     began, folder = time.perf_counter(), RunFolder(home.path / path.name if home else path)
     folder.require_run()
     with folder.locked():
-        experiment = reopen(folder, given_again, secrets, trust)
+        experiment = request.reopen(folder, given_again, secrets, trust)
         _require_possible(experiment, viewers.render, address)
         checkpoint = load_checkpoint(folder.checkpoints)
         if checkpoint is None:
@@ -149,8 +143,8 @@ def continue_run(
         done = Ledger.of(checkpoint).steps
         with joined(address) as cluster:
             if steps is not None:
-                experiment = extend(experiment, steps, done, viewers.display)
-                write_config(folder, experiment)
+                experiment = request.extend(experiment, steps, done, viewers.display)
+                request.write_config(folder, experiment)
             keep_later_work(folder, done)
             return run_session(experiment, folder, checkpoint, viewers, began, cluster, trust)
 

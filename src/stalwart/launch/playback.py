@@ -1,9 +1,10 @@
 """`watch` and `record`."""
 
 import os
+from contextlib import closing
 from pathlib import Path
 
-from stalwart.envs.factory import Env, EnvFunction
+from stalwart.envs.factory import Env, EnvLike
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
 from stalwart.evaluation.episodes import Evaluation
@@ -13,9 +14,8 @@ from stalwart.policy.policy import Policy
 from stalwart.processes import quote
 from stalwart.storage.folder import RunFolder
 from stalwart.threats.threat import Threat, describe_radii, require_threat
-from stalwart.views.playback.playback import Attack, PlaybackSettings
-from stalwart.views.playback.recording import record_on, recording_destination
-from stalwart.views.playback.watching import await_first_policy, watch_on
+from stalwart.views.playback import recording, watching
+from stalwart.views.playback.playback import Attack, Playback, PlaybackSettings
 from stalwart.views.playback.writers import default_suffix
 from stalwart.views.progress import choose_display
 
@@ -25,7 +25,7 @@ def watch(
     episodes: int | None = None,
     *,
     seed: int = 0,
-    env: str | EnvFunction | None = None,
+    env: EnvLike = None,
     stochastic: bool = False,
     fps: float | None = None,
     attack: str | None = None,
@@ -53,13 +53,14 @@ def watch(
     settings = PlaybackSettings.parse(given)
     path = Path(policy).expanduser() if isinstance(policy, str | os.PathLike) else None
     if path and path.is_dir():
-        await_first_policy(RunFolder(path))
+        watching.await_first_policy(RunFolder(path))
     loaded = as_policy(policy, env, trust)
     under_attack = _attack(loaded, env, attack, threat, settings.seed)
     follow = None if under_attack else RunFolder(path).policy if path and path.is_dir() else path
     name = quote(path) if path else "POLICY"
     advice = f"Save a video instead, with: stalwart record {name} out{default_suffix()}"
-    return watch_on(factory_for(loaded, env), loaded, settings, advice, follow, under_attack)
+    with closing(Playback(loaded, factory_for(loaded, env), settings, under_attack)) as playback:
+        return watching.show(playback, advice, follow)
 
 
 def record(
@@ -68,7 +69,7 @@ def record(
     episodes: int = 1,
     *,
     seed: int = 0,
-    env: str | EnvFunction | None = None,
+    env: EnvLike = None,
     stochastic: bool = False,
     fps: float | None = None,
     overlay: bool = True,
@@ -97,20 +98,15 @@ def record(
     """
     given = {"episodes": episodes or 0, "seed": seed, "stochastic": stochastic, "fps": fps}
     settings = PlaybackSettings.parse(given)
-    recording_destination(os.fspath(out))  # Before an attack is prepared, which may take minutes.
+    destination = recording.destination(os.fspath(out))  # Preparing an attack may take minutes.
     loaded = as_policy(policy, env, trust)
     under_attack = _attack(loaded, env, attack, threat, settings.seed)
-    return record_on(
-        factory_for(loaded, env), loaded, settings, os.fspath(out), overlay, under_attack
-    )
+    with closing(Playback(loaded, factory_for(loaded, env), settings, under_attack)) as playback:
+        return recording.save(playback, *destination, overlay)
 
 
 def _attack(
-    policy: Policy,
-    env: str | EnvFunction | None,
-    name: str | None,
-    threat: Threat | None,
-    seed: int,
+    policy: Policy, env: EnvLike, name: str | None, threat: Threat | None, seed: int
 ) -> Attack | None:
     if name is None and threat is None:
         return None

@@ -13,15 +13,9 @@ from stalwart.distributed.cluster import Cluster, joined
 from stalwart.distributed.server import own_worker_count, require_distributable
 from stalwart.envs import payload
 from stalwart.errors import InputError, RunError
+from stalwart.experiment import request
 from stalwart.experiment.experiment import Experiment
-from stalwart.experiment.request import (
-    Config,
-    reopen,
-    require_resumable,
-    secrets_of,
-    settings_from,
-    write_config,
-)
+from stalwart.experiment.request import Config
 from stalwart.experiment.sources import AgentSource, EnvSource, Sources
 from stalwart.files import PathLike
 from stalwart.launch.api import reserve_folder
@@ -95,7 +89,7 @@ def train_seeds(
     if count > MOST_SEEDS:
         raise InputError(f"seeds should be at most {MOST_SEEDS:,}, but it is {count:,}.")
     address, make_home = ray_address(ray), reserve_folder(out)
-    given = settings_from(
+    given = request.settings_from(
         config, agent, env, trust=trust, steps=steps, episodes=episodes, seed=seed
     )
     experiment = Experiment.prepare(Sources(agent, env, network), given, trust=trust)
@@ -133,8 +127,8 @@ def resume_seeds(
         raise InputError(f"{home.path} holds no runs of many seeds, such as seed-0.")
     objects = {"agent": agent, "env": env, "network": network}
     for folder in home.seeds:
-        require_resumable(folder, objects, trust)
-    experiment = reopen(home.seeds[0], objects, secrets)
+        request.require_resumable(folder, objects, trust)
+    experiment = request.reopen(home.seeds[0], objects, secrets)
     # They differ only in their seeds, so the first can say what each needs.
     each = {folder.path.name: experiment for folder in home.seeds}
     options = {**objects, "steps": steps, "trust": trust}
@@ -151,7 +145,7 @@ def write_folders(home: RunFolder, experiments: Mapping[str, Experiment]) -> Non
     for name, folder in folders.items():
         with folder.locked():
             folder.require_unused()
-            write_config(folder, experiments[name])
+            request.write_config(folder, experiments[name])
 
 
 def train_folders(
@@ -211,7 +205,7 @@ def train_folders(
 def _job(path: Path, experiment: Experiment) -> Job:
     settings = experiment.settings
     cpus = (settings.threads or 1) + own_worker_count(experiment)
-    return Job(str(path), secrets_of(experiment), cpus, gpus=int(settings.device != "cpu"))
+    return Job(str(path), request.secrets_of(experiment), cpus, gpus=int(settings.device != "cpu"))
 
 
 def _process_count(experiments: Sequence[Experiment]) -> int:

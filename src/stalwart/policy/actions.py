@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 from stalwart.errors import InputError
 from stalwart.policy import masks, spaces
-from stalwart.policy.arrays import Array, clip, namespace
+from stalwart.policy.arrays import Array, Layout, clip, namespace
 from stalwart.policy.spaces import Leaf, Space
 
 
@@ -47,7 +47,7 @@ class DiscretePart:
         return action + self.starts
 
 
-class ActionLayout:
+class ActionLayout(Layout):
     """How an agent's action vectors map to one action space.
 
     Attributes:
@@ -83,12 +83,6 @@ class ActionLayout:
         self._is_nested = isinstance(space, Dict | Tuple)
         self._flat_mask_shape = (sum(self.choices),) if masks.is_in_declared_order(space) else None
         self._identity = json.dumps(spaces.describe(space))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, ActionLayout) and self._identity == other._identity
-
-    def __hash__(self) -> int:
-        return hash(self._identity)
 
     def decode(self, actions: np.ndarray) -> Sequence[Any]:
         """A fresh member of the action space for each row of `actions`."""

@@ -5,12 +5,25 @@ traces them for training, and NumPy runs them when a compiled call would cost mo
 """
 
 import functools
+from collections.abc import Hashable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 Array: TypeAlias = Any
 """A NumPy or JAX array."""
+
+
+class Layout:
+    """Two are equal if their `_identity` is, so that they can share a compiled program."""
+
+    _identity: Hashable
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
 
 
 def namespace(array: Array) -> Any:

@@ -7,17 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from stalwart.errors import InputError
+from stalwart.policy import arrays
 from stalwart.policy.activations import ACTIVATIONS
-from stalwart.policy.arrays import (
-    Array,
-    affine,
-    convolve,
-    join,
-    namespace,
-    patches,
-    sigmoid,
-    softmax,
-)
+from stalwart.policy.arrays import Array, join, namespace
 from stalwart.policy.observations import Features
 
 STATIC = {"static": True}
@@ -37,7 +29,7 @@ class Dense:
             x = x.dot(self.weight)  # The host runner's every step, so without a detour.
             x += self.bias
             return x
-        return affine(x, self.weight, self.bias)
+        return arrays.affine(x, self.weight, self.bias)
 
 
 @dataclass(frozen=True)
@@ -50,10 +42,10 @@ class Conv:
 
     def patches(self, x: Array) -> Array:
         """The flattened window under each output position."""
-        return patches(x, self.weight.shape[0], self.weight.shape[1], self.stride)
+        return arrays.patches(x, self.weight.shape[0], self.weight.shape[1], self.stride)
 
     def __call__(self, x: Array) -> Array:
-        return convolve(x, self.weight, self.bias, self.stride)
+        return arrays.convolve(x, self.weight, self.bias, self.stride)
 
 
 @dataclass(frozen=True)
@@ -90,7 +82,7 @@ class Expectation:
     support: Array
 
     def __call__(self, x: Array) -> Array:
-        return softmax(x.reshape(*x.shape[:-1], -1, self.support.shape[0])) @ self.support
+        return arrays.softmax(x.reshape(*x.shape[:-1], -1, self.support.shape[0])) @ self.support
 
 
 @dataclass(frozen=True)
@@ -107,7 +99,7 @@ class LSTM:
     def __call__(self, x: Array, memory: Array) -> tuple[Array, Array]:
         xp, n = namespace(x), self.size
         z = join([x, memory[..., :n]]) @ self.weight + self.bias
-        gates = sigmoid(z[..., : 3 * n])
+        gates = arrays.sigmoid(z[..., : 3 * n])
         cell = gates[..., n : 2 * n] * memory[..., n:] + gates[..., :n] * xp.tanh(z[..., 3 * n :])
         hidden = gates[..., 2 * n :] * xp.tanh(cell)
         return hidden, join([hidden, cell])

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 
 from stalwart.errors import InputError
 from stalwart.policy import spaces
-from stalwart.policy.arrays import Array, clip, join, namespace
+from stalwart.policy.arrays import Array, Layout, clip, join, namespace
 from stalwart.policy.spaces import Leaf, Route, Space
 
 Observation: TypeAlias = dict[str, Array]
@@ -48,7 +48,7 @@ class _Part(NamedTuple):
     span: slice
 
 
-class ObservationLayout:
+class ObservationLayout(Layout):
     """How the members of one observation space become `Observation`s and `Features`.
 
     Attributes:
@@ -95,12 +95,6 @@ class ObservationLayout:
             )
         self.image_max = dict(zip(self.images, maxima, strict=True))
         self._identity = json.dumps([spaces.describe(space), maxima])
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, ObservationLayout) and self._identity == other._identity
-
-    def __hash__(self) -> int:
-        return hash(self._identity)
 
     def write(self, raw: Any, into: Observation, row: int) -> None:
         """Copy `raw` into one row of a batch of NumPy observations, checking its shape."""

@@ -12,13 +12,8 @@ from dataclasses import replace
 from pathlib import PureWindowsPath
 from typing import Any
 
-from stalwart.errors import (
-    SECRET,
-    SHORTEST_SECRET,
-    URL_CREDENTIALS,
-    InputError,
-    keep_out_of_messages,
-)
+from stalwart import errors
+from stalwart.errors import SECRET, InputError, keep_out_of_messages
 from stalwart.policy.task import Recipe
 
 Secrets = Mapping[str, Any]
@@ -129,9 +124,11 @@ def _is_small(value: Any, is_token: bool) -> bool:
     if isinstance(value, list | tuple):
         return all(_is_small(item, is_token) for item in value)
     if isinstance(value, int):
-        return abs(value) < (_LARGEST_VOCABULARY if is_token else 10 ** (SHORTEST_SECRET - 1))
+        return abs(value) < (
+            _LARGEST_VOCABULARY if is_token else 10 ** (errors.SHORTEST_SECRET - 1)
+        )
     if isinstance(value, str):
-        return is_token and len(value) < SHORTEST_SECRET
+        return is_token and len(value) < errors.SHORTEST_SECRET
     return isinstance(value, float)
 
 
@@ -172,7 +169,7 @@ def _without_credentials(text: str) -> str:
         keep_out_of_messages(value)
         return name + separator + SECRET
 
-    public = _LOGIN.sub(hide_user, URL_CREDENTIALS.sub(hide_user, text))
+    public = _LOGIN.sub(hide_user, errors.URL_CREDENTIALS.sub(hide_user, text))
     return _ASSIGNMENT.sub(hide_value, _HEADER.sub(hide_value, public))
 
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from stalwart.errors import InputError
-from stalwart.policy.arrays import Array
+from stalwart.policy.arrays import Array, Layout
 from stalwart.replay.packing import Packing
 
 
@@ -22,19 +22,13 @@ def to_numpy(tree: Any) -> Any:
     return jax.tree.map(convert, tree)
 
 
-class TreePacking:
+class TreePacking(Layout):
     """A `Packing` for trees that are shaped like `example`."""
 
     def __init__(self, example: Any) -> None:
         leaves, self._structure = jax.tree.flatten(example)
         self._packing = Packing(leaves)
         self._identity = self._structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, TreePacking) and self._identity == other._identity
-
-    def __hash__(self) -> int:
-        return hash(self._identity)
 
     def pack(self, tree: Any) -> list[Array]:
         return self._packing.pack(jax.tree.leaves(tree))

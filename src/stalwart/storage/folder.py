@@ -85,16 +85,13 @@ class RunFolder:
     def fresh(self, agent: str, env: str) -> "RunFolder":
         """Make `AGENT-ENV-N` in this folder, with the first N that is free."""
         stem = re.sub(r"[^\w.-]+", "-", f"{agent}-{env.rpartition(':')[2]}")
-        for number in itertools.count(1):
-            path = self.path / f"{stem}-{number}"
-            with writing(path):
+        paths = (self.path / f"{stem}-{number}" for number in itertools.count(1))
+        while True:
+            with writing(path := next(paths)):
                 path.parent.mkdir(exist_ok=True)
-                try:
+                with suppress(FileExistsError):
                     path.mkdir()
-                except FileExistsError:
-                    continue
-            break
-        return RunFolder(path)
+                    return RunFolder(path)
 
     @property
     def seeds(self) -> list["RunFolder"]:

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
-from pydantic import BeforeValidator
 
-from stalwart.envs.factory import EnvFactory, EnvFunction
+from stalwart.envs.factory import EnvFactory, EnvLike
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
 from stalwart.files import PathLike
 from stalwart.policy.observations import Observation
 from stalwart.policy.policy import Policy
 from stalwart.policy.secrets import shareable
-from stalwart.settings import Count, Seed, Settings, as_list
+from stalwart.settings import Count, Listed, Seed, Settings
 from stalwart.views import page, pictures, slices
 from stalwart.views.panels import SliceView
 
@@ -27,7 +26,7 @@ _MOST_FRAMES = 16
 
 
 class _Request(Settings):
-    features: Annotated[tuple[Count, ...], BeforeValidator(as_list)]
+    features: Annotated[tuple[Count, ...], Listed]
     seed: Seed
 
 
@@ -37,7 +36,7 @@ def landscape(
     *,
     features: Sequence[int] | str = (),
     seed: int = 0,
-    env: str | EnvFunction | None = None,
+    env: EnvLike = None,
 ) -> "Figure":
     """Draw what a policy does, and what it expects, across its observations.
 

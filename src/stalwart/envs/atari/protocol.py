@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from stalwart.settings import Count, PositiveCount, Settings, Share, as_list
+from stalwart.settings import Count, Listed, PositiveCount, Settings, Share, as_list
 
 SCREEN_WIDTH = 160
 MOST_PADDING = 32
@@ -53,10 +53,7 @@ Skip = Annotated[
     AfterValidator(_rising),
 ]
 Window = Annotated[
-    tuple[int, ...],
-    Field(min_length=4, max_length=4),
-    BeforeValidator(as_list),
-    AfterValidator(_window),
+    tuple[int, ...], Field(min_length=4, max_length=4), Listed, AfterValidator(_window)
 ]
 
 

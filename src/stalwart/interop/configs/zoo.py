@@ -5,12 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from stalwart.errors import InputError, unknown
+from stalwart.interop.configs import zoo_environments
 from stalwart.interop.configs.translation import Target, Translation, as_items, as_number
-from stalwart.interop.configs.zoo_environments import (
-    frame_stack,
-    normalization,
-    translate_environment,
-)
 from stalwart.interop.sb3.model import ACTIVATIONS
 from stalwart.storage.config import Tree
 
@@ -33,7 +29,7 @@ def translate(config: Tree, target: Target) -> Translation:
 
     entry.move(("n_timesteps", "steps", None), ("n_envs", "envs", 1), ("gamma", "gamma", 0.99))
     _schedule(entry, "learning_rate", "lr", lr)
-    observations, rewards = normalization(entry)
+    observations, rewards = zoo_environments.normalization(entry)
     entry.settings |= {"normalize.observations": observations, "normalize.rewards": rewards}
     _environment(entry, target)
     _network(entry, list(hidden_after_cnn if entry.peek("policy") == "CnnPolicy" else hidden))
@@ -64,7 +60,7 @@ def _entry_for(config: Tree, target: Target) -> Tree:
 
 
 def _environment(entry: Translation, target: Target) -> None:
-    wrappers, frames = translate_environment(entry)
+    wrappers, frames = zoo_environments.translate_environment(entry)
     ours, is_whole = [], True
     for wrapper in wrappers:
         # A history needs a vector, which a wrapper that is left out may have made of an image.
@@ -74,7 +70,7 @@ def _environment(entry: Translation, target: Target) -> None:
         else:
             ours.append(wrapper.ours)
     if frames > 1:
-        ours.append(frame_stack(frames))
+        ours.append(zoo_environments.frame_stack(frames))
     if ours:
         entry.settings["wrappers"] = ours
     if target.is_atari and "atari.sb3" not in entry.settings:

@@ -5,19 +5,8 @@ from collections.abc import Callable
 
 from stalwart.errors import InputError
 from stalwart.interop.onnx.graph import Graph, Value, floats
+from stalwart.policy import layers
 from stalwart.policy.activations import LEAKY_SLOPE
-from stalwart.policy.layers import (
-    LSTM,
-    Activation,
-    Conv,
-    Custom,
-    Dense,
-    Expectation,
-    Flatten,
-    Layer,
-    LayerNorm,
-    Layers,
-)
 
 
 def _gelu(g: Graph, x: Value) -> Value:
@@ -39,13 +28,13 @@ ACTIVATIONS: dict[str, Callable[[Graph, Value], Value]] = {
 }
 
 
-def apply(g: Graph, layers: Layers, x: Value) -> Value:
-    for layer in layers:
+def apply(g: Graph, stack: layers.Layers, x: Value) -> Value:
+    for layer in stack:
         x = _layer(g, layer, x)
     return x
 
 
-def lstm_step(g: Graph, cell: LSTM, x: Value, memory: Value) -> tuple[Value, Value]:
+def lstm_step(g: Graph, cell: layers.LSTM, x: Value, memory: Value) -> tuple[Value, Value]:
     """The cell's output, and the next memory."""
     n = cell.size
     z = g("Gemm", g.join([x, g.columns(memory, 0, n)]), floats(cell.weight), floats(cell.bias))
@@ -57,21 +46,21 @@ def lstm_step(g: Graph, cell: LSTM, x: Value, memory: Value) -> tuple[Value, Val
     return hidden, g.join([hidden, state])
 
 
-def _layer(g: Graph, layer: Layer, x: Value) -> Value:
+def _layer(g: Graph, layer: layers.Layer, x: Value) -> Value:
     match layer:
-        case Dense(weight, bias):
+        case layers.Dense(weight, bias):
             return g("Gemm", x, floats(weight), floats(bias))
-        case Conv(weight, bias, stride):
+        case layers.Conv(weight, bias, stride):
             kernel = floats(weight).transpose(3, 2, 0, 1)
             return g("Conv", x, kernel, floats(bias), strides=[stride, stride])
-        case Activation(name):
+        case layers.Activation(name):
             return ACTIVATIONS[name](g, x)
-        case Flatten():
+        case layers.Flatten():
             return g("Flatten", g("Transpose", x, perm=[0, 2, 3, 1]))
-        case LayerNorm(scale, bias):
+        case layers.LayerNorm(scale, bias):
             return g("LayerNormalization", x, floats(scale), floats(bias), epsilon=1e-5)
-        case Expectation(support):
+        case layers.Expectation(support):
             return g("MatMul", g("Softmax", g.reshape(x, -1, len(support))), floats(support))
-        case Custom():
+        case layers.Custom():
             raise InputError("A network of your own cannot be exported: its layers are not known.")
     raise InputError(f"A {type(layer).__name__} layer cannot be exported.")

@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from stalwart.envs.conforming import layers
-from stalwart.envs.factory import EnvFactory, EnvFunction, find_spec
+from stalwart.envs.factory import EnvFactory, EnvFunction, EnvLike, find_spec
 from stalwart.envs.imports import load_object
 from stalwart.envs.trust import factory_for, is_only_words
 from stalwart.errors import InputError
@@ -30,9 +30,7 @@ from stalwart.policy.spaces import Space
 from stalwart.policy.task import Recipe, Task
 
 
-def import_model(
-    path: Path, env: str | EnvFunction | None, statistics_path: Path | None, trust: bool
-) -> Policy:
+def import_model(path: Path, env: EnvLike, statistics_path: Path | None, trust: bool) -> Policy:
     """With no environment that can be made, the policy takes observations as SB3's network did."""
     with errors_naming(path):
         model = read_model(path)
@@ -81,7 +79,7 @@ def _statistics(path: Path, model: Model, zoo: ZooSettings, given: Path | None) 
         return Statistics({}) if given == NO_FILE else read_statistics(given)
 
 
-def _recipe(path: Path, zoo: ZooSettings, env: str | EnvFunction | None, trust: bool) -> Recipe:
+def _recipe(path: Path, zoo: ZooSettings, env: EnvLike, trust: bool) -> Recipe:
     """As much of the model's own environment as applies to `env`."""
     recipe = zoo.recipe
     creator = (None if find_spec(env) else load_object(env)) if isinstance(env, str) else env

@@ -12,14 +12,9 @@ import numpy as np
 from gymnasium import spaces
 
 from stalwart.errors import InputError
+from stalwart.interop.sb3 import pickles
 from stalwart.interop.sb3.archive import Archive
-from stalwart.interop.sb3.pickles import (
-    DisallowedNameError,
-    Record,
-    as_array,
-    as_dtype,
-    read_pickle,
-)
+from stalwart.interop.sb3.pickles import Record, as_array
 from stalwart.interop.sb3.tensors import Weights, read_weights
 from stalwart.policy.spaces import MAX_VALUES, Route, Space
 
@@ -90,7 +85,7 @@ class Model:
         if entry is None:
             return np.zeros(())
         # Any class may be named: nothing is run, and only these fields are read.
-        state = read_pickle(base64.b64decode(entry[":serialized:"]), ["(?s).*"]).state or {}
+        state = pickles.read_pickle(base64.b64decode(entry[":serialized:"]), ["(?s).*"]).state or {}
         state = state["_base_noise"].state if "_base_noise" in state else state
         sigma = as_array(state.get("_sigma", 0.0))
         return sigma / np.sqrt(2 * as_array(state["_theta"])) if "_theta" in state else sigma
@@ -147,8 +142,8 @@ def _unpickle(settings: dict[str, Any], key: str) -> Any:
         return entry
     try:
         pickled = base64.b64decode(entry[":serialized:"])
-        return read_pickle(pickled, _KNOWN_NAMES)
-    except DisallowedNameError as error:
+        return pickles.read_pickle(pickled, _KNOWN_NAMES)
+    except pickles.DisallowedNameError as error:
         # Beside each pickle, SB3 prints what it holds.
         if error.name in str(entry.get("features_extractor_class")):
             raise InputError(
@@ -179,7 +174,7 @@ def _space(record: Record) -> Space:
 
 
 def _leaf(record: Record) -> Space:
-    state, dtype = record.state, as_dtype(record.state["dtype"]).type
+    state, dtype = record.state, pickles.as_dtype(record.state["dtype"]).type
     if as_array(state.get("start", 0)).any():
         raise InputError("one of its spaces does not start at 0, which SB3 itself ignores")
     match record.maker.last:

@@ -9,12 +9,9 @@ from pathlib import Path
 
 from stalwart.envs.trust import HARMLESS_WRAPPERS
 from stalwart.errors import InputError
+from stalwart.interop.configs import zoo_environments
 from stalwart.interop.configs.translation import Translation
-from stalwart.interop.configs.zoo_environments import (
-    Wrapper,
-    normalization,
-    translate_environment,
-)
+from stalwart.interop.configs.zoo_environments import Wrapper
 from stalwart.policy.task import Recipe
 from stalwart.storage.config import Tree, nest, read_data
 from stalwart.storage.run_config import RunConfig
@@ -58,7 +55,7 @@ def read_zoo_settings(model: Path, algorithm: str, trust: bool) -> ZooSettings:
     else:
         config["env_kwargs"] = _read(folder / "env_kwargs.yml")
     entry, applied, missing = Translation(config), [], []
-    wrappers, frames = translate_environment(entry)
+    wrappers, frames = zoo_environments.translate_environment(entry)
     is_game = "atari.sb3" in entry.settings  # It stacks frames first, so nothing can go between.
     for wrapper in wrappers:
         if _NEEDLESS.fullmatch(wrapper.path):
@@ -73,7 +70,7 @@ def read_zoo_settings(model: Path, algorithm: str, trust: bool) -> ZooSettings:
     name = arguments.get("env")
     settings = nest(entry.settings) | {"wrappers": applied}
     recipe = RunConfig(settings, environment=name if isinstance(name, str) else None).recipe
-    return ZooSettings(folder, recipe, missing, frames, *normalization(entry))
+    return ZooSettings(folder, recipe, missing, frames, *zoo_environments.normalization(entry))
 
 
 def is_importable(wrapper: Wrapper) -> bool:

@@ -31,7 +31,7 @@ class _Refresher(Observer):
 
     def open(self) -> None:
         """Start from the logs' first rows: at first, in a renamed folder, and after a failure."""
-        raise NotImplementedError
+        self._report = Report(self.context.folder)
 
     def refresh(self, is_training: bool) -> None:
         raise NotImplementedError
@@ -68,9 +68,6 @@ class _Refresher(Observer):
 class ReportPage(_Refresher):
     name, least_seconds = "the report", 5.0
 
-    def open(self) -> None:
-        self._report = Report(self.context.folder)
-
     def refresh(self, is_training: bool) -> None:
         self._report.write(is_training)
 
@@ -78,9 +75,6 @@ class ReportPage(_Refresher):
 class NotebookCurves(_Refresher):
     name, least_seconds, share_of_time = "the notebook's curves", 1.0, 0.05
     _output: Any = None
-
-    def open(self) -> None:
-        self._report = Report(self.context.folder)
 
     def refresh(self, is_training: bool) -> None:
         ipython = sys.modules.get("IPython")

@@ -44,7 +44,7 @@ class Playback:
         attack: Attack | None = None,
     ) -> None:
         require_pictures(factory)
-        self._policy, self._settings, self._capturer = policy, settings, FrameCapture(factory)
+        self.policy, self._settings, self._capturer = policy, settings, FrameCapture(factory)
         self._attack, self._env = attack, cast(Env, self._capturer)
         self._title = _title(factory, self._capturer)
         try:
@@ -72,7 +72,7 @@ class Playback:
         for index in itertools.islice(itertools.count(), settings.episodes):
             total, length, outcomes = 0.0, 0, Outcomes()
             capturer.is_enabled = is_wanted()
-            for step in play(self._env, self._policy, settings.seed + index, settings.stochastic):
+            for step in play(self._env, self.policy, settings.seed + index, settings.stochastic):
                 decision = self._explainer.explain(step.action, capturer.mask)
                 capture = capturer.latest and self._with_attack(capturer.latest, step.observation)
                 yield capture and self._snapshot(capture, length, total, decision), outcomes
@@ -107,12 +107,12 @@ class Playback:
 
     def _snapshot(self, capture: Capture, step: int, total: float, decision: Decision) -> Snapshot:
         attack = self._attack
-        condition = attack.caption if attack else f"after {self._policy.steps:,} steps"
+        condition = attack.caption if attack else f"after {self.policy.steps:,} steps"
         return Snapshot(
             frame=capture.frame,
             insets=capture.insets,
             title=self._title,
-            subtitle=f"{self._policy.agent.upper()} {condition}",
+            subtitle=f"{self.policy.agent.upper()} {condition}",
             episode=len(self.score.returns) + 1,
             step=step,
             total=total,

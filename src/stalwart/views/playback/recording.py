@@ -3,43 +3,31 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 
 from PIL import Image
 
-from stalwart.envs.factory import EnvFactory
 from stalwart.envs.imports import missing_extra
 from stalwart.errors import InputError
 from stalwart.evaluation.episodes import Evaluation
 from stalwart.files import SCRATCH_PREFIX, make_room_for, replacing, writing
-from stalwart.policy.policy import Policy
 from stalwart.storage.outputs import require_outside_runs, require_replaceable
 from stalwart.views.playback.overlay import Overlay, display_size, natural_size, resized
-from stalwart.views.playback.playback import Attack, Playback, PlaybackSettings
+from stalwart.views.playback.playback import Playback
 from stalwart.views.playback.writers import SUFFIXES, has_pyav, write_video
 
 
-def record_on(
-    factory: EnvFactory,
-    policy: Policy,
-    settings: PlaybackSettings,
-    out: str,
-    overlay: bool = True,
-    attack: Attack | None = None,
-) -> Evaluation:
-    path, is_folder = recording_destination(out)
-    with closing(Playback(policy, factory, settings, attack)) as playback:
-        make_room_for(path)
-        if is_folder:
-            _write_frames(path, playback)
-        else:
-            with replacing(path) as scratch:
-                write_video(scratch, _pictures(playback, overlay), playback.fps)
+def save(playback: Playback, path: Path, is_folder: bool, overlay: bool = True) -> Evaluation:
+    make_room_for(path)
+    if is_folder:
+        _write_frames(path, playback)
+    else:
+        with replacing(path) as scratch:
+            write_video(scratch, _pictures(playback, overlay), playback.fps)
     return playback.score
 
 
-def recording_destination(out: str) -> tuple[Path, bool]:
+def destination(out: str) -> tuple[Path, bool]:
     """`out`, if a recording may be saved there, and whether it is a folder for frames."""
     path = Path(out).expanduser()
     is_folder = out.endswith(("/", os.sep)) or not path.suffix or path.is_dir()

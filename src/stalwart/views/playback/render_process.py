@@ -9,30 +9,22 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
 
+from stalwart import processes
 from stalwart.envs import payload
 from stalwart.envs.factory import EnvFactory
 from stalwart.envs.imports import load_object
 from stalwart.errors import InputError, RunError
 from stalwart.interop.loading import load
-from stalwart.processes import (
-    SECONDS_TO_LEAVE,
-    Child,
-    ChildDiedError,
-    Line,
-    kill_self,
-    line_to_parent,
-    signal_self,
-)
+from stalwart.processes import Child, ChildDiedError, Line
+from stalwart.views.playback import recording, watching
 from stalwart.views.playback.capture import require_pictures
-from stalwart.views.playback.playback import PlaybackSettings
-from stalwart.views.playback.recording import record_on
-from stalwart.views.playback.watching import watch_on
+from stalwart.views.playback.playback import Playback, PlaybackSettings
 from stalwart.views.playback.window_client import NoDisplayError, WindowClient
 
 _UNSENDABLE = "The environment or the network cannot be sent to the process that renders ({})."
@@ -76,10 +68,11 @@ def _run_job(job: RenderJob) -> list[float]:
         return []
     network = load_object(job.network) if isinstance(job.network, str) else job.network
     policy = load(job.policy, network=network)
-    if job.window:
-        with suppress(NoDisplayError) if job.video else nullcontext():
-            return watch_on(job.factory, policy, job.settings, _ADVICE, job.policy).returns
-    return record_on(job.factory, policy, job.settings, str(job.video)).returns
+    with closing(Playback(policy, job.factory, job.settings)) as playback:
+        if job.window:
+            with suppress(NoDisplayError) if job.video else nullcontext():
+                return watching.show(playback, _ADVICE, job.policy).returns
+        return recording.save(playback, *recording.destination(str(job.video))).returns
 
 
 def _unpickle(job: bytes) -> RenderJob:
@@ -92,13 +85,13 @@ def _unpickle(job: bytes) -> RenderJob:
 def _leave_with_parent(line: Line) -> None:
     with suppress(OSError):
         line.poll(None)  # Nothing more is sent, so this is the line closing.
-    signal_self(signal.SIGTERM)
-    time.sleep(SECONDS_TO_LEAVE)
-    kill_self()
+    processes.signal_self(signal.SIGTERM)
+    time.sleep(processes.SECONDS_TO_LEAVE)
+    processes.kill_self()
 
 
 def main() -> None:
-    line = line_to_parent()
+    line = processes.line_to_parent()
     with suppress(EOFError, ConnectionError):
         pickled = line.recv()
         threading.Thread(target=_leave_with_parent, args=(line,), daemon=True).start()

@@ -6,14 +6,13 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from stalwart.envs.factory import EnvFactory
 from stalwart.errors import InputError
 from stalwart.evaluation.episodes import Evaluation
 from stalwart.policy.file import read_policy
 from stalwart.policy.layers import Custom, Network
 from stalwart.policy.policy import Policy
 from stalwart.storage.folder import RunFolder
-from stalwart.views.playback.playback import Attack, Playback, PlaybackSettings
+from stalwart.views.playback.playback import Playback
 from stalwart.views.playback.window_client import WindowClient
 
 REST_SECONDS = 0.6  # On an episode's last frame.
@@ -22,20 +21,10 @@ MOST_SECONDS_UNDRAWN = 0.1
 MOST_SECONDS_BEHIND = 0.25
 
 
-def watch_on(
-    factory: EnvFactory,
-    policy: Policy,
-    settings: PlaybackSettings,
-    advice: str,
-    follow: Path | None,
-    attack: Attack | None = None,
-) -> Evaluation:
+def show(playback: Playback, advice: str, follow: Path | None) -> Evaluation:
     """Play in a window, by the newest policy at `follow`. `advice` is for when none can open."""
-    with (
-        closing(Playback(policy, factory, settings, attack)) as playback,
-        closing(WindowClient(advice)) as window,
-    ):
-        _keep_pace(playback, window, PolicyReloader(policy, follow) if follow else None)
+    with closing(WindowClient(advice)) as window:
+        _keep_pace(playback, window, PolicyReloader(playback.policy, follow) if follow else None)
     return playback.score
 
 
