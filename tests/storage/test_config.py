@@ -88,6 +88,7 @@ TOML = 'lr = 3e-4\nhidden = [64, 32]\n[eval]\nevery = 1_000\n[env]\nName = "caf�
         TOML,
         "\ufeff" + TOML.replace("\n", "\r\n"),
         TOML.replace(" ", "\t"),
+        TOML.replace(" ", "\xa0"),
     ],
 )
 def test_toml_reads_like_yaml(read, content):
@@ -102,6 +103,16 @@ def test_long_runs_of_digits_and_quotes_are_read_in_one_pass(read, name):
     assert read(text, name=name) == {"a": "1" * 120_000 + "x"}
 
 
+def test_json_may_have_lines_of_comment_and_a_last_comma(read):
+    assert read('// Mine: tuned.\n{"lr":1,\n\t// "gamma": 0,\n}', name="my.json") == {"lr": 1}
+
+
+def test_toml_takes_pythons_keywords_but_not_inside_text(read):
+    content = 'a = True\nb.c = None\nd = "x = True"\ne = FALSE\nf = 0.5'
+    meant = {"a": True, "b": {"c": None}, "d": "x = True", "e": False, "f": 0.5}
+    assert read(content, name="my.toml") == meant
+
+
 def test_json_is_read_as_python_writes_it(read):
     meant = {"lr": 1e-5, "env": {"name": "é 😀"}}
     assert read(json.dumps(meant, indent="\t"), name="my.json") == meant
@@ -111,10 +122,8 @@ def test_json_is_read_as_python_writes_it(read):
     ("name", "content", "message"),
     [
         ("my.json", '{"lr":1,\n"lr":2}', "'lr' is repeated on line 2"),
-        ("my.json", '{"lr": 1,\n// Mine.\n"gamma": 0}', r"my\.json.*line 2"),
         ("my.json", '{"a":' + "[" * 40 + "]" * 40 + "}", "nested more than 32"),
         ("my.json", "[" * 100_000, "nested more than 32"),
-        ("my.toml", "lr = 1\nmasks = True", r"my\.toml.*line 2"),
         ("my.toml", "lr = 1\nlr = 2\n", "repeated.*line 2"),
         ("my.toml", "lr: 1", r"my\.toml.*line 1"),
         ("my.toml", "a." * 100_000 + "a = 1", "nested more than 32"),

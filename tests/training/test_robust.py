@@ -68,6 +68,17 @@ def test_a_plain_policy_trusts_the_fine_sensor(plain):
 
 
 @pytest.mark.parametrize(
+    ("agent", "probe"),
+    [("ppo", Sensors), *((agent, ContinuousSensors) for agent in ("ppo", "td3", "sac"))],
+)
+def test_so_does_a_plain_actor(tmp_path, agent, probe):
+    """The control for the next test: these runs differ from those only in `robust`."""
+    run = train(tmp_path, agent, probe)
+    assert run.return_mean > 0.9
+    assert worst_reward(run.policy, probe) <= 0
+
+
+@pytest.mark.parametrize(
     ("agent", "probe", "method"),
     [
         *(("dqn", Sensors, method) for method in ("gap", "convex", "pgd", "adversarial")),

@@ -1,6 +1,5 @@
 """Settings from a file, from `KEY=VALUE` arguments, or from a dictionary, as one nested form."""
 
-import json
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,6 +16,9 @@ from stalwart.storage.yaml_text import MAX_DEPTH, QUOTED, parse_yaml, too_deep
 Tree = dict[str, Any]
 
 _DEEP_KEY = re.compile(rf"(?:\.\s*+(?:[\w-]++|{QUOTED})\s*+){{{MAX_DEPTH}}}")
+_TYPED = re.compile(rf"({QUOTED})|=[ \t\xa0]*+(true|false|none|null)\b|\xa0", re.IGNORECASE)
+_NULL = "-nan"
+_SPELLED = {"true": "true", "false": "false", "none": _NULL, "null": _NULL}
 
 
 def read_config(path: Path) -> Tree:
@@ -24,36 +26,28 @@ def read_config(path: Path) -> Tree:
 
 
 def read_data(path: Path) -> Tree:
-    """A YAML, JSON or TOML file, as it stands."""
-    parse = {".json": _parse_json, ".toml": _parse_toml}.get(path.suffix.lower(), parse_yaml)
-    try:
-        data = parse(read_text(path), str(path))
-    except InputError:
-        raise
-    except RecursionError:
-        raise too_deep(str(path)) from None
-    except ValueError as error:
-        cause = str(error).replace("Cannot overwrite a value", "a key is repeated")
-        raise InputError(f"Could not read {path}: {cause}.") from None
+    """A YAML, JSON or TOML file, as it stands. JSON is read as the YAML that it is."""
+    text, suffix = read_text(path), path.suffix.lower()
+    if suffix == ".json":
+        text = re.sub(r"(?m)^[ \t]*//", "#", text)  # Lines of comment, as editors allow them.
+    data = (_parse_toml if suffix == ".toml" else parse_yaml)(text, str(path))
     if data is not None and not isinstance(data, dict):
         raise InputError(f"{path} should hold `key: value` lines, but it holds {data!r:.60}.")
     return data or {}
 
 
-def _parse_json(text: str, source: str) -> Any:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> Tree:
-        if len(dict(pairs)) < len(pairs):
-            parse_yaml(text, source)  # Its error names the key's line, which `json` cannot.
-            raise ValueError("a key is repeated")
-        return dict(pairs)
-
-    return _plain(json.loads(text, object_pairs_hook=without_repeats))
-
-
 def _parse_toml(text: str, source: str) -> Any:
+    """People also type `True`, paste no-break spaces, and need `none`, which TOML lacks."""
     if _DEEP_KEY.search(text):  # tomllib's time and memory grow with the square of a key's depth.
         raise too_deep(source)
-    return _plain(tomllib.loads(text))
+    text = _TYPED.sub(lambda m: m[1] or (f"= {_SPELLED[m[2].lower()]}" if m[2] else " "), text)
+    try:
+        return _plain(tomllib.loads(text, parse_float=lambda x: None if x == _NULL else float(x)))
+    except RecursionError:
+        raise too_deep(source) from None
+    except ValueError as error:
+        cause = str(error).replace("Cannot overwrite a value", "a key is repeated")
+        raise InputError(f"Could not read {source}: {cause.rstrip('.')}.") from None
 
 
 def parse_overrides(arguments: Iterable[str]) -> Tree:

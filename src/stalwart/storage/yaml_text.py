@@ -47,6 +47,12 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_scalar(tag, value, '"' if "\xa0" in value else style)
 
 
+def _text(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> str:
+    """JSON escapes a character past U+FFFF as a pair of surrogates."""
+    halves = loader.construct_scalar(node).encode("utf-16", "surrogatepass")
+    return halves.decode("utf-16", "surrogatepass")
+
+
 def _ordered_mapping(loader: yaml.SafeLoader, node: yaml.SequenceNode) -> Any:
     pairs = [tuple(pair.value) for items in node.value for pair in items.value]
     _refuse_repeats([key for key, _ in pairs])
@@ -58,9 +64,10 @@ class _Loader(yaml.SafeLoader):
     yaml_constructors = {  # noqa: RUF012
         **{
             _TAG + name: yaml.SafeLoader.yaml_constructors[_TAG + name]
-            for name in ("null", "bool", "float", "str", "seq", "map")
+            for name in ("null", "bool", "float", "seq", "map")
         },
         _TAG + "int": lambda _, node: int(node.value.replace("_", "")),
+        _TAG + "str": _text,
         # How PyYAML writes these, as in the RL Zoo's saved settings. They stay plain data here.
         _TAG + "python/tuple": yaml.SafeLoader.yaml_constructors[_TAG + "seq"],
         _TAG + "python/object/apply:collections.OrderedDict": _ordered_mapping,
