@@ -60,7 +60,7 @@ def test_train_says_where_it_runs_and_how_it_went(cli):
 
 def test_settings_apply_in_order(cli, tmp_path, monkeypatch):
     preset = {"gamma": 0.1, "clip": 0.1, "lr": 0.1, "seed": 1, "eval": {"every": 11}}
-    monkeypatch.setattr("stalwart.experiment.settings.presets", lambda _: {WALK: preset})
+    monkeypatch.setattr("stalwart.experiment.settings.presets", lambda *_: {WALK: preset})
     written = TINY["ppo"] | {"preset": "auto", "clip": 0.3, "lr": 0.3, "seed": 2, "steps": 20}
     (tmp_path / "mine.yaml").write_text(yaml.safe_dump(written))
     command = "train", "ppo", WALK, "lr=0.4", "--config", "mine.yaml", "--seed", 0, "--out", "run"

@@ -106,4 +106,4 @@ def test_an_id_that_was_registered_again_is_not_taken_at_its_word(monkeypatch):
     monkeypatch.setitem(gymnasium.registry, spec.id, replace(spec, kwargs={"g": 1.6}))
     assert twin_of(spec.id).dynamics.g == 1.6
     monkeypatch.setitem(gymnasium.registry, spec.id, replace(spec, entry_point="mine:Pendulum"))
-    assert "no compiled twin" in twin_of(spec.id)
+    assert "no compiled twin" in find_twin(EnvFactory(Recipe(spec.id)))[1]

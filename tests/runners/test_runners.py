@@ -58,7 +58,9 @@ def test_the_compiled_runner_stores_what_gymnasium_would_have_done(tmp_path):
         real.state, lengths[env] = before[step, env], lengths[env] + 1
         observation, reward, terminated, *_ = real.step(int(stored.action[step, env, 0]))
         np.testing.assert_allclose(after[step, env], observation, atol=1e-6)
-        outcome = [field[step, env] for field in (stored.reward, *stored[-2:])]
+        outcome = [
+            field[step, env] for field in (stored.reward, stored.terminated, stored.truncated)
+        ]
         assert outcome == [reward, terminated, lengths[env] == 13]
         if any(outcome[1:]):
             episodes.append(lengths[env])

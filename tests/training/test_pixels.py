@@ -115,7 +115,7 @@ def test_bfloat16_reaches_the_products_but_never_the_state(name):
 
 def test_a_rollout_of_images_is_assessed_as_if_in_one_pass():
     agent, rng = new_agent("ppo", recurrent=True, rollout=6, batch=4), np.random.default_rng(0)
-    model, preprocess = agent.new_model(rng), Preprocessor(agent.task.observations)
+    model, preprocess = agent.init(rng).model, Preprocessor(agent.task.observations)
     terminated, truncated = np.zeros((2, 6, 2))
     terminated[1, 0] = truncated[3, 1] = 1
     shown = rng.integers(256, size=(7, 2, *IMAGE.shape), dtype=np.uint8)
