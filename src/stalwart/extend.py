@@ -3,7 +3,7 @@
 from stalwart.agents.a2c import A2C, A2CConfig
 from stalwart.agents.a3c import A3C, A3CConfig
 from stalwart.agents.acktr import ACKTR, ACKTRConfig
-from stalwart.agents.base import Actor, OffPolicyAgent, OnPolicyAgent
+from stalwart.agents.base import OffPolicyAgent, OnPolicyAgent
 from stalwart.agents.config import OffPolicyConfig, OnPolicyConfig
 from stalwart.agents.dqn import DQN, DQNConfig
 from stalwart.agents.experience import Rollout, Sample
@@ -13,7 +13,7 @@ from stalwart.agents.sac import SAC, SACConfig
 from stalwart.agents.schedules import Clock
 from stalwart.agents.td3 import DDPG, TD3, DDPGConfig, TD3Config
 from stalwart.envs.twins.custom import JaxEnv
-from stalwart.policy.rules import Deterministic, Greedy, Squashed, Stochastic
+from stalwart.policy.rules import Actor, Deterministic, Greedy, Squashed, Stochastic
 
 __all__ = [
     "A2C",

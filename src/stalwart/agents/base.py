@@ -19,20 +19,13 @@ from stalwart.networks.distributions import KeyedRandom
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Network
 from stalwart.policy.observations import Features
-from stalwart.policy.rules import Rule
+from stalwart.policy.rules import Actor
 from stalwart.policy.task import Task
 from stalwart.replay.buffer import ReplayBuffer
 from stalwart.replay.frames import FrameBuffer
 from stalwart.replay.transition import UNSTACKED, Stacking
 
 Metrics = dict[str, Array]
-
-
-class Actor(NamedTuple):
-    """All that acting needs."""
-
-    network: Network
-    rule: Rule
 
 
 class Critic(NamedTuple):

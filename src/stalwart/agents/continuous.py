@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from pydantic import Field
 
-from stalwart.agents.base import Actor, Critic, OffPolicyAgent
+from stalwart.agents.base import Critic, OffPolicyAgent
 from stalwart.agents.config import OffPolicyConfig, Widths
 from stalwart.agents.optimizers import adam
 from stalwart.agents.robust.actors import RobustContinuous
@@ -16,6 +16,7 @@ from stalwart.networks.critics import Critics
 from stalwart.networks.variants import plain
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Features
+from stalwart.policy.rules import Actor
 from stalwart.policy.task import Task
 from stalwart.settings import Positive
 

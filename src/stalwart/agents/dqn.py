@@ -13,7 +13,7 @@ import numpy as np
 import optax
 from pydantic import BeforeValidator, Field, model_validator
 
-from stalwart.agents.base import Actor, Matrix, Metrics, OffPolicyAgent, require_same_shape
+from stalwart.agents.base import Matrix, Metrics, OffPolicyAgent, require_same_shape
 from stalwart.agents.config import Normalize, OffPolicyConfig, Widths
 from stalwart.agents.experience import Sample
 from stalwart.agents.normalizers import RETURN_LIMIT
@@ -28,7 +28,7 @@ from stalwart.networks.variants import Dueling, make_noisy, plain, with_noise
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Layers, Network
 from stalwart.policy.observations import Features
-from stalwart.policy.rules import Greedy, forbid
+from stalwart.policy.rules import Actor, Greedy, forbid
 from stalwart.policy.task import Task
 from stalwart.settings import Positive, PositiveCount, Real, Share
 

@@ -4,7 +4,7 @@ import abc
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 
@@ -13,12 +13,10 @@ from stalwart.agents.hooks import NO_HOOKS, Hooks
 from stalwart.agents.schedules import Clock
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Preprocessor
+from stalwart.policy.rules import Actor
 from stalwart.replay.buffer import ReplayBuffer, ReplayState
 from stalwart.replay.transition import Transition
 from stalwart.threats.box import Reach
-
-if TYPE_CHECKING:
-    from stalwart.agents.base import Actor
 
 
 class Rollout(NamedTuple):
@@ -29,7 +27,7 @@ class Rollout(NamedTuple):
     memory: Array  # Before the first step.
     hooks: Hooks = NO_HOOKS
     # Under `overlap`, the older actor that played, and what it saw through. Else it is the state's.
-    behaviour: "tuple[Actor, Preprocessor] | None" = None
+    behaviour: tuple[Actor, Preprocessor] | None = None
 
     @property
     def reach(self) -> Reach | None:

@@ -1,6 +1,6 @@
 """The places at which robust training may change an agent. `robust/` holds the methods that do."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import equinox as eqx
 
@@ -8,10 +8,8 @@ from stalwart.agents.schedules import Clock
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Network
 from stalwart.policy.observations import Observation, Preprocessor
+from stalwart.policy.rules import Actor
 from stalwart.threats.box import Reach
-
-if TYPE_CHECKING:
-    from stalwart.agents.base import Actor
 
 
 class Hooks(eqx.Module):
@@ -19,18 +17,18 @@ class Hooks(eqx.Module):
 
     reach: Reach | None  # The threat in force.
 
-    def observe(self, actor: "Actor", observation: Observation) -> Observation:
+    def observe(self, actor: Actor, observation: Observation) -> Observation:
         """The observations to learn from, in place of those that were stored."""
         return observation
 
     def outputs(
-        self, outputs: Array, actor: "Actor", observation: Observation, critic: Network | None
+        self, outputs: Array, actor: Actor, observation: Observation, critic: Network | None
     ) -> Array:
         """The outputs from which to choose the action that is valued, given the actor's own."""
         return outputs
 
     def penalty(
-        self, actor: "Actor", observation: Observation, memory: Array, weight: Array, key: Array
+        self, actor: Actor, observation: Observation, memory: Array, weight: Array, key: Array
     ) -> Array:
         """What to add to the actor's loss on a batch whose rows have these importance weights."""
         return 0.0
@@ -38,7 +36,7 @@ class Hooks(eqx.Module):
     def act(
         self,
         agent: Any,
-        actor: "Actor",
+        actor: Actor,
         preprocess: Preprocessor,
         observation: Observation,
         memory: Array,

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from stalwart.agents import batching
-from stalwart.agents.base import Actor, Critic, OnPolicyAgent
+from stalwart.agents.base import Critic, OnPolicyAgent
 from stalwart.agents.config import RecurrentConfig
 from stalwart.agents.experience import Rollout
 from stalwart.agents.optimizers import Optimizer
@@ -15,7 +15,7 @@ from stalwart.networks.actor_critic import ActorCritic
 from stalwart.networks.distributions import entropy, log_prob
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation, Preprocessor
-from stalwart.policy.rules import Stochastic
+from stalwart.policy.rules import Actor, Stochastic
 from stalwart.replay.transition import Transition
 
 

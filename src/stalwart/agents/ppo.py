@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from pydantic import model_validator
 
 from stalwart.agents import batching
-from stalwart.agents.base import Actor, Metrics, require_same_shape
+from stalwart.agents.base import Metrics, require_same_shape
 from stalwart.agents.config import RecurrentConfig
 from stalwart.agents.experience import Rollout
 from stalwart.agents.optimizers import adam
@@ -18,6 +18,7 @@ from stalwart.networks.actor_critic import ActorCritic
 from stalwart.networks.variants import with_noise
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Preprocessor
+from stalwart.policy.rules import Actor
 from stalwart.settings import Positive, PositiveCount, Share
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from stalwart.agents.base import Actor, Metrics, require_same_shape
+from stalwart.agents.base import Metrics, require_same_shape
 from stalwart.agents.continuous import ContinuousAgent, ContinuousConfig
 from stalwart.agents.experience import Sample
 from stalwart.agents.schedules import Clock
@@ -20,7 +20,7 @@ from stalwart.networks.distributions import squashed_sample
 from stalwart.networks.variants import plain, with_noise
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Network
-from stalwart.policy.rules import Squashed
+from stalwart.policy.rules import Actor, Squashed
 from stalwart.settings import Positive, Real
 
 

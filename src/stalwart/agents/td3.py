@@ -13,7 +13,7 @@ import numpy as np
 import optax
 from pydantic import Field
 
-from stalwart.agents.base import Actor, Metrics, require_same_shape
+from stalwart.agents.base import Metrics, require_same_shape
 from stalwart.agents.config import Hyperparameters
 from stalwart.agents.continuous import ContinuousAgent, ContinuousConfig, or_random
 from stalwart.agents.experience import Sample
@@ -23,7 +23,7 @@ from stalwart.networks.variants import plain, with_noise
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Network
 from stalwart.policy.observations import Features
-from stalwart.policy.rules import Deterministic
+from stalwart.policy.rules import Actor, Deterministic
 from stalwart.settings import NonNegative, PositiveCount, Share
 
 

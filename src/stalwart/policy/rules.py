@@ -7,12 +7,12 @@ can draw a whole rollout's worth at once, and `sample` is then a pure function.
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from stalwart.policy.arrays import Array, clip, join, namespace
-from stalwart.policy.layers import STATIC
+from stalwart.policy.layers import STATIC, Network
 
 # Far below any logit or value, yet finite, so that 0 × log 0 and its gradient are 0.
 FORBIDDEN = -1e30
@@ -38,6 +38,13 @@ class Rule(Protocol):
 
     def sample(self, outputs: Array, mask: Array | None, noise: Array) -> Array:
         """An exploring action."""
+
+
+class Actor(NamedTuple):
+    """All that acting needs."""
+
+    network: Network
+    rule: Rule
 
 
 def forbid(scores: Array, mask: Array | None) -> Array:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from stalwart.agents.base import Actor, Agent
+from stalwart.agents.base import Agent
 from stalwart.agents.experience import ExperienceSource, Rollout
 from stalwart.agents.normalizers import Normalizers
 from stalwart.agents.robust.base import hooks_for, robust_of
@@ -17,7 +17,7 @@ from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Custom, Dense, Expectation, Layers, Network
 from stalwart.policy.observations import Observation, Preprocessor
 from stalwart.policy.policy import Policy
-from stalwart.policy.rules import Greedy
+from stalwart.policy.rules import Actor, Greedy
 from stalwart.policy.task import Recipe
 from stalwart.replay.transition import UNSTACKED, Stacking, Transition
 from stalwart.runners.trees import to_numpy

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from stalwart.agents.base import Actor
 from stalwart.agents.robust.base import ATTACK_STEPS, Robust, RobustMethod
 from stalwart.networks.critics import q_values
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Network
 from stalwart.policy.observations import Observation
+from stalwart.policy.rules import Actor
 from stalwart.threats import attacks
 from stalwart.threats.attacks import AttackInputs
 from stalwart.threats.bounds import Method

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from stalwart.agents.base import Actor, Agent
+from stalwart.agents.base import Agent
 from stalwart.agents.config import AgentConfig, Hyperparameters
 from stalwart.agents.hooks import NO_HOOKS, Hooks
 from stalwart.agents.schedules import Clock
@@ -15,6 +15,7 @@ from stalwart.networks.variants import plain
 from stalwart.policy.actions import ActionLayout
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation, Preprocessor
+from stalwart.policy.rules import Actor
 from stalwart.settings import NonNegative, PositiveCount, Share
 from stalwart.threats import bounds
 from stalwart.threats.attacks import AttackInputs

@@ -5,14 +5,13 @@ from typing import Any, ClassVar, Literal
 import jax
 import jax.numpy as jnp
 
-from stalwart.agents.base import Actor
 from stalwart.agents.experience import Sample
 from stalwart.agents.robust.base import ATTACK_STEPS, Robust, RobustMethod
 from stalwart.agents.schedules import Clock
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Network
 from stalwart.policy.observations import Observation, Preprocessor
-from stalwart.policy.rules import FORBIDDEN
+from stalwart.policy.rules import FORBIDDEN, Actor
 from stalwart.settings import NonNegative, Share
 from stalwart.threats.attacks import AttackInputs, maximize, where_rows
 
