@@ -119,31 +119,31 @@ python:
     gradient_steps, info_shapes, init, loss, matrices, memory_size, metrics, name, network, noise,
     objection, optimizer, output_size, policy, policy_loss, runners, source, task, update, value_loss]
   stalwart.extend.A2CConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, parse, rollout_steps, with_changes]
+    objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.A3C: [Config, act, actor, advantages, assess, builder, config, critic, descend,
     extras, gradient, gradient_steps, info_shapes, init, loss, losses, matrices, memory_size, metrics,
     name, network, noise, objection, optimizer, output_size, policy, policy_loss, runners, source,
     task, update, value_loss]
   stalwart.extend.A3CConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, parse, rollout_steps, with_changes]
+    objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.ACKTR: [Config, act, actor, advantages, assess, builder, config, critic, extras,
     gradient, gradient_steps, info_shapes, init, loss, matrices, memory_size, metrics, name, network,
     noise, objection, optimizer, output_size, policy, policy_loss, runners, source, task, update,
     value_loss]
   stalwart.extend.ACKTRConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, parse, rollout_steps, with_changes]
+    objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.Actor: [network, rule]
   stalwart.extend.Clock: [decayed, discount, progress, ramp, share_at, step]
   stalwart.extend.DDPG: [Config, act, actor, actor_loss, builder, config, critic, critic_loss, critic_target,
     extras, info_shapes, init, matrices, memory_size, metrics, name, network, noise, objection, optimizer,
     output_size, policy, runners, source, target_action, task, update]
   stalwart.extend.DDPGConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, parse, rollout_steps, with_changes]
+    objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.DQN: [Config, act, actions, actor, builder, config, critic, extras, info_shapes,
     init, loss, matrices, memory_size, metrics, name, network, next_action, noise, objection, optimizer,
     output_size, policy, returns, runners, source, target, task, update]
   stalwart.extend.DQNConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, parse, rollout_steps, with_changes]
+    objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.Deterministic: [mode, noise, sample, std]
   stalwart.extend.Greedy: [actions, epsilon, mode, noise, sample]
   stalwart.extend.JaxEnv: [action_mask, as_gymnasium, max_episode_steps, observe, reset, step]
@@ -151,28 +151,28 @@ python:
     init, matrices, memory_size, network, noise, objection, output_size, policy, runners, source,
     task, update]
   stalwart.extend.OffPolicyConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, parse, rollout_steps, with_changes]
+    objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.OnPolicyAgent: [Config, act, actor, builder, config, critic, extras, gradient_steps,
     info_shapes, init, matrices, memory_size, network, noise, objection, output_size, policy, runners,
     source, task, update]
   stalwart.extend.OnPolicyConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, parse, rollout_steps, with_changes]
+    objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.PPO: [Config, act, actor, advantages, assess, builder, config, critic, extras, gradient_steps,
     info_shapes, init, loss, matrices, memory_size, metrics, name, network, noise, objection, optimizer,
     output_size, policy, policy_loss, runners, source, task, update, value_loss]
   stalwart.extend.PPOConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, parse, rollout_steps, sequence_steps, with_changes]
+    objection, own_defaults, parse, rollout_steps, sequence_steps, with_changes]
   stalwart.extend.Rainbow: [Config, act, actions, actor, builder, config, critic, extras, info_shapes,
     init, loss, matrices, memory_size, metrics, name, network, next_action, noise, objection, optimizer,
     output_size, policy, returns, runners, source, target, task, update]
   stalwart.extend.RainbowConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, parse, rollout_steps, with_changes]
+    objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.Rollout: [behaviour, hooks, memory, preprocess, reach, transitions]
   stalwart.extend.SAC: [Config, act, actor, actor_loss, builder, config, critic, critic_loss, critic_target,
     extras, info_shapes, init, matrices, memory_size, metrics, name, network, noise, objection, optimizer,
     output_size, policy, rule, runners, source, task, temperature_loss, update]
   stalwart.extend.SACConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, parse, rollout_steps, with_changes]
+    objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.Sample: [discount, hooks, preprocess, reach, transitions, weight]
   stalwart.extend.Squashed: [gaussian, mode, noise, sample, size]
   stalwart.extend.Stochastic: [choices, grouped_logits, log_std, logits, mean, mode, noise, sample]
@@ -180,7 +180,7 @@ python:
     extras, info_shapes, init, matrices, memory_size, metrics, name, network, noise, objection, optimizer,
     output_size, policy, runners, source, target_action, task, update]
   stalwart.extend.TD3Config: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, parse, rollout_steps, with_changes]
+    objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.is_certified: [policy, observations, threat, '*masks=', '*env=', '*trust=']
   stalwart.landscape: [policy, out=, '*features=', '*seed=', '*env=']
   stalwart.load: [path, '*env=', '*normalizer=', '*trust=', '*network=', '*secrets=']

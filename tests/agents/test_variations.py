@@ -6,12 +6,14 @@ from typing import ClassVar
 
 import jax
 import numpy as np
+import pydantic
 import pytest
 from gymnasium.spaces import Box
 
 import stalwart
 from stalwart import extend
 from stalwart.agents.registry import AGENTS
+from stalwart.experiment.request import settings_from
 from stalwart.experiment.settings import Layers
 from stalwart.policy.observations import Preprocessor
 from stalwart.policy.task import Task
@@ -55,6 +57,53 @@ def test_a_setting_that_a_subclass_declares_again_is_not_taken_from_the_preset()
     assert (ours.n_step, theirs.n_step) == (1, 5)
     assert ours.model_dump() == theirs.model_dump() | {"n_step": 1}
     assert Layers.of(OneStep, "CartPole-v1", {"n_step": 2}).config().n_step == 2
+
+
+@pytest.mark.parametrize(
+    ("parent", "env", "defaults"),
+    [
+        (extend.SAC, "Unknown-v0", {"rollout": 1}),
+        (extend.Rainbow, "Acrobot-v1", {"gamma": 0.999}),
+        (extend.Rainbow, "Unknown-v0", {"v_min": -5.0, "v_max": 50.0}),
+    ],
+)
+def test_a_subclasss_default_has_the_consequences_of_that_setting(parent, env, defaults):
+    fields = {name: (type(value), value) for name, value in defaults.items()}
+
+    class Varied(parent):
+        Config: ClassVar = pydantic.create_model("Varied", __base__=parent.Config, **fields)
+
+    ours, theirs = Layers.of(Varied, env, {}).config(), Layers.of(parent, env, defaults).config()
+    assert ours.model_dump() == theirs.model_dump()
+
+
+def test_variations_take_a_baselines_config_and_are_not_plotted_as_its_seeds(tmp_path):
+    class Same(extend.A2C):
+        pass
+
+    class Other(extend.A2C):
+        pass
+
+    config = {"eval.every": 0, "eval.episodes": 1, "envs": 1}
+    for seed, agent in enumerate(("a2c", Same, Other, Same)):
+        options = {"steps": 200, "seed": seed, "config": config, "progress": False}
+        run = stalwart.train(agent, "CartPole-v1", out=tmp_path / f"run-{seed}", **options)
+        config = run.path / "config.yaml"
+    stalwart.plot(tmp_path, out=tmp_path / "curves.csv")
+    labels = {row.rsplit(",", 4)[0] for row in (tmp_path / "curves.csv").read_text().splitlines()}
+    assert labels == {"curve", "run-0", '"run-1, … (2 seeds)"', "run-2"}
+
+
+def test_a_subclass_reads_its_parents_zoo_config(tmp_path):
+    class Same(extend.PPO):
+        pass
+
+    (file := tmp_path / "ppo.yml").write_text("CartPole-v1: {n_timesteps: 100, n_steps: 7}")
+    ours, theirs = (settings_from(file, agent, "CartPole-v1") for agent in (Same, "ppo"))
+    assert ours == theirs
+    assert ours["rollout"] == 7
+    file.write_text("rollout: 7")
+    assert settings_from(file, Same, "CartPole-v1") == {"rollout": 7}
 
 
 def test_the_manual_lists_methods_of_each_family():

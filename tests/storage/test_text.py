@@ -1,5 +1,6 @@
 import pytest
 
+from stalwart import InputError
 from stalwart.storage.text import read_text
 
 WESTERN = ("café", "ß", "€", "µ", "±5°", "“½”", "Ångström", "œ")
@@ -26,3 +27,10 @@ def test_short_texts_keep_their_letters(tmp_path, encoding):
 def test_ascii_survives_in_any_code_page(tmp_path, title, encoding):
     (tmp_path / "file").write_bytes(f"{title}\r\nr,l,t\r\n".encode(encoding))
     assert read_text(tmp_path / "file").endswith("\nr,l,t\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_its_mark_is_refused_as_that(tmp_path, encoding):
+    (tmp_path / "file").write_bytes("lr: 1".encode(encoding))
+    with pytest.raises(InputError, match="UTF-16 with no byte-order mark"):
+        read_text(tmp_path / "file")

@@ -1,6 +1,7 @@
 """The settings that agents share. docs/settings.md is written from these descriptions."""
 
 import functools
+import inspect
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import jax
@@ -113,6 +114,14 @@ class AgentConfig(Hyperparameters):
     def has_bounded_values(self) -> bool:
         """Whether scaled returns must stay within ±10."""
         return False
+
+    @classmethod
+    def own_defaults(cls) -> dict[str, Any]:
+        """Those that a user's subclass declares."""
+        added = (base for base in cls.__mro__ if not base.__module__.startswith("stalwart."))
+        names = {name for base in added for name in inspect.get_annotations(base)}
+        own = {k: v for k, v in cls.model_fields.items() if k in names and not v.is_required()}
+        return {name: field.get_default(call_default_factory=True) for name, field in own.items()}
 
     @classmethod
     def adapt_preset(cls, preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

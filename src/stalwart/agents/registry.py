@@ -1,6 +1,5 @@
 """The agents by name, and their presets."""
 
-import inspect
 from importlib.resources import files
 from typing import Any
 
@@ -41,18 +40,12 @@ def require_fit(agent: type[Agent], task: Task) -> None:
         )
 
 
-def presets(agent: type[Agent], folder: str = "") -> dict[str, dict[str, Any]]:
-    """Tuned settings, by environment id. A subclass has those of its nearest built-in parent.
+def family_of(agent: type[Agent]) -> str | None:
+    """The name of the built-in agent that it is, or that it subclasses most nearly."""
+    return next((vars(base)["name"] for base in agent.__mro__ if base in AGENTS.values()), None)
 
-    They leave out the settings that its own `Config` declares again, which are often its point.
-    """
-    name = next((vars(base)["name"] for base in agent.__mro__ if base in AGENTS.values()), None)
-    file = files("stalwart.agents") / "presets" / folder / f"{name}.yaml"
-    if name is None or not file.is_file():
-        return {}
-    added = set(agent.Config.__mro__) - set(AGENTS[name].Config.__mro__)
-    own = {key for group in added for key in inspect.get_annotations(group)}
-    return {
-        env: {key: value for key, value in preset.items() if key.split(".")[0] not in own}
-        for env, preset in yaml.safe_load(file.read_text(encoding="utf-8")).items()
-    }
+
+def presets(agent: type[Agent], folder: str = "") -> dict[str, dict[str, Any]]:
+    """Tuned settings, by environment id. A subclass has those of its family."""
+    file = files("stalwart.agents") / "presets" / folder / f"{family_of(agent)}.yaml"
+    return yaml.safe_load(file.read_text(encoding="utf-8")) if file.is_file() else {}

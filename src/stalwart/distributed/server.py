@@ -27,7 +27,7 @@ from stalwart.files import writing
 from stalwart.processes import is_posix
 from stalwart.runners.signals import StopSignals
 from stalwart.storage.folder import RunFolder
-from stalwart.storage.run_config import PYTHON_OBJECT
+from stalwart.storage.run_config import is_python_object
 from stalwart.views.progress import Display
 
 _HEADER_BYTES, _EPISODE_BYTES = 2**20, 256
@@ -154,11 +154,11 @@ class Server:
 def _own_objects(experiment: Experiment) -> dict[str, Any]:
     """The parts of the experiment that have no name for a `Job` to give."""
     agent, objects = experiment.agent, dict[str, Any]()
-    if experiment.agent_name == PYTHON_OBJECT:
+    if is_python_object(experiment.agent_name):
         objects["agent"] = type(agent)
     if experiment.factory.function is not None:
         objects["env"] = experiment.factory.function
-    if experiment.settings.network == PYTHON_OBJECT:
+    if is_python_object(experiment.settings.network):
         objects["network"] = agent.network
     return objects
 

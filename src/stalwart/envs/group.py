@@ -10,8 +10,7 @@ import numpy as np
 
 from stalwart.envs import readings
 from stalwart.envs.atari.game import TERMINAL
-from stalwart.envs.closing import close_all
-from stalwart.envs.factory import Env, EnvFactory, env_error
+from stalwart.envs.factory import Env, EnvFactory, close_all, env_error
 from stalwart.envs.journal import Bookmark, episode_seed
 from stalwart.envs.readings import as_reward, require_finite
 from stalwart.envs.step_buffer import StepBuffer

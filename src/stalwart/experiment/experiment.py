@@ -36,7 +36,7 @@ from stalwart.runners.host import HostRunner
 from stalwart.runners.learner import Learner, LearnerState
 from stalwart.runners.signals import StopSignals
 from stalwart.storage.config import Tree, merge
-from stalwart.storage.run_config import PYTHON_OBJECT
+from stalwart.storage.run_config import python_object
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Experiment:
             runner=runner.kind,
             device=device,
             threads=settings.threads or runner_choice.thread_count(agent, settings.overlap),
-            network=PYTHON_OBJECT if sources.network else settings.network,
+            network=python_object(sources.network) if sources.network else settings.network,
         )
         may_probe = is_new or runner.kind != "distributed"  # Else other processes may be playing.
         is_exclusive = may_probe and keeps_copies_apart(
@@ -141,12 +141,9 @@ class Experiment:
         return Device(self.settings.device, self.settings.threads or 1)
 
     def all_settings(self) -> Tree:
-        return {
-            **self.settings.model_dump(
-                mode="json", exclude=None if self.factory.atari else {"atari"}
-            ),
-            **self.agent.config.model_dump(mode="json"),
-        }
+        unused = None if self.factory.atari else {"atari"}
+        run = self.settings.model_dump(mode="json", exclude=unused)
+        return run | self.agent.config.model_dump(mode="json")
 
     def started_warm(self, state: LearnerState) -> LearnerState:
         """A new `state`, changed as `init` asks."""

@@ -7,6 +7,7 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
+from stalwart.agents.registry import family_of
 from stalwart.envs.factory import canonical_id
 from stalwart.envs.trust import refuse
 from stalwart.errors import InputError
@@ -51,13 +52,14 @@ def settings_from(
 def _read(path: Path | None, sources: Sources, overrides: list[str], trust: bool) -> Tree:
     if path is None and not overrides:
         return {}
-    name = sources.agent_name
+    name, family = sources.agent_name, family_of(sources.agent_class())
     env = canonical_id(sources.env) if isinstance(sources.env, str) else None
-    if (translated := translate(path, Target(name, env), overrides)) is not None:
+    if (translated := translate(path, Target(family or name, env), overrides)) is not None:
         return translated
     assert path is not None
     stored = read_run_config(path)
-    if stored.agent is not None and Sources(stored.agent, None).agent_name != name:
+    is_alike = stored.agent is None or all(map(run_config.is_python_object, (name, stored.agent)))
+    if not is_alike and Sources(str(stored.agent), None).agent_name not in (name, family):
         raise InputError(f"{path} holds settings for {stored.agent}, not for {name}.")
     folder = RunFolder(path.parent)
     if not trust and path == folder.config and folder.holds_run():

@@ -26,7 +26,7 @@ from stalwart.settings import (
     unknown_setting,
 )
 from stalwart.storage.config import Tree, merge, nest
-from stalwart.storage.run_config import PYTHON_OBJECT
+from stalwart.storage.run_config import is_python_object
 
 DEFAULT_STEPS = 200_000
 # Far from the seeds that people evaluate with, so that `best` is not chosen on their episodes.
@@ -61,7 +61,7 @@ def _device(value: str) -> str:
 
 
 def _reference(value: str) -> str:
-    if ":" not in value and value != PYTHON_OBJECT:
+    if ":" not in value and not is_python_object(value):
         raise ValueError("should be file.py:function or module:function")
     return absolute(value)
 
@@ -181,7 +181,12 @@ class Layers(NamedTuple):
         known = RunSettings.model_fields.keys() | agent.Config.model_fields.keys()
         for key in given.keys() - known:
             raise _unknown(agent, key, given[key])
-        return cls(agent, agent.Config.adapt_preset(preset, given), {}, given | {"preset": None})
+        # A subclass's own defaults are often its point, so they count as chosen, over the preset.
+        own = agent.Config.own_defaults()
+        preset = {key: value for key, value in preset.items() if key not in own}
+        own = {key: value for key, value in own.items() if not isinstance(value, Settings)}
+        preset = agent.Config.adapt_preset(preset, own | given) | own
+        return cls(agent, preset, {}, given | {"preset": None})
 
     def implying(self, settings: Tree) -> "Layers":
         return self._replace(implied=merge(self.implied, settings))

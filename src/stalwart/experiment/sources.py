@@ -16,7 +16,7 @@ from stalwart.envs.twins.custom import JaxEnv
 from stalwart.envs.vectors import ReadyMade
 from stalwart.errors import InputError
 from stalwart.networks.custom import NetworkFunction
-from stalwart.storage.run_config import PYTHON_OBJECT
+from stalwart.storage.run_config import is_python_object, python_object
 
 AgentSource = str | type[Agent]
 EnvSource = str | EnvFunction | VectorEnv[Any, Any, Any] | JaxEnv
@@ -31,12 +31,12 @@ class Sources(NamedTuple):
     def agent_name(self) -> str:
         """The agent as `config.yaml` names it."""
         if not isinstance(self.agent, str):
-            return PYTHON_OBJECT
+            return python_object(self.agent)
         return absolute(self.agent) if ":" in self.agent else self.agent.lower()
 
     def agent_class(self) -> type[Agent]:
         found: Any = self.agent
-        if found == PYTHON_OBJECT:
+        if is_python_object(found):
             raise InputError("This run's agent is a Python class. Give it again, as agent=.")
         if isinstance(found, str):
             found = load_object(self.agent_name) if ":" in found else find_agent(found)
@@ -64,6 +64,6 @@ class Sources(NamedTuple):
     def network_function(self, setting: str | None) -> NetworkFunction | None:
         if self.network is not None or setting is None:
             return self.network
-        if setting == PYTHON_OBJECT:
+        if is_python_object(setting):
             raise InputError("This run's network is a Python function. Give it again, as network=.")
         return load_object(setting)

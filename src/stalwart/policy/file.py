@@ -138,11 +138,12 @@ def _decode_recipe(stored: dict[str, Any]) -> Recipe:
     )
 
 
-def rehearse(policy: Policy) -> None:
-    """Act once, so that parts which do not fit together fail now rather than in use."""
+def rehearse(policy: Policy) -> np.ndarray:
+    """Act once, so that parts that do not fit together fail now. Returns the outputs."""
     task = policy.task
     features = task.observations.features(task.observations.zeros(1), policy.normalizer)
     outputs, _ = policy.network.step(features, np.zeros((1, policy.network.memory_size)))
     mask = np.ones(sum(task.actions.choices)) if task.actions.choices else None
     if policy.rule.mode(outputs, mask).shape != (1, task.actions.width):
         raise InputError(f"its outputs do not fit its action space, {policy.action_space}")
+    return outputs[0]

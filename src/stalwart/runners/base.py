@@ -2,8 +2,9 @@
 
 import abc
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,17 +22,14 @@ Saved = Mapping[str, Any] | None
 """The arrays of a `snapshot`, or None for a new run."""
 
 
-class Episodes(NamedTuple):
+@dataclass
+class Episodes:
     """Finished episodes in the order that they ended, as a list for each field."""
 
-    steps: list[int]  # The run's step count at each end.
-    returns: list[float]
-    lengths: list[int]
-    info: list[tuple[Any, ...]]
-
-    @classmethod
-    def none(cls) -> "Episodes":
-        return cls([], [], [], [])
+    steps: list[int] = field(default_factory=list)  # The run's step count at each end.
+    returns: list[float] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    info: list[tuple[Any, ...]] = field(default_factory=list)
 
     def add(self, step: int, total_reward: float, length: int, info: tuple[Any, ...]) -> None:
         self.steps.append(step)
@@ -54,7 +52,7 @@ class Runner(abc.ABC):
     def __init__(self, learner: Learner, device: Device) -> None:
         self.learner, self.device = learner, device
         self.steps = self.episodes = 0
-        self._finished = Episodes.none()
+        self._finished = Episodes()
 
     @abc.abstractmethod
     def start(self, seed: int, saved: Saved, warm_start: Initializer | None = None) -> None:
@@ -82,7 +80,7 @@ class Runner(abc.ABC):
 
     def take_episodes(self) -> Episodes:
         """The episodes that have ended since the last call."""
-        finished, self._finished = self._finished, Episodes.none()
+        finished, self._finished = self._finished, Episodes()
         return finished
 
     def state(self) -> LearnerState:

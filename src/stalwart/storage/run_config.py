@@ -12,8 +12,6 @@ from stalwart.storage.config import Tree, read_config
 from stalwart.storage.yaml_text import dump_yaml
 
 FORMAT = 1
-PYTHON_OBJECT = "(a Python object)"
-"""Stands for an agent or a network that has no name to be stored under."""
 _PACKAGES = ("stalwart", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium")
 
 
@@ -52,6 +50,15 @@ def _arguments(args: Any) -> Tree:
     if args and not isinstance(args, dict):
         raise InputError(f"Arguments should be `key: value` lines, not {args!r:.60}.")
     return args or {}
+
+
+def python_object(thing: object) -> str:
+    """What stands for an agent or a network that cannot be imported. It tells variations apart."""
+    return f"(a Python object, {getattr(thing, '__name__', type(thing).__name__)})"
+
+
+def is_python_object(name: object) -> bool:
+    return str(name).startswith("(a Python object")
 
 
 def installed_versions() -> dict[str, str]:

@@ -25,6 +25,8 @@ def read_text(path: Path, limit: int = MAX_CONFIG_BYTES) -> str:
         raise InputError(f"{path} is larger than the limit of {size}.")
     if data.startswith(_NOT_TEXT):
         raise InputError(f"{path} is a workbook or an archive. Save or unpack it as plain text.")
+    if b"\0" in data[:2]:
+        raise InputError(f"{path} is binary, or UTF-16 with no byte-order mark. Save it as UTF-8.")
     # Statistics misread short texts. With a sample of one byte, the first encoding that fits wins.
     matches = from_bytes(
         data,

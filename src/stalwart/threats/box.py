@@ -41,11 +41,7 @@ class Reach(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        space: Space,
-        eps: Array,
-        scale: str | Sequence[float],
-        deviations: Array | None = None,
+        cls, space: Space, eps: Array, scale: str | Sequence[float], deviations: Array | None = None
     ) -> "Reach":
         """For any space, whose members the box holds as its `ObservationLayout` writes them.
 

@@ -76,9 +76,7 @@ class Loop:
             self._signals.save_while_blocked = self._save_while_blocked
         with ExitStack() as stack:
             watching = [stack.enter_context(closing(observer(context))) for observer in observers]
-            self._tasks[-1:-1] = [
-                task for observer in watching for task in observer.periodic_tasks()
-            ]
+            self._tasks[-1:-1] = [task for each in watching for task in each.periodic_tasks()]
             self._train(watching)
 
     def _train(self, observers: Sequence[Observer]) -> None:

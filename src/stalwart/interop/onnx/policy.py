@@ -10,6 +10,7 @@ from stalwart.interop.onnx.graph import Graph, Value, floats, indices
 from stalwart.interop.onnx.layers import apply, lstm_step
 from stalwart.policy import spaces
 from stalwart.policy.actions import ContinuousPart, DiscretePart
+from stalwart.policy.file import rehearse
 from stalwart.policy.observations import has_channels_first, image_shape, is_image
 from stalwart.policy.policy import Policy
 from stalwart.policy.rules import FORBIDDEN, Deterministic, Greedy, Squashed, Stochastic
@@ -40,19 +41,13 @@ def to_onnx(policy: Policy) -> bytes:
     _actions(g, policy, x, mask)
     if network.cell is not None:
         g.output("next_memory", memory, np.float32, (network.memory_size,))
-    g.output("outputs", x, np.float32, (_output_width(policy),))
+    g.output("outputs", x, np.float32, rehearse(policy).shape)
     about = {
         "format": FORMAT,
         "agent": policy.agent,
         "environment": shareable(policy.recipe.id or ""),
     }
     return g.serialize({f"stalwart.{key}": str(value) for key, value in about.items()})
-
-
-def _output_width(policy: Policy) -> int:
-    layout, network = policy.task.observations, policy.network
-    features = layout.features(layout.zeros(1), policy.normalizer)
-    return network.step(features, np.zeros((1, network.memory_size)))[0].shape[1]
 
 
 def _features(g: Graph, policy: Policy) -> tuple[list[Value], list[Value]]:
