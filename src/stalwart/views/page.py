@@ -37,7 +37,7 @@ def write_page(path: Path, title: str, body: str, charts: Sequence[Chart] = ()) 
         if charts:
             data = json.dumps([_figure(chart) for chart in charts], separators=(",", ":"))
             data = data.replace("<", "\\u003c")  # Nothing in it can close the script.
-            file.write(f"<script>{get_plotlyjs()}</script>\n".encode())
+            file.writelines([b"<script>", get_plotlyjs().encode(), b"</script>\n"])
             file.write(f"<script>const figures = {data};\n{_asset('page.js')}</script>\n".encode())
         file.write(b"</body></html>\n")
 
