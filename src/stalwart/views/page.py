@@ -16,6 +16,7 @@ from plotly.offline import get_plotlyjs
 from stalwart.files import replacing
 from stalwart.views.curves import Chart, Curve, style
 
+_PLOTLY = get_plotlyjs().encode()  # Now, or its text would add to the peak of a run's memory.
 _DASHES = ("solid", "dash", "dot", "dashdot")
 _AXIS = {"gridcolor": "#eceef1", "zeroline": False, "automargin": True, "exponentformat": "SI"}
 _POLICY = (
@@ -37,7 +38,7 @@ def write_page(path: Path, title: str, body: str, charts: Sequence[Chart] = ()) 
         if charts:
             data = json.dumps([_figure(chart) for chart in charts], separators=(",", ":"))
             data = data.replace("<", "\\u003c")  # Nothing in it can close the script.
-            file.writelines([b"<script>", get_plotlyjs().encode(), b"</script>\n"])
+            file.writelines([b"<script>", _PLOTLY, b"</script>\n"])
             file.write(f"<script>const figures = {data};\n{_asset('page.js')}</script>\n".encode())
         file.write(b"</body></html>\n")
 
