@@ -7,7 +7,7 @@
 asking for help does not wait for JAX.
 """
 
-from importlib import import_module, metadata
+from importlib import import_module
 from typing import Any
 
 import lazy_loader
@@ -20,4 +20,6 @@ wrapt.register_post_import_hook(lambda _: import_module("stalwart.envs"), "gymna
 
 
 def __getattr__(name: str) -> Any:
-    return metadata.version(__name__) if name == "__version__" else _public(name)
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)  # Slow to import.
+    return _public(name)
