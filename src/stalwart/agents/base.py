@@ -181,6 +181,11 @@ class AsynchronousAgent(OnPolicyAgent):
         """Apply a gradient. It and the model are each one vector here."""
 
 
+def untrained_actor(agent: Agent) -> Actor:
+    """For a look at its layers and sizes before a run starts."""
+    return agent.policy(agent.init(np.random.default_rng(0)))
+
+
 def require_same_shape(*arrays: Array) -> None:
     """Broadcasting (n,) against (n, 1) would give a loss that is wrong, and still falls."""
     if len(shapes := {np.shape(array) for array in arrays}) > 1:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from stalwart.agents.base import Agent
+from stalwart.agents.base import Agent, untrained_actor
 from stalwart.errors import InputError
 from stalwart.policy.observations import Preprocessor
 from stalwart.policy.task import Extra
@@ -21,7 +21,7 @@ def with_extras(agent: Agent) -> Agent:
 
 def _from_acting(agent: Agent) -> list[Extra]:
     task, envs = agent.task, agent.config.envs
-    actor = agent.policy(agent.init(np.random.default_rng(0)))
+    actor = untrained_actor(agent)
     observation = task.blank_observation(envs)
     widths = agent.memory_size(actor), task.actions.width
     memory, action = (np.zeros((envs, width), np.float32) for width in widths)

@@ -7,7 +7,8 @@ from typing import Any
 
 from stalwart.auditing import registry
 from stalwart.auditing.subjects import Subject, as_victim
-from stalwart.envs.factory import EnvLike, close_all
+from stalwart.envs.closing import close_all
+from stalwart.envs.factory import EnvLike
 from stalwart.evaluation.arena import Arena, open_arena, play_naturally
 from stalwart.evaluation.episodes import Request
 from stalwart.evaluation.scales import reach_of

@@ -57,12 +57,11 @@ def _has_known_simulator(factory: EnvFactory, env: Env) -> bool:
 
 
 def _has_known_wrappers(env: Env) -> bool:
-    *wrappers, _ = map(type, layers(env))
-    named = ((kind.__module__.partition(".")[0], kind.__name__) for kind in wrappers)
-    return all(
-        package == "stalwart" or (package == "gymnasium" and name in _WRAPPERS)
-        for package, name in named
-    )
+    for wrapper in list(layers(env))[:-1]:
+        package, name = type(wrapper).__module__.partition(".")[0], type(wrapper).__name__
+        if not (package == "stalwart" or (package == "gymnasium" and name in _WRAPPERS)):
+            return False
+    return True
 
 
 def _is_one_pure_program(factory: EnvFactory) -> bool:

@@ -1,4 +1,4 @@
-"""Making Gymnasium environments from a recipe, closing them, and reporting their failures."""
+"""Making Gymnasium environments from a recipe, and reporting their failures."""
 
 import copy
 import inspect
@@ -139,22 +139,6 @@ def env_errors(where: Callable[[], str]) -> Iterator[None]:
         raise EnvError(f"{where()}: {error}") from error
     except (Exception, SystemExit) as error:
         raise env_error(where(), error) from error
-
-
-def close_all(envs: list[Any]) -> None:
-    """Empty `envs`, closing each even if another fails.
-
-    A signal gives up on all that remain: if one copy blocks in `close`, so will the others.
-    """
-    remaining, errors = envs[::-1], []
-    envs.clear()
-    for env in remaining:
-        try:
-            env.close()
-        except Exception as error:
-            errors.append(error)
-    if errors:
-        raise errors[0]
 
 
 def canonical_id(name: str) -> str:

@@ -10,7 +10,8 @@ import numpy as np
 
 from stalwart.envs import readings
 from stalwart.envs.atari.game import TERMINAL
-from stalwart.envs.factory import Env, EnvFactory, close_all, env_error
+from stalwart.envs.closing import close_all
+from stalwart.envs.factory import Env, EnvFactory, env_error
 from stalwart.envs.journal import Bookmark, episode_seed
 from stalwart.envs.readings import as_reward, require_finite
 from stalwart.envs.step_buffer import StepBuffer
@@ -39,6 +40,9 @@ class Plan:
     envs: int
     seed: int
     logged_info: tuple[str, ...] = ()
+
+    def logged_from(self, info: dict[str, Any]) -> tuple[Any, ...]:
+        return tuple(readings.plain_info(info.get(name)) for name in self.logged_info)
 
 
 class EnvGroup:
@@ -134,9 +138,7 @@ class EnvGroup:
                 if terminated or truncated:
                     terminations[row] = bool(terminated or terminations[row])
                     truncations[row] = bool(truncated)
-                    logged = tuple(
-                        readings.plain_info(info.get(name)) for name in self._plan.logged_info
-                    )
+                    logged = self._plan.logged_from(info)
                     ended[row] = Episode(returns[row], lengths[row], logged)
             except (Exception, SystemExit) as error:
                 raise self._failure(row, error) from error
@@ -162,9 +164,8 @@ class EnvGroup:
                 require_finite(self.step_buffer.observation, self._where)
 
     def _mask(self, row: int, info: Any, is_last: bool) -> np.ndarray | bool:
-        return readings.checked_mask(
-            self._plan.task, readings.read_mask(self._envs[row], info), is_last
-        )
+        mask = readings.read_mask(self._envs[row], info)
+        return readings.checked_mask(self._plan.task, mask, is_last)
 
     def _replay(self, row: int, bookmark: Bookmark) -> bool:
         self._reset(row, bookmark.episode)

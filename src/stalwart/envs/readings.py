@@ -8,6 +8,7 @@ import numpy as np
 from stalwart.envs.conforming import detached
 from stalwart.envs.factory import Env
 from stalwart.errors import InputError, NonFiniteError
+from stalwart.policy.masks import MASK
 from stalwart.policy.task import Task
 
 
@@ -25,8 +26,8 @@ def read_mask(env: Env, info: dict[str, Any]) -> Any:
 
     A mask in the observation is in `info` too, since `Conforming` has copied it there.
     """
-    if "action_mask" in info:
-        return info["action_mask"]
+    if MASK in info:
+        return info[MASK]
     if env.has_wrapper_attr("action_masks"):
         return env.get_wrapper_attr("action_masks")()
     return None

@@ -8,7 +8,7 @@ import numpy as np
 from stalwart.envs.factory import env_errors
 from stalwart.envs.group import Episode, Plan
 from stalwart.envs.journal import Bookmark, episode_seed
-from stalwart.envs.readings import as_reward, checked_mask, plain_info, require_finite, write_info
+from stalwart.envs.readings import as_reward, checked_mask, require_finite, write_info
 from stalwart.envs.step_buffer import StepBuffer
 from stalwart.envs.vectors import Info, Outcome, ReadyMade, Unbatched
 from stalwart.policy.masks import MASK
@@ -71,10 +71,7 @@ class VectorGroup:
         step.terminated[row], step.truncated[row] = outcome.terminated, outcome.truncated
         total, length = self._returns[row] + reward, self._lengths[row] + 1
         self._returns[row], self._lengths[row] = (0.0, 0) if ended else (total, length)
-        if not ended:
-            return None
-        logged = tuple(plain_info(outcome.info.get(name)) for name in self._plan.logged_info)
-        return Episode(total, length, logged)
+        return Episode(total, length, self._plan.logged_from(outcome.info)) if ended else None
 
     def _show_all(self) -> None:
         shown = self.step_buffer.observation

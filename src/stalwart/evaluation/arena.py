@@ -10,7 +10,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from stalwart.envs.atari.game import TERMINAL
-from stalwart.envs.factory import Env, close_all, env_errors
+from stalwart.envs.closing import close_all
+from stalwart.envs.factory import Env, env_errors
 from stalwart.envs.readings import as_reward, checked_mask, read_mask
 from stalwart.errors import NonFiniteError
 from stalwart.evaluation.episodes import LONGEST_EPISODE, STEP_CAP, Evaluation, step_cap

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stalwart.agents.base import Agent
+from stalwart.agents.base import Agent, untrained_actor
 from stalwart.agents.config import AgentConfig
 from stalwart.agents.robust.base import Robust, robust_of
 from stalwart.envs.factory import EnvFactory
@@ -45,7 +45,7 @@ def require_trainable(agent: Agent, has_init: bool) -> None:
         )
     require_movement(Reach.of(layout.space, robust.eps, robust.scale, np.ones(layout.values)))
     if robust.hooks.needs_bounds:
-        network = agent.policy(agent.init(np.random.default_rng(0))).network
+        network = untrained_actor(agent).network
         require_readable(network, "Set robust.method=pgd, which needs no bounds.")
 
 

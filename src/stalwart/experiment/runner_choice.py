@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import jax
 import numpy as np
 
-from stalwart.agents.base import Agent
+from stalwart.agents.base import Agent, untrained_actor
 from stalwart.envs.factory import EnvFactory
 from stalwart.envs.group import Plan
 from stalwart.envs.payload import pickled
@@ -57,8 +57,7 @@ def choose_runner(
 
 def thread_count(agent: Agent, overlap: bool) -> int:
     if not agent.task.observations.images:
-        network = agent.policy(agent.init(np.random.default_rng(0))).network
-        weights = sum(np.size(leaf) for leaf in jax.tree.leaves(network))
+        weights = sum(np.size(leaf) for leaf in jax.tree.leaves(untrained_actor(agent).network))
         if weights * agent.config.batch_steps < _WORTH_THREADS:
             return 1
     # Such an agent learns about as fast as an emulator plays, so each gets half of the cores.

@@ -18,6 +18,7 @@ from stalwart.policy.layers import (
     Conv,
     Dense,
     Flatten,
+    Layer,
     LayerNorm,
     Layers,
     Network,
@@ -62,21 +63,21 @@ class Builder:
         return (*self.hidden_layers(inputs, self.hidden), self.dense(last, outputs, gain))
 
     def hidden_layers(self, inputs: int, sizes: tuple[int, ...]) -> Layers:
-        layers: Layers = ()
+        layers: list[Layer] = []
         for size in sizes:
-            layers += (self.dense(inputs, size, _HIDDEN_GAIN),)
+            layers.append(self.dense(inputs, size, _HIDDEN_GAIN))
             if self.layer_norm:
-                layers += (LayerNorm(np.ones(size, np.float32), np.zeros(size, np.float32)),)
-            layers += (Activation(self.activation),)
+                layers.append(LayerNorm(np.ones(size, np.float32), np.zeros(size, np.float32)))
+            layers.append(Activation(self.activation))
             if self.dropout:
-                layers += (Dropout(self.dropout),)
+                layers.append(Dropout(self.dropout))
             inputs = size
-        return layers
+        return tuple(layers)
 
     def encoder(self, height: int, width: int, channels: int) -> tuple[Layers, int]:
         """A convolutional encoder for one image, and the width of its output."""
         shape = choose_encoder(self.encoder_name, height, width)
-        layers: Layers = ()
+        layers: list[Layer] = []
         for filters, kernel, stride in shape.convolutions:
             rows, columns = min(kernel, height), min(kernel, width)
             if shape.reaches_edges:
@@ -88,7 +89,7 @@ class Builder:
                 # Filters that sum to 0 ignore a plain background. Otherwise it swamps a small
                 # sprite, and its steady gradient soon silences most of the later units.
                 weight = _CONTRAST_GAIN * (weight - weight.mean(axis=(0, 1)))
-            layers += (Conv(weight, flat.bias, stride), Activation("relu"))
+            layers += [Conv(weight, flat.bias, stride), Activation("relu")]
             height, width = (height - rows) // stride + 1, (width - columns) // stride + 1
             channels = filters
         dense = self.dense(height * width * channels, shape.outputs, _HIDDEN_GAIN)

@@ -124,9 +124,8 @@ def _is_small(value: Any, is_token: bool) -> bool:
     if isinstance(value, list | tuple):
         return all(_is_small(item, is_token) for item in value)
     if isinstance(value, int):
-        return abs(value) < (
-            _LARGEST_VOCABULARY if is_token else 10 ** (errors.SHORTEST_SECRET - 1)
-        )
+        limit = _LARGEST_VOCABULARY if is_token else 10 ** (errors.SHORTEST_SECRET - 1)
+        return abs(value) < limit
     if isinstance(value, str):
         return is_token and len(value) < errors.SHORTEST_SECRET
     return isinstance(value, float)

@@ -62,8 +62,8 @@ class AtariGame(gymnasium.Wrapper[Any, Any, Any, Any]):
         if not 0 <= action < len(self._buttons):
             raise InputError(f"The action {action} is outside {self.action_space}.")
         reward = self._press(self._buttons[action])
-        is_terminal = self._has_lost_a_life() or (self.protocol.terminal == "score" and reward != 0)
-        if is_terminal := is_terminal and not any(self._ends()):
+        is_cut = self._has_lost_a_life() or (self.protocol.terminal == "score" and reward != 0)
+        if is_terminal := is_cut and not any(self._ends()):
             reward += self._press(self._idle) + self._begin()
         else:
             self._show(older=self._frames[1:])
