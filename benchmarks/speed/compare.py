@@ -124,7 +124,7 @@ def main() -> None:
     print(f"| row | library | {columns} |\n|---|---|{'--:|' * 7}")
     for name in args.rows:
         results = measure(peers, name, args.repeats, args.device)
-        highest = limits(name) if args.device == "cpu" else {}
+        highest = limits(name) if args.device == "cpu" and not ROWS[name].is_minatar else {}
         for library, runs in results.items():
             rate = median(run.rate for run in runs)
             rival = next((results[r] for r in RIVALS.get(library, []) if r in results), None)

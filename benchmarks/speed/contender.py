@@ -7,19 +7,17 @@ The rate leaves out the first quarter of the steps, which holds the warm-up and 
 
 import csv
 import json
+import subprocess
 import sys
 import tempfile
 import time
-from contextlib import redirect_stdout
-from io import StringIO
 from pathlib import Path
+from typing import Any
 
 from rows import ALL, BUFFER, LR, TARGET_EVERY, Row
 
 
 def stalwart(row: Row, steps: int, library: str, device: str) -> tuple[float, int]:
-    from stalwart.cli import app
-
     settings = {
         "preset": "none",
         "runner": "compiled" if library == "compiled" else "host",
@@ -41,6 +39,8 @@ def stalwart(row: Row, steps: int, library: str, device: str) -> tuple[float, in
     }
     if row.activation:
         settings["activation"] = row.activation
+    if row.is_minatar and row.hidden:
+        settings["encoder"] = "flat"
     if row.agent == "ppo":
         settings["epochs"] = row.epochs
     else:
@@ -48,12 +48,10 @@ def stalwart(row: Row, steps: int, library: str, device: str) -> tuple[float, in
         settings |= {"buffer": BUFFER, "warmup": row.warmup, "train_every": train_every}
     if row.agent == "dqn":
         settings |= {"double": False, "target_every": TARGET_EVERY, "explore.fraction": 0.1}
-    with tempfile.TemporaryDirectory() as out, redirect_stdout(StringIO()):
+    with tempfile.TemporaryDirectory() as out:
         command = ["train", row.agent, row.env, "--steps", str(steps), "--out", out]
-        app(
-            [*command, *(f"{key}={value}" for key, value in settings.items())],
-            standalone_mode=False,
-        )
+        command += [f"{key}={value}" for key, value in settings.items()]
+        subprocess.run([sys.executable, "-m", "stalwart", *command], check=True)
         first, *_, last = csv.DictReader(Path(out, "progress.csv").read_text().splitlines())
     done, seconds = (float(last[key]) - float(first[key]) for key in ("steps", "seconds"))
     return done / seconds, int(last["updates"])
@@ -99,11 +97,13 @@ def rejax(row: Row, steps: int) -> tuple[float, int]:
     import jax
     import rejax
 
-    settings = {"env": row.env, "total_timesteps": steps, "learning_rate": LR}
+    env = row.env.removeprefix("gymnax:")
+    settings = {"env": env, "total_timesteps": steps, "learning_rate": LR}
     if row.agent == "ppo":
         settings |= {"num_envs": row.envs, "num_steps": row.rollout, "num_epochs": row.epochs}
         settings |= {"num_minibatches": row.stride // row.batch, "max_grad_norm": 0.5}
-        settings["agent_kwargs"] = {"activation": "tanh", "hidden_layer_sizes": row.hidden}
+        activation = row.activation or "tanh"
+        settings["agent_kwargs"] = {"activation": activation, "hidden_layer_sizes": row.hidden}
     else:
         # It learns after every step of its environments, so it gets one for each step of a round.
         settings |= {"num_envs": row.stride, "num_epochs": row.updates, "batch_size": row.batch}
@@ -111,6 +111,8 @@ def rejax(row: Row, steps: int) -> tuple[float, int]:
         settings |= {"target_update_freq": TARGET_EVERY, "polyak": 0.0, "max_grad_norm": 10.0}
         settings["agent_kwargs"] = {"activation": "relu"}
     algorithm = rejax.get_algo(row.agent).create(**settings)
+    if not row.hidden:
+        algorithm = with_our_encoder(algorithm)
 
     @jax.jit
     def quarter(state: object) -> object:
@@ -129,6 +131,26 @@ def rejax(row: Row, steps: int) -> tuple[float, int]:
     assert quarter._cache_size() == 1, "a timed call compiled"
     rate = 0.75 * steps / (time.perf_counter() - began)
     return rate, int((state.actor_ts if row.agent == "ppo" else state.q_ts).step)
+
+
+def with_our_encoder(algorithm: Any) -> Any:
+    """rejax's PPO with 16 filters of 3×3 and 128 units. Its actor and critic cannot share them."""
+    import rejax.networks
+    from flax import linen as nn
+
+    class Encoder(rejax.networks.MLP):
+        @nn.compact
+        def __call__(self, x):
+            x = nn.relu(nn.Conv(16, (3, 3), padding="VALID")(x))
+            return nn.relu(nn.Dense(128)(x.reshape(len(x), -1)))
+
+    class Critic(Encoder):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(1)(super().__call__(x))[:, 0]
+
+    rejax.networks.MLP = Encoder  # Its actor looks the name up as it is set up.
+    return algorithm.replace(critic=Critic((), nn.relu))
 
 
 def rltools(row: Row, steps: int) -> tuple[float, int]:

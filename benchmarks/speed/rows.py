@@ -12,7 +12,7 @@ class Row:
     rollout: int  # Steps of each environment between rounds of learning.
     updates: int  # Gradient steps in each round.
     batch: int
-    hidden: tuple[int, ...]  # With none, the network is the Nature CNN.
+    hidden: tuple[int, ...]  # With none, the network is an encoder of images.
     threads: int
     libraries: tuple[str, ...]
     activation: str | None = None  # By default each library's: tanh for PPO, and otherwise ReLU.
@@ -24,6 +24,10 @@ class Row:
     @property
     def warmup(self) -> int:
         return 0 if self.agent == "ppo" else 128
+
+    @property
+    def is_minatar(self) -> bool:
+        return self.env.endswith("MinAtar")
 
     @property
     def epochs(self) -> int:
@@ -47,6 +51,15 @@ _PONG = {
     "threads": 2,
     "libraries": ("host", "sb3", "bfloat16"),
 }
+_MINATAR = replace(
+    _PPO,
+    env="gymnax:Breakout-MinAtar",
+    envs=64,
+    updates=32,
+    batch=1_024,
+    activation="relu",
+    libraries=("compiled", "rejax"),
+)
 ROWS = {
     "ppo": _PPO,
     "dqn": _DQN,
@@ -58,6 +71,8 @@ ROWS = {
     "pendulum-sac-singly": _SMALL_SAC,
     "pong-ppo": replace(_PPO, steps=4_096, **_PONG),
     "pong-dqn": replace(_DQN, steps=1_024, batch=32, **_PONG),
+    "minatar-flat": replace(_MINATAR, steps=196_608),
+    "minatar-conv": replace(_MINATAR, steps=65_536, hidden=()),
 }
 # For `commands.py`, which times stalwart's whole command.
 _SIMULATED = replace(_PPO, envs=16, updates=64, libraries=("sb3",))
