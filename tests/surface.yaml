@@ -80,11 +80,11 @@ keys:
     robust.end, robust.eps, robust.every, robust.hinge, robust.method, robust.ramp, robust.scale,
     robust.start, robust.weight, rollout, steps_per_final, target_every, tau, train_every, v_max,
     v_min, warmup]
-  run: [atari.actions, atari.clip_rewards, atari.crop, atari.fire, atari.frame_skip, atari.max_pool,
-    atari.noops, atari.preprocess, atari.rgb, atari.sb3, atari.size, atari.stack, atari.sticky, atari.terminal,
-    checkpoint.every, device, env, episodes, eval.episodes, eval.every, image_max, init, landscape.every,
-    log.every, log.info, masks, max_episode_steps, network, overlap, preset, processes, record.every,
-    runner, seed, steps, threads, wrappers]
+  run: [atari.actions, atari.black_level, atari.clip_rewards, atari.crop, atari.fire, atari.frame_skip,
+    atari.max_pool, atari.noops, atari.preprocess, atari.rgb, atari.sb3, atari.size, atari.stack,
+    atari.sticky, atari.terminal, checkpoint.every, device, env, episodes, eval.episodes, eval.every,
+    image_max, init, landscape.every, log.every, log.info, masks, max_episode_steps, network, overlap,
+    preset, processes, record.every, runner, seed, steps, threads, wrappers]
   sac: [activation, batch, buffer, dropout, encoder, envs, gamma, gamma_final, gradient_steps, hidden,
     layer_norm, learn_temperature, lr, lr_decay, max_grad_norm, n_step, normalize.observations, normalize.rewards,
     precision, prioritized, priority.alpha, priority.beta, robust.bounds, robust.end, robust.eps,

@@ -57,8 +57,10 @@ def shrunk(pictures, rows, columns):
         {"rgb": True, "size": [30, 64], "stack": 2},
         {"max_pool": False, "size": 42, "crop": [34, 194, 10, 150]},
         {"stack": 1, "crop": [31, 199, -4, 164], "actions": 4},
+        {"black_level": 87, "size": 42},
+        {"black_level": 100, "rgb": True},
     ],
-    ids=["usual", "colour", "unpooled", "padded"],
+    ids=["usual", "colour", "unpooled", "padded", "darkened", "darkened colour"],
 )
 def test_frames_are_area_means_of_the_emulators_screens(settings):
     env, (actions, shown) = game(noops=1, fire=False, **settings), screens()
@@ -66,6 +68,7 @@ def test_frames_are_area_means_of_the_emulators_screens(settings):
     pictures = shown[:, 2:].max(axis=1) if protocol.max_pool else shown[:, 3]
     if not protocol.rgb:
         pictures = np.rint(pictures @ [0.299, 0.587, 0.114])
+    pictures = np.maximum(pictures.astype(float) - protocol.black_level, 0)
     top, bottom, left, right = protocol.crop or (0, 210, 0, 160)
     padded = np.pad(pictures, [(0, 0), (0, 0), (4, 4), (0, 0)][: pictures.ndim])
     expected = shrunk(padded[::4, top:bottom, left + 4 : right + 4], *protocol.size)

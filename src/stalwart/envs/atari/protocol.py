@@ -80,6 +80,8 @@ class Atari(Settings):
     """Learn from the sign of each reward."""
     rgb: bool = False
     """Keep the colours."""
+    black_level: Annotated[Count, Field(le=254)] = 0
+    """Subtracted from each pixel, down to 0. Learning is quicker on a black background."""
     size: Size = (84, 84)
     """A frame's height and width, or one number for both."""
     crop: Window | None = None

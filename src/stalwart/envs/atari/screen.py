@@ -33,7 +33,7 @@ class Screen:
     """
 
     def __init__(self, ale: Any, protocol: Atari) -> None:
-        self._ale, self._is_rgb = ale, protocol.rgb
+        self._ale, self._is_rgb, self._black = ale, protocol.rgb, np.float32(protocol.black_level)
         height, width = ale.getScreenDims()
         top, bottom, left, right = protocol.crop or (0, height, 0, width)
         if bottom > height:
@@ -88,7 +88,7 @@ class Screen:
         known = np.flatnonzero(~self._is_unknown)
         brighter = np.maximum(self._palette[known, None], self._palette[known])
         shades = brighter if self._is_rgb else np.rint(brighter @ _LUMINANCE)
-        self._pooled[known[:, None] * _COLOURS + known] = shades
+        self._pooled[known[:, None] * _COLOURS + known] = np.maximum(shades - self._black, 0)
 
 
 def _overlaps(start: int, stop: int, parts: int, pixels: int) -> np.ndarray:

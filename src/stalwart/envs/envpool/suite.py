@@ -142,6 +142,7 @@ def _game_args(game: Atari, name: str) -> dict[str, Any]:
         "preprocess": not game.preprocess,
         "sb3": game.sb3,
         "max_pool": not game.max_pool,
+        "black_level": game.black_level,
         "crop": game.crop,
         "actions": game.actions,
         "frame_skip": least != most,
