@@ -88,10 +88,10 @@ def new_helper(module: str) -> Child:
 def ask(helper: Child, question: object, is_called_off: Callable[[], bool]) -> Any:
     """Its answer. Raises `ChildDiedError`, or `InterruptedError` once it `is_called_off`."""
     helper.send(question)
-    while not helper.poll(_SECONDS_BETWEEN_LOOKS) and helper.process.poll() is None:
-        if is_called_off():
-            raise InterruptedError
-    return helper.receive()
+    while not is_called_off():
+        if helper.poll(_SECONDS_BETWEEN_LOOKS) or helper.process.poll() is not None:
+            return helper.receive()
+    raise InterruptedError
 
 
 def serve(answer: Callable[[Line], None]) -> NoReturn:

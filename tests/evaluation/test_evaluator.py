@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import gymnasium
+import jax
 import psutil
 import pytest
 from gymnasium.envs.classic_control import pendulum
@@ -127,6 +128,48 @@ def test_no_helper_plays_a_built_in_environment_that_the_script_has_changed(monk
     policy = linear_policy(gymnasium.make("Pendulum-v1"))
     expected = [played_alone("Pendulum-v1", policy, seed) for seed in range(2)]
     assert helped("Pendulum-v1", policy).returns == expected
+
+
+def test_no_helper_plays_a_gymnax_environment_that_the_script_has_changed(monkeypatch):
+    rules = pytest.importorskip("gymnax.environments.classic_control.pendulum")
+    monkeypatch.setattr(rules, "angle_normalize", lambda angle: 0.0)
+    policy, env = linear_policy(gymnasium.make("Pendulum-v1")), "gymnax:Pendulum-v1"
+    assert helped(env, policy) == stalwart.evaluate(policy, 2, env=env)
+
+
+def test_a_helper_has_the_scripts_jax_settings():
+    def make():
+        return Counter(1, reward=os.getpid() * jax.config.jax_enable_x64)
+
+    with jax.enable_x64():
+        returns = helped(make, linear_policy(Walk())).returns
+    assert not {0, os.getpid()} & set(returns)
+
+
+def test_closing_does_not_wait_for_the_episodes_that_are_left():
+    name = "CartPole-v1"
+    each = Evaluator(EnvFactory(Recipe(name)), range(20_000), helpers=1, stochastic=True)
+    with closing(each):
+        each.submit(linear_policy(gymnasium.make(name), Recipe(name)))
+        each.start_helpers()
+        first, *_, last = each._pending[0]
+        wait_until(first.answer.done)
+    assert not last.answer.done()
+
+
+def test_a_helper_is_replaced_each_time_that_it_dies():
+    policy, players = linear_policy(Walk()), set()
+    factory = EnvFactory(Recipe(), lambda: Counter(1, reward=os.getpid()))
+    with closing(Evaluator(factory, range(1), helpers=1)) as each:
+        for _ in range(3):
+            each.submit(policy)
+            each.start_helpers()
+            wait_until(lambda: not each.is_oldest_left_to_helpers)
+            (player,) = each.finish_oldest().returns
+            each.drop_oldest()
+            assert player not in {os.getpid(), *players}
+            players.add(player)
+            os.kill(int(player), signal.SIGKILL)
 
 
 def test_episodes_under_a_registered_wrapper_are_played_in_turn(monkeypatch):

@@ -85,6 +85,22 @@ class TestAnEnvironmentStaysInThisProcess:
             train(tmp_path / str(processes), env=Global, config={"processes": processes})
         assert_same_run(tmp_path / "auto", tmp_path / "0")
 
+    @pytest.mark.parametrize("drawing", ["reset", "step"])
+    def test_if_it_draws_from_a_generator_that_the_script_seeded(self, tmp_path, drawing):
+        class Global(Counter):
+            def reset(self, *, seed=None, options=None):
+                self.reward = random.random() if drawing == "reset" else 0.0
+                return super().reset(seed=seed)
+
+            def step(self, action):
+                self.reward = random.random() if drawing == "step" else self.reward
+                return super().step(action)
+
+        for processes in (0, "auto"):
+            random.seed(0)
+            train(tmp_path / str(processes), env=Global, config={"processes": processes})
+        assert_same_run(tmp_path / "auto", tmp_path / "0")
+
     def test_if_it_cannot_be_made_elsewhere(self, tmp_path):
         home = os.getpid()
 

@@ -7,8 +7,6 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
-import jax
-
 from stalwart.auditing.jobs import Job, JobRunner, Trial
 from stalwart.envs import payload
 from stalwart.envs.definitions import Definitions, definitions_of
@@ -22,12 +20,6 @@ from stalwart.threats.threat import Threat
 
 # Each holds JAX and programs of its own, in about as much memory as this process.
 _MOST_BY_DEFAULT = 1
-_JAX_SETTINGS = (
-    "jax_enable_x64",
-    "jax_default_matmul_precision",
-    "jax_default_prng_impl",
-    "jax_threefry_partitionable",
-)
 _THIS_PROCESS = 0
 
 
@@ -38,7 +30,6 @@ class Setup(NamedTuple):
     threat: Threat
     trial: Trial
     keeps_states: bool
-    jax_settings: dict[str, Any]
     max_envs: int
     natural: Evaluation
     definitions: Definitions | None
@@ -146,8 +137,7 @@ class JobPool:
         if not count:
             dismiss_early()
             return
-        settings = {name: getattr(jax.config, name) for name in _JAX_SETTINGS}
-        facts = runner.threat, runner.trial, runner.keeps_states, settings, victim.max_envs
+        facts = runner.threat, runner.trial, runner.keeps_states, victim.max_envs
         definitions = None if is_unchanged() else definitions_of(victim.factory)
         setup = Setup(victim, *facts, runner.natural.score, definitions)
         sent = payload.wrap(setup, modules=victim.factory.modules)

@@ -8,8 +8,6 @@ from stalwart.processes import Line
 
 def answer(line: Line) -> None:
     with importing():
-        import jax
-
         from stalwart.auditing.job_pool import Answer, Setup
         from stalwart.auditing.jobs import JobRunner
         from stalwart.envs import payload
@@ -18,8 +16,6 @@ def answer(line: Line) -> None:
 
     setup: Setup = payload.unwrap(line.recv())
     victim, trial = setup.victim, setup.trial
-    for name, value in setup.jax_settings.items():
-        jax.config.update(name, value)
     if victim.max_envs != setup.max_envs:
         return
     if setup.definitions and setup.definitions != definitions_of(victim.factory):

@@ -8,11 +8,10 @@ the difference either shows no direction or has one that noise cannot explain.
 
 import itertools
 import math
-import random
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -20,6 +19,7 @@ import numpy as np
 from gymnasium.vector import SyncVectorEnv
 
 from stalwart.envs.factory import EnvFactory
+from stalwart.envs.global_randomness import global_randomness_kept
 from stalwart.envs.group import EnvGroup, Plan
 from stalwart.envs.journal import Bookmark
 from stalwart.envs.pool import WorkerPool
@@ -94,17 +94,6 @@ def find_conflict_within(factory: EnvFactory, seen: Survey) -> str | None:
         if _interferes(first, _Neighbour(second), _play_alone(first)):
             return f"the sub-environments {_SHARING}"
     return None
-
-
-@contextmanager
-def global_randomness_kept() -> Iterator[None]:
-    """Many environments seed or draw from the global generators, which all their copies share."""
-    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)  # noqa: NPY002
 
 
 class _FailedInCompany(Exception):

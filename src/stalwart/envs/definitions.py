@@ -26,10 +26,8 @@ _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 
 def definitions_of(factory: EnvFactory) -> Definitions:
     with closing(factory()) as env:
-        makers = [
-            factory.function,
-            *(kind for layer in layers(env) for kind in type(layer).__mro__),
-        ]
+        kinds = [*map(type, layers(env)), *getattr(env.unwrapped, "jax_classes", ())]
+    makers = [factory.function, *(base for kind in kinds for base in kind.__mro__)]
     # The script's own classes and functions are sent whole, so they cannot differ.
     imported = [maker for maker in makers if _is_imported(maker)]
     modules = {sys.modules[maker.__module__] for maker in imported}

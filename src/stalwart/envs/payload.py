@@ -3,7 +3,9 @@
 A payload is a pickle. It never travels over the learner's sockets.
 """
 
+import os
 import pickle
+import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +20,12 @@ from stalwart.envs.imports import load_module
 from stalwart.errors import InputError
 
 _UNSENDABLE = "The run cannot be sent to other processes: {}"
+_JAX_SETTINGS = (  # Those that change results.
+    "jax_enable_x64",
+    "jax_default_matmul_precision",
+    "jax_default_prng_impl",
+    "jax_threefry_partitionable",
+)
 
 
 def pickled(contents: object, problem: str = _UNSENDABLE) -> bytes:
@@ -29,7 +37,7 @@ def pickled(contents: object, problem: str = _UNSENDABLE) -> bytes:
 
 
 def wrap(contents: object, problem: str = _UNSENDABLE, modules: Sequence[str] = ()) -> bytes:
-    """With all of Gymnasium's registry, since a user's function may `gymnasium.make` any id.
+    """With JAX's settings, and Gymnasium's whole registry, since a function may make any id.
 
     `modules` are loaded first: pickles name a file's classes by a module that only that creates.
     """
@@ -37,11 +45,18 @@ def wrap(contents: object, problem: str = _UNSENDABLE, modules: Sequence[str] = 
     for name, spec in gymnasium.registry.items():
         with suppress(Exception):  # If the run needs this one, the other process will say so.
             registry[name] = cloudpickle.dumps(portable(spec))
-    return pickle.dumps((modules, registry, pickled(contents, problem)))
+    jax = sys.modules.get("jax")
+    settings = {name: getattr(jax.config, name) for name in _JAX_SETTINGS} if jax else {}
+    return pickle.dumps((settings, modules, registry, pickled(contents, problem)))
 
 
 def unwrap(payload: bytes) -> Any:
-    modules, registry, contents = pickle.loads(payload)
+    settings, modules, registry, contents = pickle.loads(payload)
+    for name, value in settings.items():
+        if jax := sys.modules.get("jax"):
+            jax.config.update(name, value)
+        elif value is not None:  # JAX is slow to import, and this process may never need it.
+            os.environ[name.upper()] = str(value)
     for module in modules:
         load_module(module)
     for name, spec in registry.items():  # The script may have changed those that both have.

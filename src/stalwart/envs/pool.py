@@ -12,6 +12,7 @@ import numpy as np
 from stalwart.envs import payload
 from stalwart.envs.collecting import Act, Collected, Rows, Sampler
 from stalwart.envs.definitions import first_difference
+from stalwart.envs.global_randomness import global_randomness_kept
 from stalwart.envs.group import Episode, Plan
 from stalwart.envs.journal import Bookmark
 from stalwart.envs.share import ABANDON, STEP, Assignment, Share
@@ -76,13 +77,14 @@ class WorkerPool:
     def objection(self, steps: int) -> str | None:
         """Why workers would change a run's result, as far as a trial of `steps` can show."""
         assert self._own is not None
-        *theirs, ours = self._call("trial", lambda _: (steps,))
+        with global_randomness_kept():  # So that a second trial starts as this one did.
+            *theirs, ours = self._call("trial", lambda _: (steps,))
         for trial in theirs:
             if name := first_difference(ours.definitions, trial.definitions):
                 return f"a worker would have another {name}"
-        is_alike = all(trial.play == ours.play for trial in theirs)
-        if is_alike and ours.steps_draw_globally:
+        if ours.steps_draw_globally:
             return "its copies share a global random generator"
+        is_alike = all(trial.play == ours.play for trial in theirs)
         if is_alike or self._own.trial(steps).play != ours.play:  # It never repeats anyway.
             return None
         return "it plays differently in a worker"

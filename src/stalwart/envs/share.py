@@ -1,7 +1,6 @@
 """One process's share of a pool's environments."""
 
 import hashlib
-import random
 from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 
 from stalwart.envs.collecting import Collected, Rows, Sampler, collect
 from stalwart.envs.definitions import Definitions, definitions_of
+from stalwart.envs.global_randomness import global_randomness
 from stalwart.envs.group import EnvGroup, Plan
 from stalwart.envs.shared_memory import SharedMemory
 from stalwart.policy.arrays import Array
@@ -50,8 +50,8 @@ class Share(EnvGroup):
             copy.start()
             for _ in range(steps):
                 copy.step_buffer.choose_at_random(rng)
-                before = _global_randomness()
-                is_drawing |= not copy.step() and _global_randomness() != before
+                before = global_randomness()
+                is_drawing |= not copy.step() and global_randomness() != before
                 for array in copy.step_buffer.packed:
                     digest.update(array.tobytes())
         return Trial(digest.digest(), is_drawing, definitions_of(self._plan.factory))
@@ -72,8 +72,3 @@ class Share(EnvGroup):
         collected = collect(self, act, rows, memory, begun)
         status[STEP] = 0
         return collected
-
-
-def _global_randomness() -> tuple[object, ...]:
-    _, key, *place = np.random.get_state()  # noqa: NPY002
-    return random.getstate(), np.asarray(key).tobytes(), place

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from threadpoolctl import threadpool_limits
 
 from stalwart.envs import payload
-from stalwart.envs.definitions import Definitions, definitions_of
+from stalwart.envs.definitions import definitions_of
 from stalwart.envs.factory import EnvFactory, EnvLike
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
@@ -104,14 +104,14 @@ class Evaluator:
     def submit(self, policy: Policy) -> None:
         size = len(self._seeds)
         if self._player.is_side_by_side(policy):
-            size = min(math.ceil(size / (self._most_helpers + 1)), _MOST_SIDE_BY_SIDE)
+            size = min(math.ceil(size / (self._helpers_due + 1)), _MOST_SIDE_BY_SIDE)
         elif self._player.is_independent:
             size = 1
         starts = range(0, len(self._seeds), size)
         self._pending.append([_Part(policy, self._seeds[i : i + size], Future()) for i in starts])
         for part in self._pending[-1]:
             self._unclaimed.put(part)
-        self._start_helpers_if_due()
+        self.start_helpers(self._helpers_due)
 
     def finish_oldest(self) -> Evaluation:
         """Its result. While helpers are at its last parts, this process starts on the next ones."""
@@ -148,9 +148,9 @@ class Evaluator:
     def start_helpers(self, most: float = math.inf) -> None:
         """One for each part that is waiting, up to the limit."""
         while len(self._helpers) < min(most, self._most_helpers, self._unclaimed.qsize()):
-            self._helpers.append(
-                threading.Thread(target=self._help, args=[self._definitions], daemon=True)
-            )
+            if (setup := self._setup) is None:
+                return
+            self._helpers.append(threading.Thread(target=self._help, args=[setup], daemon=True))
             self._helpers[-1].start()
 
     def close(self) -> None:
@@ -163,11 +163,11 @@ class Evaluator:
             while self._helpers:
                 self._helpers.pop().join()
 
-    def _start_helpers_if_due(self) -> None:
+    @property
+    def _helpers_due(self) -> int:
         if self._seconds_here > SECONDS_TO_START:
-            self.start_helpers()
-        elif has_early(EVALUATION):
-            self.start_helpers(1)
+            return self._most_helpers
+        return len(self._helpers) or int(has_early(EVALUATION))
 
     def _play_unclaimed(self) -> bool:
         try:
@@ -175,7 +175,7 @@ class Evaluator:
         except Empty:
             return False
         assert part is not None
-        self._start_helpers_if_due()
+        self.start_helpers(self._helpers_due)
         part.answer.set_result(self._play(part))
         return True
 
@@ -186,26 +186,29 @@ class Evaluator:
         return result
 
     @cached_property
-    def _definitions(self) -> Definitions | None:
-        """What a helper must match. A user's own environment has one only in a run of A3C."""
+    def _setup(self) -> bytes | None:
+        """What a helper starts from, unless that cannot be sent."""
+        # A user's own environment has a helper only under A3C, whose workers import it afresh too.
         may_differ = self._factory.is_all_built_in and not is_unchanged()
-        return definitions_of(self._factory) if may_differ else None
+        definitions = definitions_of(self._factory) if may_differ else None
+        with suppress(InputError):
+            contents = self._factory, self._stochastic, definitions
+            return payload.wrap(contents, modules=self._modules)
+        return None
 
-    def _help(self, definitions: Definitions | None) -> None:
+    def _help(self, setup: bytes) -> None:
         """A helper's thread. If its process dies, one more gets the same part."""
-        part = None
+        part, deaths = None, 0  # Since its last answer.
         try:
-            job = payload.wrap(
-                (self._factory, self._stochastic, definitions), modules=self._modules
-            )
-            for _ in range(2):
+            while deaths < 2:
                 with suppress(ChildDiedError), closing(new_helper(EVALUATION)) as child:
-                    self._ask(child, job)  # Nothing is claimed until it is ready.
+                    self._ask(child, setup)  # Nothing is claimed until it is ready.
                     while part := part or self._unclaimed.get():
                         answer = self._ask(child, payload.pickled((part.policy, part.seeds)))
                         part.answer.set_result(answer)
-                        part = None
+                        part, deaths = None, 0
                     return
+                deaths += 1
         except (InputError, OSError):  # It cannot be sent, no process can start, or it is closed.
             pass
         finally:

@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 
 from stalwart.agents.base import Agent
 from stalwart.envs.collecting import Stepping
+from stalwart.envs.global_randomness import global_randomness_kept
 from stalwart.envs.group import EnvGroup, Plan
 from stalwart.envs.pool import WorkerPool
 from stalwart.envs.pool_size import fastest_process_count, measure_meeting, measure_pace
@@ -29,9 +30,9 @@ def open_environments(
         if has_callback and not plan.factory.is_all_built_in:
             why = ", where the callback can reach the environments"
         else:
-            pool, why = _pool_if_faster(
-                plan, settings, agent.config.rollout if acts_in_workers else 1
-            )
+            steps_apart = agent.config.rollout if acts_in_workers else 1
+            with global_randomness_kept():  # How much it plays depends on the clock.
+                pool, why = _pool_if_faster(plan, settings, steps_apart)
     if pool is None:
         return Stepping(EnvGroup(plan, range(plan.envs))), f" in this process{why}"
     stepping = (

@@ -42,8 +42,10 @@ class _Skeleton:
         return jax.jit(apply)
 
     def __call__(self, weights: Any, x: Array) -> Array:
-        outputs = self._apply(weights, x)
-        return np.asarray(outputs) if type(x) is np.ndarray else outputs
+        if type(x) is not np.ndarray:
+            return self._apply(weights, x)
+        with jax.default_device("cpu"):  # As in other processes, which have no GPU.
+            return np.asarray(self._apply(weights, x))
 
 
 def custom_layer(make: NetworkFunction, inputs: int, outputs: int, seed: int) -> Custom:

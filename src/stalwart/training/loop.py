@@ -9,7 +9,7 @@ from typing import Any
 from stalwart.agents.optimizers import learning_rate
 from stalwart.agents.robust.base import robust_of
 from stalwart.agents.schedules import Clock
-from stalwart.envs.copies import global_randomness_kept
+from stalwart.envs.global_randomness import global_randomness_kept
 from stalwart.errors import EnvError, RunError
 from stalwart.evaluation.evaluator import Evaluator
 from stalwart.experiment.experiment import Experiment

@@ -50,6 +50,10 @@ class JaxEnv(Dynamics):
         limit = max_episode_steps or self.max_episode_steps
         return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
 
+    def _classes(self) -> tuple[type, ...]:
+        """Those whose code decides how it plays."""
+        return (type(self),)
+
     def _compiled(self) -> Programs:
         """A reset and a step, compiled for `Stepped`."""
 
@@ -91,6 +95,7 @@ class Stepped(gymnasium.Env[Any, Any]):
         self.observation_space: Any = getattr(source, "observation_space", None)
         self.action_space: Any = getattr(source, "action_space", None)
         self._begin, self._advance = source._compiled()
+        self.jax_classes = source._classes()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -88,6 +88,9 @@ class GymnaxEnv(JaxEnv):
         observation, inner, reward, terminated, _ = outcome
         return State(inner, observation), reward, terminated
 
+    def _classes(self) -> tuple[type, ...]:
+        return (type(self._env),)
+
     def _compiled(self) -> Programs:
         return self._programs
 

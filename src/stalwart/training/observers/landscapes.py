@@ -2,7 +2,7 @@
 
 import warnings
 
-from stalwart.envs.copies import global_randomness_kept
+from stalwart.envs.global_randomness import global_randomness_kept
 from stalwart.errors import redact
 from stalwart.files import writing
 from stalwart.training.observers.base import Observer, PeriodicTask, RunContext
