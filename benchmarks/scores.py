@@ -20,7 +20,7 @@ from stalwart.statistics import interquartile_interval, interquartile_mean
 
 HIDE = f"{Path(__file__).resolve().parents[1]}/examples/hidden_velocities.py:HideVelocities"
 MINATAR = "gymnax:Breakout-MinAtar"
-LIKE_PQN = {"steps": 307_200, "hidden": [], "envs": 32, "rollout": 32, "batch": 128, "epochs": 2}
+LIKE_PQN = {"hidden": [], "envs": 32, "rollout": 32, "batch": 128, "epochs": 2, "entropy": 0.01}
 
 
 class Row(NamedTuple):
@@ -70,10 +70,9 @@ ROWS = [
     Row("ppo", "Taxi-v4", episodes=100, variant="masks"),
     Row("ppo", "LunarLander-v3", "242 at 1M (v2)"),
     Row("pqn", MINATAR),
-    Row("ppo", MINATAR, variant="PQN's sizes", config=LIKE_PQN | {"entropy": 0.01}),
+    Row("ppo", MINATAR, variant="PQN's sizes and time", config=LIKE_PQN | {"steps": 768_000}),
     Row("tqc", "BipedalWalker-v3", "330 at 500k", seeds=3),
     Row("tqc", "HalfCheetah-v5", "12,090 at 1M (v3)", seeds=3),
-    Row("sac", "HalfCheetah-v5", "9,535 at 1M (v3)", seeds=3),
     Row("ppo", "Hopper-v5", "2,410 at 1M (v3)", seeds=3),
     Row("sac", "Hopper-v5", "2,326 at 1M (v3)", seeds=3),
     Row(

@@ -1,6 +1,6 @@
 """Seconds from typing the command until a policy holds a score, against an estimate for SB3.
 
-    python benchmarks/speed/time_to_score.py PEERS_PYTHON [TASK ...] [--seeds 3] [--first-seed 0]
+    python benchmarks/speed/time_to_score.py PEERS_PYTHON [TASK ...] [--first-seed 0] [--out FOLDER]
 
 A run has its preset, and a warm compilation cache. Whenever its own evaluation finds a new best
 policy that has the score, the run and the clock are paused, and that policy plays 10 episodes that
@@ -37,6 +37,8 @@ class Task(NamedTuple):
     score: float
     evaluate_every: int
     zoo_steps: int  # To its first evaluation with the score, less any warm-up without updates.
+    seeds: int = 3
+    episodes: int = 10  # In each of the run's own evaluations.
 
 
 TASKS = {
@@ -44,8 +46,8 @@ TASKS = {
     "walker": Task("tqc", 300, 16_384, 1_850_000),
     "hopper": Task("ppo", 3_000, 32_768, 190_000),
     "cheetah": Task("tqc", 8_000, 16_384, 380_000),
-    "pong": Task("ppo", 18, 65_536, 2_000_000),
-    "breakout": Task("ppo", 100, 131_072, 2_250_000),
+    "pong": Task("ppo", 18, 32_768, 2_000_000, episodes=2),
+    "breakout": Task("ppo", 100, 131_072, 2_250_000, seeds=1),
 }
 
 
@@ -68,7 +70,7 @@ def paused(run: psutil.Process) -> Iterator[None]:
 def command(name: str, out: Path, *more: str) -> list[str]:
     task, env = TASKS[name], ZOO[f"zoo-{name}"].env
     start = [sys.executable, "-m", "stalwart", "train", task.agent, env, "--out", str(out)]
-    return [*start, f"eval.every={task.evaluate_every}", *more]
+    return [*start, f"eval.every={task.evaluate_every}", f"eval.episodes={task.episodes}", *more]
 
 
 def time_to_score(name: str, seed: int, out: Path) -> tuple[float, int]:
@@ -112,8 +114,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peers", help="a Python that has benchmarks/speed/requirements.txt")
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
-    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, help="keep the runs, for `atari.py scores` to finish")
     args = parser.parse_args()
     print("| task | score | agent | seconds | of each seed | steps | SB3, s | sooner |")
     print("|---|--:|---|--:|---|--:|--:|--:|")
@@ -122,8 +124,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             warm_up = command(name, Path(folder, "warm-up"), "--steps", "1", "eval.episodes=1")
             subprocess.run(warm_up, check=True, capture_output=True)
-            for seed in range(args.first_seed, args.first_seed + args.seeds):
-                seconds, steps = time_to_score(name, seed, Path(folder, str(seed)))
+            for seed in range(args.first_seed, args.first_seed + task.seeds):
+                out = Path(args.out or folder, f"{task.agent}-{zoo.env}", f"seed-{seed}")
+                seconds, steps = time_to_score(name, seed, out)
                 rate = train(args.peers, "sb3", f"zoo-{name}", zoo.steps, folder, "cpu").rate
                 turns.append((seconds, steps, task.zoo_steps / rate))
                 print(name, seed, turns[-1], file=sys.stderr, flush=True)

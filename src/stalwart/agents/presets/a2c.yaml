@@ -11,7 +11,7 @@ MountainCarContinuous-v0: {<<: *wide, steps: 299520, rollout: 32, lr: 5.0e-4, ga
 Pendulum-v1:
   <<: *wide
   steps: 2000000
-  lr: 3.0e-3
+  lr: 1.5e-3
   gamma: 0.95
   gae_lambda: 0.9
   max_grad_norm: 5.0

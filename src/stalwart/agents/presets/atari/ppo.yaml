@@ -14,19 +14,28 @@ atari: &any_game
   eval.every: 0
 PongNoFrameskip-v4: &pong
   <<: *any_game
-  steps: 1024000
+  steps: 512000
+  atari.black_level: 87
   atari.crop: [34, 194, 0, 160]
   atari.actions: [NOOP, RIGHT, LEFT]
   atari.terminal: score
   atari.fire: false
-ALE/Pong-v5: {<<: *pong, steps: 2048000}
-# At 42×42 of the whole screen, the ball is smaller than a pixel.
-BreakoutNoFrameskip-v4:
-  <<: *any_game
-  steps: 3840000
-  atari.size: 63
-  atari.crop: [32, 200, 8, 152]
-  atari.actions: [NOOP, RIGHT, LEFT]
+  gamma: 0.98
   gae_lambda: 0.9
   epochs: 4
-  lr: 0.0006
+  lr: 0.0015
+  lr_decay: 0.7
+ALE/Pong-v5: {<<: *pong, steps: 2048000}
+# It sees only the field below the bricks, where the ball is then larger than a pixel.
+BreakoutNoFrameskip-v4:
+  <<: *any_game
+  steps: 2560000
+  atari.size: [39, 54]
+  atari.stack: 3
+  atari.crop: [96, 200, 8, 152]
+  atari.actions: [NOOP, RIGHT, LEFT]
+  encoder: tiny
+  gae_lambda: 0.9
+  entropy: 0.005
+  lr: 0.0008
+  lr_decay: 0.95
