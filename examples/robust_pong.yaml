@@ -1,6 +1,8 @@
 # Distils a Pong agent that PPO's preset trained into a DQN policy that withstands one grey level:
 #   stalwart train dqn PongNoFrameskip-v4 --config examples/robust_pong.yaml init=runs/pong
 steps: 256000
+atari: {size: 42, stack: 4}
+encoder: small
 train_every: 16
 prioritized: false
 n_step: 1

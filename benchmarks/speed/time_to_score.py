@@ -46,7 +46,7 @@ TASKS = {
     "walker": Task("tqc", 300, 16_384, 1_850_000),
     "hopper": Task("ppo", 3_000, 32_768, 190_000),
     "cheetah": Task("tqc", 8_000, 16_384, 380_000),
-    "pong": Task("ppo", 18, 32_768, 2_000_000, episodes=2),
+    "pong": Task("dqn", 18, 32_768, 2_000_000, episodes=2),
     "breakout": Task("ppo", 100, 131_072, 2_250_000, seeds=1),
 }
 

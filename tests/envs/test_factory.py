@@ -1,4 +1,5 @@
 import sys
+from contextlib import closing
 from dataclasses import replace
 
 import gymnasium
@@ -99,3 +100,13 @@ class Seedless(Counter):
 def test_a_broken_contract_is_found_before_training(make, error, message):
     with pytest.raises(error, match=message):
         survey(EnvFactory(Recipe(), make), use_masks=True)
+
+
+def test_mujocos_warnings_are_pythons_and_leave_no_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with closing(EnvFactory(Recipe("InvertedPendulum-v5"))()) as env:
+        env.reset(seed=0)
+        env.unwrapped.data.qvel[:] = 1e30
+        with pytest.warns(UserWarning, match="unstable"):
+            env.step(env.action_space.sample())
+    assert not list(tmp_path.iterdir())

@@ -2,7 +2,9 @@
 
 import copy
 import inspect
+import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -115,6 +117,7 @@ class EnvFactory:
             _check_args(creator, own, "env.")
             if isinstance(creator, type):
                 require_new_interface(creator)
+            _route_mujoco_warnings()
             limit = self.recipe.max_episode_steps or self.spec.max_episode_steps
             # Gymnasium's checks slow every step, and the runners make their own.
             unchecked: dict[str, Any] = {"disable_env_checker": True, "order_enforce": False}
@@ -140,6 +143,12 @@ class EnvFactory:
                 f"{self.name} is retired. Did you mean {canonical_id(self.spec.name)!r}?"
             )
         return InputError(f"{self.name} needs something that is not installed: {error}")
+
+
+def _route_mujoco_warnings() -> None:
+    """Through Python's, which shows each once. MuJoCo would repeat one for every copy."""
+    if (mujoco := sys.modules.get("mujoco")) and mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(warnings.warn)
 
 
 def env_error(doing: str, error: BaseException) -> EnvError:

@@ -17,14 +17,16 @@ atari: &any_game
   eval.every: 0
 PongNoFrameskip-v4: &pong
   <<: *any_game
-  steps: 448000
+  steps: 576000
+  atari.size: 39
+  atari.stack: 3
   atari.black_level: 87
-  atari.size: 42
   atari.crop: [34, 194, 0, 160]
   atari.actions: [NOOP, RIGHT, LEFT]
   atari.terminal: score
   atari.fire: false
   gamma: 0.98
+  encoder: tiny
   threads: 1
   envs: 16
   train_every: 16

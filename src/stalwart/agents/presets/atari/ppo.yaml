@@ -14,17 +14,11 @@ atari: &any_game
   eval.every: 0
 PongNoFrameskip-v4: &pong
   <<: *any_game
-  steps: 512000
-  atari.black_level: 87
+  steps: 1024000
   atari.crop: [34, 194, 0, 160]
   atari.actions: [NOOP, RIGHT, LEFT]
   atari.terminal: score
   atari.fire: false
-  gamma: 0.98
-  gae_lambda: 0.9
-  epochs: 4
-  lr: 0.0015
-  lr_decay: 0.7
 ALE/Pong-v5: {<<: *pong, steps: 2048000}
 # It sees only the field below the bricks, where the ball is then larger than a pixel.
 BreakoutNoFrameskip-v4:
