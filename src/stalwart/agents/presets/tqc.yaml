@@ -1,5 +1,5 @@
 BipedalWalker-v3: &walker
-  steps: 200000
+  steps: 400000
   envs: 8
   rollout: 8
   hidden: [128, 128]
@@ -7,6 +7,8 @@ BipedalWalker-v3: &walker
   train_every: 3
   actor_every: 2
   warmup: 5000
+  buffer: 400000
+  activation: elu
   n_step: 3
   gamma: 0.98
   lr: 2.0e-3
@@ -22,9 +24,7 @@ HalfCheetah-v5:
   envs: 16
   train_every: 4
   warmup: 10000
-  buffer: 400000
   n_step: 2
-  activation: elu
   temperature: 0.5
   target_entropy: -0.7
   atoms: 8
