@@ -1,4 +1,4 @@
-"""What the Atari presets score, and how soon. Prints the tables of docs/atari.md.
+"""What the Atari presets score. Prints the tables of docs/atari.md.
 
     python benchmarks/atari.py scores [PATTERN ...] [--out runs/atari]
     python benchmarks/atari.py robust | curves | phases | replay
@@ -44,15 +44,14 @@ class Row(NamedTuple):
     agent: str
     game: str
     seeds: int
-    goal: int
 
 
 BREAKOUT = "BreakoutNoFrameskip-v4"
 ROWS = [
-    Row("ppo", PONG, 5, 18),
-    Row("dqn", PONG, 3, 18),
-    Row("a3c", PONG, 1, 15),
-    Row("ppo", BREAKOUT, 1, 100),
+    Row("dqn", PONG, 5),
+    Row("ppo", PONG, 3),
+    Row("a3c", PONG, 1),
+    Row("ppo", BREAKOUT, 1),
 ]
 
 
@@ -68,24 +67,15 @@ def shown(score: float) -> str:
     return f"{score:.1f}".replace("-", "−")
 
 
-def minutes_until(goal: int, run: stalwart.Run) -> str:
-    """When ten training games in a row first averaged the goal."""
-    returns, _, seconds = np.loadtxt(run.path / "monitor.csv", delimiter=",", skiprows=2).T
-    means = np.lib.stride_tricks.sliding_window_view(returns, EPISODES).mean(axis=1)
-    times = seconds[EPISODES - 1 :][means >= goal]
-    return f"{times[0] / 60:.1f}" if len(times) else "never"
-
-
 def scores(options: argparse.Namespace) -> None:
-    print("| game | agent | steps | final score | minutes in all | minutes to the goal |")
-    print("|---|---|--:|---|---|---|")
-    for agent, game, seeds, goal in ROWS:
+    print("| game | agent | steps | final score | minutes |")
+    print("|---|---|--:|---|---|")
+    for agent, game, seeds in ROWS:
         if any(re.search(pattern, f"{agent} {game}") for pattern in options.patterns):
             runs = [trained(agent, game, seed, options.out) for seed in range(seeds)]
             means = (shown(stalwart.evaluate(run.policy, EPISODES).return_mean) for run in runs)
             minutes = (f"{run.seconds / 60:.1f}" for run in runs)
-            reached = (minutes_until(goal, run) for run in runs)
-            cells = game, agent, f"{runs[0].steps:,}", *map(", ".join, (means, minutes, reached))
+            cells = game, agent, f"{runs[0].steps:,}", *map(", ".join, (means, minutes))
             print(f"| {' | '.join(cells)} |", flush=True)
 
 
