@@ -21,8 +21,18 @@ LunarLanderContinuous-v3: &locomotion
   tau: 0.01
   temperature: 0.2
   normalize: {observations: true}
-# A short horizon at first keeps it from learning to stand still.
-Hopper-v5: {<<: *locomotion, gamma: 0.985, gamma_final: 0.997}
+# With returns of several steps, it often settles for one dive forward.
+Hopper-v5:
+  <<: *locomotion
+  envs: 8
+  rollout: 8
+  train_every: 4
+  activation: elu
+  n_step: 1
+  gamma_final: 0.995
+  lr: 2.0e-3
+  lr_decay: 0.95
+  tau: 0.05
 BipedalWalker-v3: {<<: *locomotion, steps: 600000}
 InvertedPendulum-v5: {<<: *locomotion, steps: 50000, warmup: 1000}
 InvertedDoublePendulum-v5: {<<: *locomotion, steps: 100000, warmup: 1000}
