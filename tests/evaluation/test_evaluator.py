@@ -14,9 +14,13 @@ from gymnasium.envs.registration import WrapperSpec
 
 import stalwart
 from stalwart.envs.factory import EnvFactory
+from stalwart.envs.trust import factory_for
 from stalwart.errors import NonFiniteError
 from stalwart.evaluation import evaluator
+from stalwart.evaluation.episodes import play_episodes
 from stalwart.evaluation.evaluator import Evaluator
+from stalwart.evaluation.player import Player
+from stalwart.policy.rules import Stochastic
 from stalwart.policy.task import Recipe
 from stalwart.runners.compiled import CompiledRunner
 from stalwart.training import loop
@@ -41,6 +45,37 @@ def test_each_episode_is_what_a_new_copy_and_act_give(name):
     episodes = 2 if name.startswith("Bipedal") else 19
     expected = [played_alone(name, policy, 3 + index) for index in range(episodes)]
     assert stalwart.evaluate(policy, episodes, seed=3).returns == expected
+
+
+@pytest.mark.parametrize(
+    ("module", "env", "config"),
+    [
+        ("gymnax", "gymnax:Breakout-MinAtar", {}),
+        (
+            "ale_py",
+            "BreakoutNoFrameskip-v4",  # Its memory is cleared with each life.
+            {"recurrent": True, "encoder": "flat", "atari": {"size": 20, "stack": 1}},
+        ),
+    ],
+)
+def test_small_images_side_by_side_give_the_same_bits(module, env, config, tmp_path, monkeypatch):
+    pytest.importorskip(module)
+    policy = train(tmp_path / "run", env=env, config=config).policy
+    factory, mode, outputs = factory_for(policy, None), Stochastic.mode, []
+
+    def recorded(rule, rows, mask):  # A return would hide all but the largest differences.
+        outputs[-1].update(map(bytes, rows))
+        return mode(rule, rows, mask)
+
+    monkeypatch.setattr(Stochastic, "mode", recorded)
+    with closing(Player(factory)) as player, closing(factory()) as env:
+        assert player.is_side_by_side(policy)
+        outputs.append(singly := set())
+        expected = play_episodes(env, policy, range(4), False)
+        outputs.append(together := set())
+        assert player.play(policy, range(4)) == expected
+    assert len(singly) > 4
+    assert singly <= together
 
 
 def helped(env, policy):

@@ -7,12 +7,15 @@ from functools import cached_property
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
+from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.atari.making import has_frame_limit
 from stalwart.envs.closing import close_all
 from stalwart.envs.factory import Env, EnvFactory
 from stalwart.envs.group import is_remade_for_each_episode
 from stalwart.evaluation.episodes import Evaluation, joined, play_episodes, require_fit
 from stalwart.policy.policy import Policy
+
+_MOST_PIXELS_SIDE_BY_SIDE = 1_024  # MinAtar's boards fit.
 
 
 def has_independent_episodes(factory: EnvFactory) -> bool:
@@ -38,8 +41,9 @@ class Player:
 
     def is_side_by_side(self, policy: Policy) -> bool:
         """It pays for small networks, where NumPy's calls cost more than their arithmetic."""
-        is_plain = not (self._stochastic or policy.task.masked or policy.task.observations.images)
-        return is_plain and not policy.network.is_custom and self.is_independent
+        pixels = sum(math.prod(box.shape) for box in policy.task.observations.images.values())
+        is_plain = not (self._stochastic or policy.task.masked or policy.network.is_custom)
+        return is_plain and pixels <= _MOST_PIXELS_SIDE_BY_SIDE and self.is_independent
 
     def play(self, policy: Policy, seeds: range) -> Evaluation:
         if not self.is_independent:
@@ -82,9 +86,11 @@ def _play_side_by_side(envs: list[Env], policy: Policy, seeds: range) -> Evaluat
         outputs, memory = policy.network.step(layout.features(seen, policy.normalizer), memory)
         actions, length = decode(policy.rule.mode(outputs, None)), length + 1
         for row in live:
-            observation, reward, terminated, truncated, _ = envs[row].step(actions[row])
+            observation, reward, terminated, truncated, info = envs[row].step(actions[row])
             writers[row](observation)
             returns[row] += float(reward)
+            if info.get(TERMINAL):
+                memory[row] = 0
             if terminated or truncated:
                 lengths[row] = length
         live = [row for row in live if not lengths[row]]
