@@ -67,16 +67,20 @@ def shown(score: float) -> str:
     return f"{score:.1f}".replace("-", "−")
 
 
+def results(runs: list[stalwart.Run]) -> str:
+    """Three cells: the steps, and each seed's final score and minutes."""
+    means = (shown(stalwart.evaluate(run.policy, EPISODES).return_mean) for run in runs)
+    minutes = (f"{run.seconds / 60:.1f}" for run in runs)
+    return f"{runs[0].steps:,} | {', '.join(means)} | {', '.join(minutes)}"
+
+
 def scores(options: argparse.Namespace) -> None:
     print("| game | agent | steps | final score | minutes |")
     print("|---|---|--:|---|---|")
     for agent, game, seeds in ROWS:
         if any(re.search(pattern, f"{agent} {game}") for pattern in options.patterns):
             runs = [trained(agent, game, seed, options.out) for seed in range(seeds)]
-            means = (shown(stalwart.evaluate(run.policy, EPISODES).return_mean) for run in runs)
-            minutes = (f"{run.seconds / 60:.1f}" for run in runs)
-            cells = game, agent, f"{runs[0].steps:,}", *map(", ".join, (means, minutes))
-            print(f"| {' | '.join(cells)} |", flush=True)
+            print(f"| {game} | {agent} | {results(runs)} |", flush=True)
 
 
 def visited(policy: stalwart.Policy) -> np.ndarray:
@@ -100,13 +104,13 @@ def robust(options: argparse.Namespace) -> None:
 
 
 def curves(options: argparse.Namespace) -> None:
-    runs = [trained(agent, PONG, 0, options.out) for agent in ("acktr", "a2c")]
-    picture = options.out / "pong-curves.png"
-    stalwart.plot(*(run.path for run in runs), out=picture, smooth=16, labels=["ACKTR", "A2C"])
-    print("| agent | steps | minutes | score |\n|---|--:|--:|--:|")
-    for run in runs:
-        score = shown(stalwart.evaluate(run.policy, EPISODES).return_mean)
-        print(f"| {run.agent} | {run.steps:,} | {run.seconds / 60:.1f} | {score} |")
+    folders, picture = [], options.out / "pong-curves.png"
+    print("| agent | steps | final score | minutes |\n|---|--:|---|---|")
+    for agent in ("acktr", "a2c"):
+        runs = [trained(agent, PONG, seed, options.out) for seed in range(3)]
+        print(f"| {agent} | {results(runs)} |", flush=True)
+        folders.append(runs[0].path.parent)
+    stalwart.plot(*folders, out=picture, smooth=16, labels=["ACKTR", "A2C"])
     print(f"The curves are in {picture}.")
 
 

@@ -11,9 +11,10 @@ atari: &any_game
 # With ACKTR's network and steps, so that the two can be compared.
 PongNoFrameskip-v4: &pong
   <<: *any_game
-  steps: 512000
+  steps: 1024000
   atari.size: 39
-  atari.stack: 2
+  atari.stack: 3
+  atari.black_level: 87
   atari.crop: [34, 194, 0, 160]
   atari.actions: [NOOP, RIGHT, LEFT]
   atari.terminal: score
