@@ -5,12 +5,12 @@ from .auditing.certifying import (
     certify as certify,
     is_certified as is_certified,
 )
+from .auditing.evaluating import evaluate as evaluate
 from .auditing.findings import Audit as Audit
 from .auditing.perturbing import AttackWrapper as AttackWrapper, perturb as perturb
 from .distributed.worker import work as work
 from .errors import InputError as InputError, RunError as RunError
 from .evaluation.episodes import Evaluation as Evaluation
-from .evaluation.evaluator import evaluate as evaluate
 from .experiment.check import Findings as Findings, check as check
 from .interop.loading import load as load, save as save
 from .interop.onnx.exporting import export as export

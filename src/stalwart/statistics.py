@@ -1,5 +1,7 @@
-"""Summaries of runs, and of features."""
+"""Summaries of runs, episodes and features."""
 
+import bisect
+import math
 from typing import Any
 
 import numpy as np
@@ -59,3 +61,49 @@ def size_of(mean: Any) -> Any:
     """What stands for the deviation of a constant feature: its own size, or 1 if it is 0."""
     is_zero = abs(mean) <= _ROUNDING
     return abs(mean) * ~is_zero + is_zero
+
+
+def mean_interval(values: ArrayLike) -> tuple[float, float] | None:
+    """The 95% interval of the mean of independent values. One value gives none.
+
+    It is Student's t, widened on the side of the longer tail by Hall's (1992) correction for skew.
+    Returns have such a tail when a few episodes fail, and there t alone is too narrow.
+    """
+    from scipy.special import stdtrit
+
+    sample = np.asarray(values, float)
+    count, mean = len(sample), float(sample.mean())
+    if count < 2:
+        return None
+    std, t = float(sample.std(ddof=1)), stdtrit(count - 1, 0.975)
+    ends = np.array([t, -t])
+    if count > 2 and std > 0:
+        skew = count * (((sample - mean) / std) ** 3).sum() / ((count - 1) * (count - 2))
+        if abs(a := skew / (6 * math.sqrt(count))) > 1e-6:
+            corrected = (np.cbrt(1 + 6 * a * (ends - a)) - 1) / (2 * a)
+            ends = np.array([max(t, corrected[0]), min(-t, corrected[1])])
+    low, high = mean - ends * std / math.sqrt(count)
+    return float(low), float(high)
+
+
+def rate_bound(events: int, trials: int) -> float:
+    """With 95% confidence, the chance of the event is at most this (Clopper and Pearson 1934)."""
+    from scipy.special import betaincinv
+
+    return 1.0 if events >= trials else float(betaincinv(events + 1, trials - events, 0.95))
+
+
+def trials_for(bound: float, rate: float = 0.0) -> int:
+    """How many trials bring `rate_bound` down to `bound`, if events come at a lower `rate`."""
+
+    def is_enough(trials: int) -> bool:
+        return rate_bound(math.ceil(round(rate * trials, 6)), trials) <= bound
+
+    return bisect.bisect_left(range(2**31), True, key=is_enough)
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """The chance that a fair coin splits them at least as unevenly: McNemar's exact test."""
+    from scipy.special import bdtr
+
+    return min(2 * float(bdtr(min(wins, losses), wins + losses, 0.5)), 1.0)

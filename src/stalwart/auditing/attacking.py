@@ -8,9 +8,15 @@ from typing import Any
 from stalwart.auditing import registry
 from stalwart.auditing.job_pool import JobPool
 from stalwart.auditing.jobs import Job, JobRunner, Trial
-from stalwart.auditing.subjects import Subject, as_victim
+from stalwart.auditing.subjects import as_victim
+from stalwart.auditing.traces import trace_destination, trace_writer
 from stalwart.envs.factory import EnvLike
+from stalwart.evaluation.sampler import open_sampler, require_info
 from stalwart.evaluation.scales import reach_of, resolve_scale
+from stalwart.evaluation.scores import LimitScore, Score
+from stalwart.files import PathLike
+from stalwart.interop.loading import PolicyLike
+from stalwart.scenarios.scenario import Scenario, Sizes, Texts
 from stalwart.threats.threat import Threat, require_threat
 from stalwart.views.progress import choose_display
 
@@ -24,12 +30,16 @@ class Attacked:
             and one number for each image.
         natural: With no attack.
         attacks: Under each attack, by name.
+        scores: For `natural` and each attack: the interval, the worst episode, and each limit.
+        limits: For each limit, the most harm that any of them did.
     """
 
     eps: float
     radii: dict[str, Any]
     natural: float
     attacks: dict[str, float]
+    scores: dict[str, Score]
+    limits: list[LimitScore]
 
     @property
     def worst(self) -> float:
@@ -38,13 +48,18 @@ class Attacked:
 
 
 def attack(
-    policy: Subject,
+    policy: PolicyLike,
     threat: Threat,
     attacks: str | Iterable[str] | None = None,
     *,
     episodes: int = 10,
     seed: int = 0,
     env: EnvLike = None,
+    limits: Texts = None,
+    vary: Sizes = None,
+    faults: Sizes = None,
+    names: Texts = None,
+    trace: PathLike | None = None,
     budget: float = 1.0,
     processes: int | None = None,
     progress: bool = False,
@@ -53,35 +68,52 @@ def attack(
     """Play the episodes that `evaluate` would, under each attack in turn.
 
     Args:
-        policy: A policy, its path, or a plain function from an observation to an action.
+        policy: A policy, its path, or a plain controller, as for `evaluate`.
         threat: How far an observation may be moved.
         attacks: Their names. By default, all that apply.
         episodes: How many episodes to play under each.
         seed: Episode i is reset with `seed + i`. The attacks' random numbers follow from it too.
         env: An id, or a function that makes an environment. By default, the policy's own.
+        limits: As for `evaluate`. The slow attacks then also aim at the margin of each.
+        vary: As for `evaluate`, and so are `faults` and `names`. An attack moves what the faulty
+            sensors give.
+        trace: A `.csv` file to write every step of every attack to.
         budget: Scales the steps that `sarsa`, `lookahead` and `learned` may spend.
         processes: Helper processes to share the work with, or 0 for none. They change no result.
-            By default one, if there is a core for it.
+            By default one, or for 100 episodes or more, one for each free core.
         progress: Whether to show each result on standard error as it comes.
         trust: Let a file or a folder from elsewhere name code to import.
     """
-    trial = Trial.parse(
-        {"episodes": episodes, "seed": seed, "budget": budget, "processes": processes}
-    )
-    threat, victim = require_threat(threat), as_victim(policy, env, trust)
-    names, threat = registry.choose(attacks, victim), resolve_scale(threat, victim)
-    radii, jobs = reach_of(threat, victim).radii(), [Job(name, threat.eps) for name in names]
-    returns, say = {}, choose_display(progress).say
+    given = {"episodes": episodes, "seed": seed, "budget": budget, "processes": processes}
+    trial, threat = Trial.parse(given | {"is_traced": trace is not None}), require_threat(threat)
+    destination = None if trace is None else trace_destination(trace)
+    victim = as_victim(policy, env, trust)
+    victim.scenario = scenario = Scenario.of(victim.factory, limits, vary, faults, names)
+    chosen, threat = registry.choose(attacks, victim), resolve_scale(threat, victim)
+    radii, jobs = reach_of(threat, victim).radii(), [Job(name, threat.eps) for name in chosen]
+    with open_sampler(victim.policy, scenario, trial.seed, episodes=0) as sampler:
+        sampler.require_effects(trial.seed)
+    scores, say = {}, choose_display(progress).say
     with trial.arena_for(victim) as arena:
         runner = JobRunner(arena, threat, trial, keeps_states=False)
-        natural = runner.natural.score.return_mean
-        is_long = len(names) > 1 and any(name in registry.SLOW for name in names)
+        played = {"natural": [runner.natural.score.outcomes]}
+        require_info(runner.natural.score.outcomes)
+        scores["natural"] = runner.score(played["natural"])
+        is_long = len(jobs) > 1 and any(name in registry.SLOW for name in chosen)
         with closing(JobPool(runner, is_long)) as pool:
             # Helpers start on the longest.
             pool.plan(
                 sorted(jobs, key=lambda job: (job.kind != "learned", job.kind in registry.QUICK))
             )
             for job in jobs:
-                returns[job.kind] = pool.result(job)
-                say(f"Under {job.kind}: {returns[job.kind]:,.2f}")
-    return Attacked(threat.eps, radii, natural, returns)
+                played[job.kind] = pool.result(job)
+                scores[job.kind] = runner.score(played[job.kind])
+                say(f"Under {job.kind}: {scores[job.kind].return_mean:,.2f}")
+    if destination:
+        with trace_writer(destination, scenario, ["attack", "variant"]) as write:
+            for name, variants in played.items():
+                for number, outcomes in enumerate(variants):
+                    write(outcomes, [name, number])
+    means = {name: score.return_mean for name, score in scores.items()}
+    strongest = Score.of_strongest([each for variants in played.values() for each in variants])
+    return Attacked(threat.eps, radii, means.pop("natural"), means, scores, strongest.limits)

@@ -1,31 +1,42 @@
-"""`audit`: attacks, certificates and sensor faults, over a range of sizes."""
+"""`audit`: limits, parameters, faults, attacks and certificates, for policies side by side."""
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from itertools import takewhile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stalwart.auditing import registry
-from stalwart.auditing.findings import Assessment, Audit, Level, breaking_limit, number
-from stalwart.auditing.job_pool import JobPool
-from stalwart.auditing.jobs import Job, JobRunner, Proven, Trial
-from stalwart.auditing.registry import QUICK, SLOW
+from stalwart.auditing.assessing import (
+    MOST_EPISODES_A_SIZE,
+    Assessor,
+    Plan,
+    Threats,
+    scenario_options,
+)
+from stalwart.auditing.commands import command, is_text, near_path
+from stalwart.auditing.evaluating import remote_helpers
+from stalwart.auditing.findings import Audit
+from stalwart.auditing.jobs import Trial
+from stalwart.auditing.provenance import policy_hash, provenance
 from stalwart.auditing.report import PAGES, write_report
-from stalwart.auditing.sensitivity import feature_names, sensitivities
-from stalwart.auditing.subjects import Subject, as_victim
+from stalwart.auditing.sensitivity import value_names
+from stalwart.auditing.subjects import as_victim
 from stalwart.envs.factory import EnvFactory, EnvLike
 from stalwart.errors import InputError
 from stalwart.evaluation.deviations import deviations
 from stalwart.evaluation.scales import reach_of, require_movement, resolve_scale
-from stalwart.evaluation.victims import RandomActions, Victim
+from stalwart.evaluation.scores import Difference
+from stalwart.evaluation.victims import PolicyVictim, RandomActions, Victim
+from stalwart.files import PathLike
+from stalwart.interop.loading import PolicyLike, is_controller, names_controller
+from stalwart.policy.controller import Controller
 from stalwart.policy.policy import Policy
-from stalwart.threats.bounds import unreadable
+from stalwart.scenarios.scenario import Scenario, Sizes, Texts
+from stalwart.settings import Real, Settings
 from stalwart.threats.box import Reach
 from stalwart.threats.threat import Threat
 from stalwart.views.pictures import destination
@@ -33,186 +44,179 @@ from stalwart.views.progress import choose_display
 
 SIZES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0)  # In standard deviations, or about that.
 GREY_LEVELS = (1, 2, 4, 8, 16)
-DELAYS = (1, 2, 4, 8)
-DROPS = (0.1, 0.3, 0.5, 0.8)
+EPISODES, EPISODES_WITH_LIMITS = 10, 100
+
+
+class _Threshold(Settings):
+    threshold: Real | None
 
 
 def audit(
-    policies: Subject | Sequence[Subject] | Mapping[str, Subject],
+    policies: PolicyLike | Sequence[PolicyLike] | Mapping[str, PolicyLike],
     eps: float | str | Sequence[float | str] | None = None,
     *,
     scale: str | Sequence[float] | None = None,
-    episodes: int = 10,
+    episodes: int | None = None,
     seed: int = 0,
     env: EnvLike = None,
-    out: str | os.PathLike[str] | None = None,
+    limits: Texts = None,
+    vary: Sizes = None,
+    faults: Sizes = None,
+    names: Texts = None,
+    threshold: float | None = None,
+    out: PathLike | None = None,
     budget: float = 1.0,
     processes: int | None = None,
+    ray: str | None = None,
     progress: bool = False,
     trust: bool = False,
 ) -> Audit:
-    """Find how far each policy can be trusted. They all face the same radii.
+    """Find how far each policy can be trusted. They all play the same episodes.
 
-    The quick attacks run at every eps. The slow ones run from the largest that a policy survives
-    downward, until it survives them too.
+    Each parameter and fault is tried alone, and all that were stated together. A search then looks
+    for the mildest failure among them. Last come the attacks, at rising sizes.
 
     Args:
         policies: One or more, in a mapping to label them. Each is a policy, its path, or a plain
-            function from an observation to an action, whose `reset()` is called if it has one.
-        eps: The sizes to try. By default they rise until the policy is well broken.
+            controller, as for `evaluate`. The others are compared with the first.
+        eps: The sizes of attack to try. By default they rise until the policy is well broken.
         scale: As for `Threat`. By default `raw` if `eps` is given, and otherwise `std`, or for
             images `range`.
-        episodes: How many episodes to play for each figure.
+        episodes: How many to play for a verdict. Each size of a fault or an attack plays the first
+            300 at most. By default 10, or with limits 100, of which attacks play the first 10.
         seed: Episode i is reset with `seed + i`.
-        env: An id, or a function that makes an environment. By default, each policy's own.
+        env: An id, or a function that makes an environment. By default, each policy's own, and
+            for a controller that of the first trained policy.
+        limits: As for `evaluate`, and so are `vary`, `faults` and `names`. A policy is broken once
+            it crosses one.
+        threshold: A mean return below which a policy is broken. With neither this nor a limit, it
+            is broken once it loses 20% of its lead over random actions.
         out: An `.html` page to write, or a `.png`, `.pdf` or `.svg` picture.
-        budget: Scales the steps that the slow attacks may spend.
+        budget: Scales what the search and the slow attacks may spend.
         processes: Helper processes to share the work with, or 0 for none. They change no result.
-            By default one, if there is a core for it.
+        ray: The address of a running Ray cluster, to play all but the attacks on.
         progress: Whether to show progress on standard error.
         trust: Let a file or a folder from elsewhere name code to import.
     """
+    sampled = (EPISODES_WITH_LIMITS if limits else EPISODES) if episodes is None else episodes
     trial = Trial.parse(
-        {"episodes": episodes, "seed": seed, "budget": budget, "processes": processes}
+        {"episodes": sampled, "seed": seed, "budget": budget, "processes": processes}
     )
+    threshold = _Threshold.parse({"threshold": threshold}).threshold
     stated = sorted(
         {Threat(size).eps for size in np.ravel(np.array(eps, object))} if eps is not None else ()
     )
-    page = None if out is None else destination(out, PAGES)
-    victims = {label: as_victim(each, env, trust) for label, each in _labelled(policies).items()}
+    page, subjects = None if out is None else destination(out, PAGES), _labelled(policies)
+    victims, lender = _victims(subjects, env, trust)
     first = _require_alike(victims)
-    if scale is None:
-        scale = "raw" if stated else "range" if first.task.observations.images else "std"
-    asked = Threat(1, scale)
-    threat = resolve_scale(asked, first)
-    unit = reach_of(threat, first, may_be_idle=True)
-    sizes, say = stated or _default_sizes(unit, asked, first), choose_display(progress).say
-    require_movement(unit._replace(eps=min((size for size in sizes if size), default=0)))
-    baselines, assessments = _random_returns(victims, trial), []
-    for label, victim in victims.items():
-        attacks = registry.choose(None, victim)
-        with trial.arena_for(victim) as arena:
-            runner = JobRunner(arena, threat, trial, keeps_states=True)
-            with closing(JobPool(runner)) as pool:
-                auditor = _Auditor(label, runner, pool, attacks, baselines[label], say)
-                assessments.append(auditor.assess(sizes, stops_early=not stated))
-    radii = unit.radii()
-    units = dict(zip(feature_names(first), radii.pop("values", []), strict=True)) | radii
-    kind = asked.scale if isinstance(asked.scale, str) else "as given"
-    result = Audit(first.factory.name, trial.episodes, kind, units, assessments, page)
+    scenarios = {
+        label: Scenario.of(victim.factory, limits, vary, faults, names)
+        for label, victim in victims.items()
+    }
+    scenario = next(iter(scenarios.values()))
+    attacked = EPISODES if episodes is None else min(trial.episodes, MOST_EPISODES_A_SIZE)
+    threats, kind = _threats(first, trial.with_changes(episodes=attacked), stated, scale)
+    baselines, say, assessed = _random_returns(victims, trial), choose_display(progress).say, []
+    with remote_helpers(ray, trial.processes) as remote:
+        plan = Plan(trial, threshold, threats, remote)
+        for label, victim in victims.items():
+            subject, recipe = subjects[label], victim.factory.recipe
+            # Only a policy's own files can name its arguments and time limit.
+            is_lent = recipe.args or recipe.max_episode_steps or recipe.atari or env is None
+            place = lender if lender and is_lent and not victim.model else env
+            assessor = Assessor(
+                label,
+                victim,
+                scenarios[label],
+                plan,
+                baselines[label],
+                partial(_replay, subject, place, trust),
+                partial(lambda label, text: say(f"{label}: {text}"), label),
+            )
+            assessed.append(assessor.assess(*policy_hash(subject, victim.policy)))
+
+    options = {
+        **scenario_options(scenario, scenario.conditions),
+        "threshold": threshold,
+        "eps": stated,
+        "scale": scale if isinstance(scale, str | None) else list(Threat(1, scale).scale),
+        "episodes": None if episodes is None else trial.episodes,
+        "seed": trial.seed,
+        "budget": None if trial.budget == 1 else trial.budget,
+        "trust": trust,
+    }
+    with closing(first.factory()) as made:
+        again = command("audit", list(subjects.values()), env, options)
+        record = provenance(first.factory, type(made.unwrapped), trial.seeds, again)
+    (label, baseline), *others = ((each.assessment.label, each.outcomes) for each in assessed)
+    result = Audit(
+        env=first.factory.name,
+        episodes=trial.episodes,
+        scale=kind,
+        units=_units(threats, first, scenario),
+        policies=[each.assessment for each in assessed],
+        conditions=[f"{each.target.option} {each}" for each in scenario.conditions],
+        differences=[Difference.of(*each, label, baseline) for each in others],
+        provenance=record,
+        page=page,
+    )
     if page is not None:
-        write_report(result, page)
+        paths = [
+            result.env,
+            *(near_path(each) for each in (*subjects.values(), env) if is_text(each)),
+        ]
+        write_report(result, assessed, page, paths)
     return result
 
 
-@dataclass
-class _Auditor:
-    """Assesses the victim of one `JobRunner`. `random` is the mean return of random actions."""
-
-    label: str
-    runner: JobRunner
-    pool: JobPool
-    attacks: list[str]
-    random: float
-    say: Callable[[str], None]
-
-    def __post_init__(self) -> None:
-        self._natural = self.runner.natural.score.return_mean
-        self._limit = breaking_limit(self._natural, self.random)
-        self._unprovable = _obstacle_to_proof(self.runner.arena.victim)
-        self._quick = [name for name in self.attacks if name in QUICK]
-        self._slow = [name for name in SLOW if name in self.attacks]
-        # The mean returns, by eps and then by attack. A bias stays inside the box, so it is one.
-        self._returns: dict[float, dict[str, float]] = {}
-
-    def assess(self, sizes: Sequence[float], stops_early: bool) -> Assessment:
-        self._climb(sizes, stops_early)
-        self._descend()
-        self.pool.plan(self._side_jobs())
-        levels, result = list(map(self._level, self._returns)), self.pool.result
-        broken = [level.eps for level in levels if level.worst < self._limit]
-        reach = self.runner.reach(broken[0] if broken else levels[-1].eps)
-        score, is_collapsed, states = self.runner.natural
-        return Assessment(
-            label=self.label,
-            natural=self._natural,
-            random=self.random,
-            collapsed=is_collapsed,
-            levels=levels,
-            breaks_at=broken[0] if broken and self._natural > self.random else None,
-            delay={steps: result(Job("delay", steps)) for steps in DELAYS},
-            dropped={chance: result(Job("dropped", chance)) for chance in DROPS},
-            sensitivity=sensitivities(self.runner.arena.victim, reach, states, score.lengths),
-            uncertified_because=self._unprovable,
-        )
-
-    def _climb(self, sizes: Sequence[float], stops_early: bool) -> None:
-        """The quick attacks, from the smallest eps to one past the first that breaks the victim."""
-        kinds, is_last = [*self._quick, "bias"], False
-        ready = [Job("learned", sizes[-1], only_prepares=True)] if "learned" in self._slow else []
-        for index, eps in enumerate(sizes):
-            coming = sizes[index : index + 2 - is_last] if stops_early else sizes[index:]
-            self.pool.plan([*ready, *(Job(kind, size) for size in coming for kind in kinds)])
-            self._returns[eps] = {kind: self.pool.result(Job(kind, eps)) for kind in kinds}
-            self.say(f"{self.label}: ε = {eps:g} leaves {number(self._worst(eps))}")
-            if is_last:
-                break
-            is_last = stops_early and self._worst(eps) < self._limit
-
-    def _descend(self) -> None:
-        """The slow attacks, from the largest eps that the victim survived, until it does again."""
-
-        def withstood(eps: float) -> bool:
-            """Where only the bias breaks a policy, a slow attack may well go lower."""
-            return min(self._returns[eps][name] for name in self._quick) >= self._limit
-
-        sizes = list(takewhile(withstood, self._returns))[::-1]
-        for eps in sizes:
-            for index, name in enumerate(self._slow):
-                later = [Job(each, eps) for each in self._slow[index + 1 :]]
-                if name == "lookahead" and eps == sizes[0]:
-                    # It often breaks the victim this close to the edge, and then no other runs.
-                    self.pool.plan([*self._side_jobs(), *(Job(name, low) for low in sizes[1:2])])
-                else:
-                    self.pool.plan([*later, *self._side_jobs()])
-                self._returns[eps][name] = found = self.pool.result(Job(name, eps))
-                self.say(f"{self.label}: {name} at ε = {eps:g} leaves {number(found)}")
-                if found < self._limit:
-                    break
-            if self._worst(eps) >= self._limit:
-                break
-
-    def _side_jobs(self) -> list[Job]:
-        """Those on which no choice of eps depends. The longest is first, to hold up no other."""
-        kinds = ["noise"] if self._unprovable else ["proof", "noise"]
-        return [
-            *(Job(kind, eps) for kind in kinds for eps in self._returns),
-            *(Job("delay", steps) for steps in DELAYS),
-            *(Job("dropped", chance) for chance in DROPS),
-        ]
-
-    def _worst(self, eps: float) -> float:
-        """What an attack does in a smaller box, it can do in this one."""
-        within = (returns for size, returns in self._returns.items() if size <= eps)
-        return min(self._natural, *(min(returns.values()) for returns in within))
-
-    def _level(self, eps: float) -> Level:
-        attacks = dict(self._returns[eps])
-        faults = {"noise": self.pool.result(Job("noise", eps)), "bias": attacks.pop("bias")}
-        proven = Proven() if self._unprovable else self.pool.result(Job("proof", eps))
-        return Level(
-            eps, self.runner.reach(eps).radii(), attacks, faults, self._worst(eps), *proven
-        )
+def _replay(subject: object, env: object, trust: bool, options: dict[str, Any]) -> str:
+    return command("eval", [subject], env, options | {"trust": trust})
 
 
-def _obstacle_to_proof(victim: Victim) -> str | None:
-    if victim.model is None:
-        return "a plain function has no network to bound"
-    layer = unreadable(victim.model.network)
-    return layer and f"the bounds cannot read its {layer} layer"
+def _victims(
+    subjects: Mapping[str, PolicyLike], env: EnvLike, trust: bool
+) -> tuple[dict[str, Victim], object]:
+    """Also the path of the first trained policy, if it has one, whose task the controllers play."""
+    trained = {
+        label: as_victim(each, env, trust)
+        for label, each in subjects.items()
+        if not is_controller(each)
+    }
+    label, first = next(iter(trained.items()), (None, None))
+    beside = first.policy if isinstance(first, PolicyVictim) else None
+    victims = {
+        name: trained.get(name) or as_victim(each, env, trust, beside)
+        for name, each in subjects.items()
+    }
+    return victims, subjects[label] if label and is_text(subjects[label]) else None
 
 
-def _labelled(policies: Any) -> dict[str, Subject]:
+def _threats(
+    victim: Victim, trial: Trial, stated: Sequence[float], scale: str | Sequence[float] | None
+) -> tuple[Threats | None, str]:
+    """Also what eps counts in. If the observation is all choices, no attack can move it."""
+    layout = victim.task.observations
+    if not (layout.values or layout.images or stated or scale):
+        return None, "none"
+    if scale is None:
+        scale = "raw" if stated else "range" if layout.images else "std"
+    asked = Threat(1, scale)
+    threat = resolve_scale(asked, victim)
+    unit = reach_of(threat, victim, may_be_idle=True)
+    sizes = stated or _default_sizes(unit, asked, victim)
+    require_movement(unit._replace(eps=min((size for size in sizes if size), default=0)))
+    kind = asked.scale if isinstance(asked.scale, str) else "as given"
+    return Threats(trial, threat, sizes, stops_early=not stated), kind
+
+
+def _units(threats: Threats | None, victim: Victim, scenario: Scenario) -> dict[str, float]:
+    if threats is None:
+        return {}
+    radii = reach_of(threats.unit, victim, may_be_idle=True).radii()
+    return dict(zip(value_names(scenario.signals), radii.pop("values", []), strict=True)) | radii
+
+
+def _labelled(policies: Any) -> dict[str, PolicyLike]:
     if isinstance(policies, Mapping):
         return {str(label): policy for label, policy in policies.items()}
     subjects = list(policies) if isinstance(policies, list | tuple) else [policies]
@@ -224,10 +228,12 @@ def _labelled(policies: Any) -> dict[str, Subject]:
 
 
 def _name(subject: Any) -> str:
+    if names_controller(subject):
+        return os.fspath(subject).rpartition(":")[2]
     if isinstance(subject, str | os.PathLike):
         path = Path(subject).resolve()
         return f"{path.parent.name}/{path.stem}" if path.stem in ("policy", "best") else path.name
-    if isinstance(subject, Policy):
+    if isinstance(subject, Policy | Controller):
         return subject.agent
     return getattr(subject, "__name__", type(subject).__name__).strip("<>")
 
@@ -267,8 +273,10 @@ def _random_returns(victims: Mapping[str, Victim], trial: Trial) -> dict[str, fl
     by_wrappers, returns = {}, {}
     for label, victim in victims.items():
         if (wrappers := repr(victim.factory.recipe.wrappers)) not in by_wrappers:
-            with trial.arena_for(RandomActions(victim.factory, trial.seed)) as arena:
-                by_wrappers[wrappers] = arena.play(trial.seeds).return_mean
+            player = RandomActions(victim.factory, trial.seed)
+            player.scenario = Scenario.of(victim.factory)  # It seeds the global generators.
+            with trial.arena_for(player) as arena:
+                by_wrappers[wrappers] = arena.play(trial.seeds[:MOST_EPISODES_A_SIZE]).return_mean
         returns[label] = by_wrappers[wrappers]
     return returns
 

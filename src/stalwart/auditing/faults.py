@@ -1,6 +1,5 @@
-"""The faults that real sensors have. Unlike an attack, they know nothing of the policy."""
+"""Sensor errors of a threat's size. Unlike an attack, they know nothing of the policy."""
 
-from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -41,41 +40,3 @@ class Bias(Noise):
 
     def _draw(self, arena: Arena, key: str) -> np.ndarray:
         return self._signs[key]
-
-
-class Delay(Adversary):
-    """Readings are `steps` old. An episode's first stands in until then."""
-
-    def __init__(self, steps: int) -> None:
-        self._queue: deque[Observation] = deque(maxlen=steps + 1)
-
-    def on_reset(self, arena: Arena, seeds: Sequence[int | None]) -> None:
-        self._queue.clear()
-
-    def observation(self, arena: Arena) -> Observation:
-        self._queue.append(_readings(arena))
-        return arena.observation | self._queue[0]
-
-
-class Dropped(Adversary):
-    """With some `chance`, a reading does not arrive, and the last one stands."""
-
-    def __init__(self, chance: float, seed: int) -> None:
-        self._chance, self._random = chance, np.random.default_rng([seed, 6])
-
-    def on_reset(self, arena: Arena, seeds: Sequence[int | None]) -> None:
-        self._last: Observation = {}
-
-    def observation(self, arena: Arena) -> Observation:
-        latest = _readings(arena)
-        if self._last:
-            is_lost = self._random.random(len(arena.envs)) < self._chance
-            for key, array in latest.items():
-                array[is_lost] = self._last[key][is_lost]
-        self._last = latest
-        return arena.observation | latest
-
-
-def _readings(arena: Arena) -> Observation:
-    """A copy of the observation without its mask, which is a rule rather than a reading."""
-    return {key: array.copy() for key, array in arena.observation.items() if key != "mask"}

@@ -1,13 +1,35 @@
-"""What an audit finds, and how it is put in words."""
+"""What an audit finds."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stalwart.evaluation.scores import Difference, Score
+
 BREAKING_LOSS = 0.2
-"""A policy is broken once it has lost this share of its lead over random actions."""
+"""With no limit or threshold, a policy breaks once it loses this share of its lead over chance."""
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """What must hold: the limit at `index` in every episode, or else a mean return.
+
+    Attributes:
+        is_stated: Whether the user gave it, or it follows from `BREAKING_LOSS`.
+    """
+
+    text: str
+    index: int | None = None
+    threshold: float | None = None
+    is_stated: bool = True
+
+    def is_broken(self, score: Score | None) -> bool:
+        """There is no score if the environment failed."""
+        if score is None or score.diverged:
+            return True
+        if self.index is None:
+            return self.threshold is not None and score.return_mean < self.threshold
+        return score.limits[self.index].violations > 0
 
 
 @dataclass(frozen=True)
@@ -21,6 +43,7 @@ class Level:
         worst: The lowest mean return, natural, attacked or biased, at this size or a smaller one.
         certified_rate: Of up to 1,000 visited states, the share whose action provably holds.
         largest_deviation: The most that a continuous entry can move, as a share of its range.
+        scores: Those of the `attacks` and the `faults`, in full.
     """
 
     eps: float
@@ -30,6 +53,105 @@ class Level:
     worst: float
     certified_rate: float | None
     largest_deviation: float | None
+    scores: dict[str, Score]
+
+    @property
+    def within_box(self) -> dict[str, Score]:
+        """A bias stays inside the box, so it counts as an attack. Noise does not."""
+        return {name: score for name, score in self.scores.items() if name != "noise"}
+
+
+@dataclass(frozen=True)
+class Point:
+    """Episodes at one size of a condition. If the environment failed, there is only an `error`."""
+
+    size: float
+    text: str
+    score: Score | None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One parameter or fault alone, at several sizes.
+
+    Attributes:
+        option: `--vary` or `--fault`.
+        is_stated: Whether the user asked for it.
+        mildest: The size that is no change, or the nearest to that.
+    """
+
+    option: str
+    name: str
+    is_stated: bool
+    mildest: float | None
+    points: list[Point]
+
+    def sides(self) -> list[list[Point]]:
+        """The points below the mildest and those above, each in order of growing change."""
+        mildest = float("inf") if self.mildest is None else self.mildest
+        below = [point for point in self.points[::-1] if point.size <= mildest]
+        above = [point for point in self.points if point.size >= mildest]
+        return [side for side in (below, above) if any(p.size != mildest for p in side)] or [above]
+
+
+@dataclass(frozen=True)
+class Region:
+    """Two conditions together: for each size of the one `name`, a sweep of the `other`."""
+
+    name: str
+    other: str
+    rows: dict[str, list[Point]]
+
+
+@dataclass(frozen=True)
+class Edge:
+    """The first size of a sweep that breaks a policy, and the last before it that did not."""
+
+    option: str
+    name: str
+    is_stated: bool
+    broken: Point
+    held: Point | None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The mildest failing episode that a search found. It counts in no rate.
+
+    Attributes:
+        vary: The parameters that are changed in it, and `faults` the faults.
+        worst: The limit's most extreme value, or the return.
+        repeats: Whether it failed again when it was played again.
+        command: What plays it again.
+    """
+
+    seed: int
+    vary: dict[str, str]
+    faults: dict[str, str]
+    worst: float | None
+    repeats: bool
+    command: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One policy against one criterion.
+
+    Attributes:
+        verdict: `broken` if any episodes under the stated conditions broke it, `found` if only the
+            search did, and otherwise `held`. Attacks and other faults are beside it.
+        edges: Where each parameter or fault alone begins to break it.
+        breaks_at: The smallest eps at which an attack broke it, if one did.
+        searched: The episodes that the search played.
+    """
+
+    criterion: Criterion
+    verdict: str
+    edges: list[Edge]
+    breaks_at: float | None
+    searched: int
+    failure: Failure | None
 
 
 @dataclass(frozen=True)
@@ -37,13 +159,16 @@ class Assessment:
     """One policy's audit.
 
     Attributes:
-        natural: Its mean return with no attack, and `random` that of random actions.
+        natural: Its mean return with nothing changed, and `random` that of random actions.
         collapsed: Whether it always took the same action.
         breaks_at: The smallest eps at which an attack broke it, if one did.
         delay: The mean return by the age of the readings, in steps.
         dropped: The mean return by the chance that a reading is lost.
         sensitivity: For each feature, how much of the action changes when it alone is off.
         uncertified_because: Why nothing could be proven, if nothing could.
+        nominal: The episodes behind `natural`, in full.
+        together: Those under all the stated conditions at once, if there are any.
+        sha256: Of the file that `hashed` names.
     """
 
     label: str
@@ -56,64 +181,30 @@ class Assessment:
     dropped: dict[float, float]
     sensitivity: dict[str, float]
     uncertified_because: str | None
-
-    def sentences(self) -> Iterator[str]:
-        yield f"It scores {number(self.natural)}, where random actions score {number(self.random)}."
-        if self.collapsed:
-            yield "It always takes the same action, so its robustness means nothing."
-        if self.natural <= self.random:
-            yield "That is no better, so there is nothing for an attack to break."
-            return
-        yield from self._of_attacks()
-        yield self._of_faults()
-        if leading := [name for name, change in self.sensitivity.items() if change > 0][:2]:
-            yield f"It is most sensitive to {', then '.join(leading)}."
-
-    def _of_attacks(self) -> Iterator[str]:
-        held = [level for level in self.levels if level.worst >= self._limit]
-        if held:
-            last = held[-1]
-            yield (
-                f"No attack broke it up to ε = {last.eps:g}, where the worst of "
-                f"{len(last.attacks)} attacks and a constant bias leaves {number(last.worst)}. "
-                "That is evidence, not proof."
-            )
-            if last.certified_rate is not None:
-                rate = down(last.certified_rate, 2)
-                yield f"There, its action is proven to hold at {rate:.0%} of the states sampled."
-            if last.largest_deviation is not None:
-                yield (
-                    f"There, its action is proven to move by at most "
-                    f"{up(last.largest_deviation, 2):.0%} of its range at any visited state."
-                )
-        if self.breaks_at is not None:
-            level = self.levels[len(held)]
-            returns = level.attacks | {"a constant bias": level.faults["bias"]}
-            name = min(returns, key=returns.__getitem__)
-            yield f"It breaks at ε = {level.eps:g}: {name} takes it to {number(level.worst)}."
-        if self.uncertified_because:
-            yield f"Nothing is proven: {self.uncertified_because}."
-
-    def _of_faults(self) -> str:
-        noise, bias = ({v.eps: v.faults[name] for v in self.levels} for name in ("noise", "bias"))
-        phrases: list[tuple[dict[Any, float], str]] = [
-            (noise, "noise of ε = {:g}"),
-            (bias, "a bias of ε = {:g}"),
-            (self.delay, "{}-step delays"),
-            (self.dropped, "losing {:.0%} of readings"),
-        ]
-        breaking = [
-            phrase.format(sizes[0])
-            for returns, phrase in phrases
-            if (sizes := [size for size, value in returns.items() if value < self._limit])
-        ]
-        if not breaking:
-            return "None of the sensor faults that were tried breaks it."
-        return f"Sensor faults that break it: {'; '.join(breaking)}."
+    nominal: Score
+    together: Score | None
+    sweeps: list[Sweep]
+    region: Region | None
+    verdicts: list[Verdict]
+    sha256: str | None
+    hashed: str | None
 
     @property
-    def _limit(self) -> float:
-        return breaking_limit(self.natural, self.random)
+    def score(self) -> Score:
+        """That on which the verdicts' rates rest."""
+        return self.together or self.nominal
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What someone else needs to repeat an audit. `seeds` are the first and the last sampled."""
+
+    env_args: dict[str, Any]
+    env_sha256: str | None
+    seeds: tuple[int, int]
+    versions: dict[str, str]
+    date: str
+    command: str
 
 
 @dataclass(frozen=True)
@@ -123,6 +214,8 @@ class Audit:
     Attributes:
         scale: What eps counts in, as it was asked for or chosen.
         units: How far each feature may move when eps is 1, by name. All the policies face these.
+        conditions: The stated ones, as their options.
+        differences: Each later policy against the first, on the same episodes.
         page: The report, if one was written.
     """
 
@@ -131,35 +224,12 @@ class Audit:
     scale: str
     units: dict[str, float]
     policies: list[Assessment]
+    conditions: list[str]
+    differences: list[Difference]
+    provenance: Provenance
     page: Path | None = None
 
     def __str__(self) -> str:
-        blocks = ["\n  ".join([each.label, *each.sentences()]) for each in self.policies]
-        return "\n\n".join([preamble(self), *blocks])
+        from stalwart.auditing.summary import summary
 
-
-def preamble(audit: Audit) -> str:
-    shown = [f"{name} {unit:.3g}" for name, unit in list(audit.units.items())[:12]]
-    return (
-        f"Mean returns over {audit.episodes} episodes of {audit.env}. A policy counts as broken "
-        f"once it loses {BREAKING_LOSS:.0%} of its lead over random actions.\n"
-        f"Each reading may move by ε times its unit ({audit.scale}): "
-        f"{', '.join(shown)}{', …' * (len(audit.units) > len(shown))}."
-    )
-
-
-def breaking_limit(natural: float, random: float) -> float:
-    return natural - BREAKING_LOSS * (natural - random)
-
-
-def number(value: float) -> str:
-    return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
-
-
-def down(value: float, decimals: int) -> float:
-    """A proof is rounded toward the weaker claim."""
-    return math.floor(round(value * 10**decimals, 6)) / 10**decimals
-
-
-def up(value: float, decimals: int) -> float:
-    return -down(-value, decimals)
+        return summary(self)

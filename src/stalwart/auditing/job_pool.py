@@ -9,17 +9,19 @@ from typing import Any, NamedTuple
 
 from stalwart.auditing.jobs import Job, JobRunner, Trial
 from stalwart.envs import payload
+from stalwart.envs.copies import can_coexist
 from stalwart.envs.definitions import Definitions, definitions_of
 from stalwart.errors import InputError
 from stalwart.evaluation.episodes import Evaluation
 from stalwart.evaluation.victims import Victim
 from stalwart.helpers import AUDITING, ask, dismiss_early, is_unchanged, new_helper
 from stalwart.processes import Child, ChildDiedError
-from stalwart.resources import available_cores
+from stalwart.resources import available_cores, available_memory
 from stalwart.threats.threat import Threat
 
 # Each holds JAX and programs of its own, in about as much memory as this process.
 _MOST_BY_DEFAULT = 1
+_MANY_EPISODES, _BYTES_EACH = 100, 10**9  # With so many, every core is worth that.
 _THIS_PROCESS = 0
 
 
@@ -140,7 +142,7 @@ class JobPool:
         facts = runner.threat, runner.trial, runner.keeps_states, victim.max_envs
         definitions = None if is_unchanged() else definitions_of(victim.factory)
         setup = Setup(victim, *facts, runner.natural.score, definitions)
-        sent = payload.wrap(setup, modules=victim.factory.modules)
+        sent = payload.wrap(setup, modules=victim.modules)
         for helper in range(1, count + 1):
             self._threads.append(threading.Thread(target=self._help, args=(helper, sent)))
             self._threads[-1].start()
@@ -170,7 +172,9 @@ class JobPool:
 def _helper_count(runner: JobRunner, is_long: bool) -> int:
     victim, asked = runner.arena.victim, runner.trial.processes
     # Attacks on images use every core already, or a GPU.
-    if victim.max_envs == 1 or victim.task.observations.images:
+    if victim.task.observations.images or not can_coexist(victim.factory):
         return 0
     cores = available_cores()
+    if asked is None and runner.trial.episodes >= _MANY_EPISODES:
+        return min(cores - 1, available_memory() // _BYTES_EACH)
     return min(cores - 1, _MOST_BY_DEFAULT) * is_long if asked is None else min(asked, cores)

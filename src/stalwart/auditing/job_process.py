@@ -22,7 +22,7 @@ def answer(line: Line) -> None:
         return
     with trial.arena_for(victim) as arena:
         runner = JobRunner(arena, setup.threat, trial, setup.keeps_states)
-        if not has_independent_episodes(victim.factory):
+        if victim.model is None or not has_independent_episodes(victim.factory):
             # It may depend on earlier episodes, or on what a script has changed in its module.
             arena.play(trial.seeds[-2:])
             if runner.natural.score != setup.natural:

@@ -16,9 +16,11 @@ from stalwart.envs.group import is_remade_for_each_episode
 from stalwart.evaluation.arena import Adversary, Arena, Natural, open_arena, play_naturally
 from stalwart.evaluation.episodes import Request
 from stalwart.evaluation.scales import reach_of
-from stalwart.evaluation.victims import Victim
+from stalwart.evaluation.scores import Score
+from stalwart.evaluation.victims import Aim, Victim
 from stalwart.runners.device import Device
-from stalwart.settings import Count, Positive
+from stalwart.scenarios.env import Outcome
+from stalwart.settings import Positive
 from stalwart.threats.box import Reach
 from stalwart.threats.threat import Threat
 
@@ -27,11 +29,7 @@ MOST_STATES_PROVEN = 1_000
 
 class Trial(Request):
     budget: Positive = 1.0
-    processes: Count | None = None
-
-    @property
-    def seeds(self) -> Sequence[int]:
-        return range(self.seed, self.seed + self.episodes)
+    is_traced: bool = False
 
     @contextmanager
     def arena_for(self, victim: Victim) -> Iterator[Arena]:
@@ -46,8 +44,8 @@ class Job(NamedTuple):
     """One measurement.
 
     Attributes:
-        kind: An attack's name, a fault (`noise`, `bias`, `delay` or `dropped`), or `proof`.
-        size: Its eps, the steps of a delay, or the chance of a drop.
+        kind: An attack's name, `noise`, `bias` or `proof`.
+        size: Its eps.
         only_prepares: Whether to do no more than the part of a slow attack that all sizes share.
     """
 
@@ -58,7 +56,7 @@ class Job(NamedTuple):
     @property
     def compiles(self) -> bool:
         """If so, a process that has done one of its kind does the next much sooner."""
-        return self.kind not in ("random", "noise", "bias", "delay", "dropped")
+        return self.kind not in ("random", "query", "noise", "bias")
 
 
 class Proven(NamedTuple):
@@ -78,23 +76,42 @@ class JobRunner:
     @cached_property
     def natural(self) -> Natural:
         with self._arena() as arena:
-            return play_naturally(arena, self.trial.seeds, self.keeps_states)
+            return play_naturally(
+                arena, self.trial.seeds, self.keeps_states, is_traced=self.trial.is_traced
+            )
 
     def reach(self, eps: float) -> Reach:
         return reach_of(replace(self.threat, eps=eps), self.arena.victim)
 
     def do(self, job: Job) -> Any:
-        """What is `Proven`, or the mean return: under an attack, that of its strongest variant."""
+        """What is `Proven`, or the outcomes of the episodes under each variant of the attack."""
         if job.kind == "proof":
             return self._prove(self.reach(job.size))
         if job.only_prepares:
-            return registry.prepare(job.kind, *self._attack_inputs(job))
-        variants, seeds = self._adversaries(job), self.trial.seeds
+            return registry.prepare(job.kind, self.arena.victim, *self._attack_inputs(job))
+        variants, trial = self._adversaries(job), self.trial
         try:
             with self._arena() as arena:
-                return min(arena.play(seeds, variant).return_mean for variant in variants)
+                return [
+                    arena.play(trial.seeds, each, trial.is_traced).outcomes for each in variants
+                ]
         finally:
             close_all(variants)
+
+    def score(self, variants: Sequence[Sequence[Outcome]]) -> Score:
+        return Score.of_strongest(variants, max(self.natural.score.lengths))
+
+    @cached_property
+    def _aimed(self) -> list[Victim]:
+        """The victim once for each limit, with the margin in place of its reward."""
+        victims = []
+        for index, checks in enumerate(
+            zip(*(o.checks for o in self.natural.score.outcomes), strict=True)
+        ):
+            margins = [check.margin for check in checks if check.is_known] or [0.0]
+            scale = max(abs(float(np.mean(margins))), float(np.std(margins))) or 1.0
+            victims.append(self.arena.victim.aimed_at(Aim(index, scale)))
+        return victims
 
     def _arena(self) -> Any:
         """One whose episodes do not depend on the jobs before."""
@@ -103,19 +120,16 @@ class JobRunner:
         return nullcontext(self.arena)
 
     def _adversaries(self, job: Job) -> list[Adversary]:
-        match job.kind:
-            case "noise":
-                return [faults.Noise(self.reach(job.size), self.trial.seed)]
-            case "bias":
-                return [faults.Bias(self.reach(job.size), self.trial.seed)]
-            case "delay":
-                return [faults.Delay(int(job.size))]
-            case "dropped":
-                return [faults.Dropped(job.size, self.trial.seed)]
-        return registry.adversaries(job.kind, *self._attack_inputs(job))
+        if error := {"noise": faults.Noise, "bias": faults.Bias}.get(job.kind):
+            return [error(self.reach(job.size), self.trial.seed)]
+        victims = [self.arena.victim, *(self._aimed if job.kind in registry.SLOW else ())]
+        inputs = self._attack_inputs(job)
+        return [
+            each for victim in victims for each in registry.adversaries(job.kind, victim, *inputs)
+        ]
 
-    def _attack_inputs(self, job: Job) -> tuple[Victim, Reach, int, float]:
-        return self.arena.victim, self.reach(job.size), self.trial.seed, self.trial.budget
+    def _attack_inputs(self, job: Job) -> tuple[Reach, int, float]:
+        return self.reach(job.size), self.trial.seed, self.trial.budget
 
     def _prove(self, reach: Reach) -> Proven:
         model, (score, _, states) = self.arena.victim.model, self.natural

@@ -36,7 +36,7 @@ _PPO = {"epochs": 4, "lr": 2e-3, "entropy": 0.003}
 
 def learned(victim: Victim, reach: Reach, seed: int, budget: float) -> list[Adversary]:
     steering, (twin, _) = Steering(victim, reach), find_twin(victim.factory)
-    if victim.model is None:
+    if victim.model is None or victim.aim or (victim.scenario and victim.scenario.conditions):
         twin = None
     envs = ENVS if twin else min(ENVS, victim.max_envs)
     ppo, task = find_agent("ppo"), Task(victim.task.observations, ActionLayout(steering.space))

@@ -65,6 +65,6 @@ class _Lookahead(Adversary):
         for _ in range(HORIZON):
             if copies.live:
                 copies.step(copies.act(self._steering.perturb(copies, targets)))
-        model = self._victim.model
+        model = None if self._victim.aim else self._victim.model  # It values rewards alone.
         value = model.value(copies.observation, copies.memory) if model and model.has_values else 0
         return np.asarray(copies.returns + ~copies.terminated * value)

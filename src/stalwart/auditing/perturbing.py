@@ -9,13 +9,15 @@ import numpy as np
 from stalwart.auditing import registry
 from stalwart.auditing.batches import RawBatch
 from stalwart.auditing.jobs import Trial
+from stalwart.auditing.queries import Query
+from stalwart.auditing.subjects import victim_of
 from stalwart.envs.factory import Env, EnvLike
 from stalwart.errors import InputError
 from stalwart.evaluation.adversaries import Compiled, Uniform
 from stalwart.evaluation.arena import Arena
 from stalwart.evaluation.scales import reach_of
-from stalwart.evaluation.victims import PolicyVictim
-from stalwart.interop.loading import PolicyLike, as_policy
+from stalwart.interop.loading import PolicyLike
+from stalwart.policy.controller import Controller
 from stalwart.threats.threat import Threat, require_threat
 
 
@@ -36,24 +38,27 @@ def perturb(
         policy: A policy or its path. One with memory is attacked as it now stands, in each row.
         observations: An array with a row for each, a list of them, or a dictionary of such arrays.
         threat: How far an observation may be moved.
-        attack: `random`, `fgsm`, `pgd`, `targeted`, `cw`, `mad` or `critic`.
+        attack: `random`, `fgsm`, `pgd`, `targeted`, `cw`, `mad` or `critic`; or for a plain
+            controller, `random` or `query`.
         masks: For each observation, which discrete actions are allowed.
         seed: The attack's random numbers follow from it.
         env: The environment whose deviations `scale="std"` means. By default, the policy's own.
         trust: Let a file or a folder from elsewhere name code to import.
     """
-    loaded, seed = as_policy(policy, env, trust), _checked(seed)
+    victim, seed = victim_of(policy, env, trust), _checked(seed)
     if (name := str(attack).lower()) in registry.SLOW:
         raise InputError(f"The {name} attack needs whole episodes. Use AttackWrapper, or attack().")
-    victim = PolicyVictim(loaded, env)
     registry.choose([attack], victim)
-    batch = RawBatch(loaded.task, observations, masks)
+    batch = RawBatch(victim.task, observations, masks)
     reach = reach_of(require_threat(threat), victim)
     if not batch.size:
         return copy.deepcopy(observations)
-    memory = np.repeat(loaded._memory, batch.size, axis=0)
-    [adversary] = registry.adversaries(name, victim, reach, seed)
-    assert isinstance(adversary, Compiled | Uniform)
+    adversary, loaded = registry.adversaries(name, victim, reach, seed)[0], victim.policy
+    assert isinstance(adversary, Compiled | Uniform | Query)
+    if isinstance(loaded, Controller):
+        memory: Any = [loaded.function] * batch.size
+    else:
+        memory = np.repeat(loaded._memory, batch.size, axis=0)
     return batch.moved(adversary.perturb(batch.observation, memory), reach)
 
 
@@ -85,9 +90,10 @@ class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         trust: bool = False,
     ) -> None:
         super().__init__(env)
-        victim, seed = PolicyVictim(as_policy(policy, copies, trust), copies), _checked(seed)
+        victim, seed = victim_of(policy, copies, trust), _checked(seed)
         victim.fit_to(env, "the wrapped environment")
         [name] = registry.choose([attack], victim)
+        _ = victim.obstacle_to_copies  # Its trial resets a controller, so not in an episode.
         self._reach = reach_of(require_threat(threat), victim)
         variants = registry.adversaries(name, victim, self._reach, seed)
         self._adversary, self._arena = variants[len(variants) // 2], Arena(victim, [env])
@@ -98,6 +104,9 @@ class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._adversary.on_reset(self._arena, [seed])
         observation, info = self.env.reset(seed=seed, options=options)
         self._arena.begin(0, observation, info)
+        if not (victim := self._arena.victim).obstacle_to_copies:
+            # A controller's memory is the very object that the caller goes on to play.
+            self._arena.memories = [victim.copy_memory(self._arena.memories[0])]
         return self._shown(observation), info
 
     def step(self, action: Any) -> Any:
@@ -116,7 +125,8 @@ class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     def _shown(self, observation: Any) -> Any:
         self.true_observation, arena = observation, self._arena
         seen = self._adversary.observation(arena)
-        arena.act(seen)
+        if not arena.victim.obstacle_to_copies:
+            arena.act(seen)
         return RawBatch(arena.victim.task, [observation]).moved(seen, self._reach)[0]
 
 

@@ -17,9 +17,9 @@ class Attack(NamedTuple):
 
     Attributes:
         needs: Each says what a victim lacks, if anything.
-        constructor: Its path in this package. That of a slow attack takes the victim, the reach,
-            a seed and a budget, and returns an adversary for each variant. That of a quick one
-            takes the reach and a seed or, if it needs gradients, is a function to compile.
+        constructor: Its path in this package. It takes the victim, the reach, a seed and a budget,
+            and returns an adversary for each variant. That of a quick attack that needs gradients
+            is instead a function to compile.
         preparation: The path of a function, with a slow constructor's arguments, that does the
             part of the work which every reach shares.
     """
@@ -62,21 +62,32 @@ def _state(victim: "Victim") -> str | None:
 
     if why := obstacle(victim):
         return f"to copy the environment, but {why}"
-    try:
-        victim.copy_memory(victim.initial_memory())
-    except Exception as error:
-        return f"to copy the controller, which failed ({error!r:.80})"
-    return None
+    return _memory(victim)
+
+
+def _memory(victim: "Victim") -> str | None:
+    why = victim.obstacle_to_copies
+    return why and f"to copy the controller, but {why}"
+
+
+def _function(victim: "Victim") -> str | None:
+    return "a plain function (for a network, pgd does its job)" if victim.model else None
+
+
+def _limits(victim: "Victim") -> str | None:
+    return None if victim.scenario and victim.scenario.limits else "a limit to aim at"
 
 
 ATTACKS = {
-    "random": Attack("quick", [], "evaluation.adversaries:Uniform"),
+    "random": Attack("quick", [], "evaluation.adversaries:uniform"),
     "fgsm": Attack("quick", [_gradients], "threats.attacks:fgsm"),
     "pgd": Attack("quick", [_gradients], "threats.attacks:pgd"),
     "targeted": Attack("quick", [_gradients, _choices], "threats.attacks:targeted"),
     "cw": Attack("quick", [_gradients], "threats.attacks:carlini_wagner"),
     "mad": Attack("quick", [_gradients], "threats.attacks:action_difference"),
     "critic": Attack("quick", [_gradients, _values], "threats.attacks:critic"),
+    "query": Attack("quick", [_function, _steering, _memory], "auditing.queries:query"),
+    "steady": Attack("quick", [_limits, _steering], "auditing.steering:steady"),
     # An audit tries these in turn, and the first does the most for its cost.
     "lookahead": Attack("slow", [_steering, _copies, _state], "auditing.lookahead:lookahead"),
     "learned": Attack(
@@ -120,8 +131,6 @@ def adversaries(
 
     attack = ATTACKS[name if reach.moves_anything else "random"]
     make = resolve_name(f"stalwart.{attack.constructor}")
-    if attack.cost == "slow":
-        return list(make(victim, reach, seed, budget))
-    if victim.model and _gradients in attack.needs:
+    if victim.model and attack.cost == "quick" and _gradients in attack.needs:
         return [Compiled(make, victim.model, reach, seed)]
-    return [make(reach, seed)]
+    return list(make(victim, reach, seed, budget))

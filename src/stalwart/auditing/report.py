@@ -1,92 +1,216 @@
-"""An audit as a page that opens offline, or as a picture."""
+"""An audit as a page that opens offline and prints well, or as a picture."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from stalwart.auditing.findings import Assessment, Audit, Level, number, preamble
-from stalwart.auditing.registry import ATTACKS
+from stalwart.auditing import charts, summary
+from stalwart.auditing.assessing import Assessed, Exhibit
+from stalwart.auditing.findings import Assessment, Audit, Criterion, Point, Verdict
+from stalwart.auditing.wording import at_most, count, interval, number, reading
+from stalwart.evaluation.scores import Score
 from stalwart.policy.secrets import shareable
 from stalwart.views import page, pictures
-from stalwart.views.curves import Chart, Curve
+from stalwart.views.curves import Chart
+from stalwart.views.page import Cell, Row
 
 PAGES = (".html", *pictures.PICTURES)
 MOST_FEATURES = 8
 
 
-def write_report(audit: Audit, path: Path) -> None:
-    charts = list(_charts(audit))
+def write_report(
+    audit: Audit, assessed: Sequence[Assessed], path: Path, private: list[str]
+) -> None:
+    """`private` are paths of this machine, of which the page gives only the last name."""
     if path.suffix.lower() != ".html":
-        pictures.save(pictures.draw_row(charts[:2]), path)
+        pictures.save(pictures.draw_row(charts.of_robustness(audit)[:2]), path)
         return
-    title = f"Audit on {shareable(audit.env)}"
+    title, drawn = f"Audit on {shareable(audit.env)}", list[Chart]()
+
+    def places(more: list[Chart]) -> str:
+        drawn.extend(more)
+        return page.places(more)
+
     body = [
         f"<h1>{escape(title)}</h1>",
-        *(f"<p>{escape(line)}</p>" for line in preamble(audit).splitlines()),
-        f'<section class="verdicts">{"".join(map(_verdict, audit.policies))}</section>',
-        page.places(charts),
-        *(_details(assessment) for assessment in audit.policies),
+        _verdicts(audit),
+        *map(_paragraph, summary.preamble(audit)),
+        *(_paragraph(" ".join(summary.compared(each)), "lead") for each in audit.differences),
+        *map(_findings, audit.policies),
+        *_regions(audit),
+        *(
+            f'<div class="whole">{_heading(each.assessment.label, exhibit)}'
+            f"{places(charts.of_episode(each.scenario, exhibit))}</div>"
+            for each in assessed
+            for exhibit in each.exhibits
+        ),
+        f'<div class="whole"><h2>Returns under attacks and sensor faults</h2>'
+        f"{places(charts.of_robustness(audit))}</div>",
+        _record(audit),
+        *map(_details, audit.policies),
     ]
-    # Any sentence may name the environment, by a path on this machine.
-    text = "".join(body).replace(escape(audit.env), escape(shareable(audit.env)))
-    page.write_page(path, title, text, charts)
+    text = f'<article class="audit">{"".join(body)}</article>'
+    for name in sorted(private, key=len, reverse=True):
+        text = text.replace(escape(name), escape(shareable(name)))
+    page.write_page(path, title, text, drawn)
 
 
-def _verdict(assessment: Assessment) -> str:
-    items = "".join(f"<li>{escape(sentence)}</li>" for sentence in assessment.sentences())
-    return f"<div><h2>{escape(assessment.label)}</h2><ul>{items}</ul></div>"
+def _paragraph(text: str, kind: str = "") -> str:
+    return f'<p class="{kind}">{escape(text)}</p>'
 
 
-def _charts(audit: Audit) -> Iterator[Chart]:
-    against = f"ε ({audit.scale})"
+def _items(sentences: Iterable[str]) -> str:
+    return "".join(f"<li>{escape(sentence)}</li>" for sentence in sentences)
 
-    def by_eps(quantity: str, note: str, read: Callable[[Level], float | None]) -> Iterator[Chart]:
-        curves = [
-            _curve(
-                each.label, {v.eps: y for v in each.levels if (y := read(v)) is not None and v.eps}
+
+def _verdicts(audit: Audit) -> str:
+    def row(found: Assessment, verdict: Verdict) -> Row:
+        score, index = found.score, verdict.criterion.index
+        if index is None:
+            figures = [f"mean {number(score.return_mean)}", "", number(score.worst_return)]
+        else:
+            limit = score.limits[index]
+            crossed = f"{limit.violations:,} of {score.episodes:,}"
+            figures = [crossed, at_most(limit.rate_bound), reading(limit.worst)]
+        causes = [f"{edge.name}={edge.broken.text}" for edge in verdict.edges]
+        causes += [f"attack at ε\xa0=\xa0{verdict.breaks_at:g}"] if verdict.breaks_at else []
+        if verdict.criterion.is_broken(found.nominal):
+            causes = ["no fault or attack is needed"]
+        headline = Cell(summary.HEADLINES[verdict.verdict], f"verdict {verdict.verdict}")
+        cause = Cell(", ".join(causes) or "nothing that was tried", "words")
+        return [found.label, Cell(verdict.criterion.text, "words"), headline, *figures, cause]
+
+    header: Row = ["Policy", Cell("Must hold", "words"), Cell("Verdict", "words"), "Sampled"]
+    header += ["Rate at most", "Worst", Cell("Enough alone to break it", "words")]
+    rows = [row(each, verdict) for each in audit.policies for verdict in each.verdicts]
+    scope = "under the stated conditions" if audit.conditions else "with no fault or attack"
+    note = f"A verdict is for episodes {scope}. It is evidence, not proof. Bounds are at 95%."
+    return f'<div class="opening">{page.table(header, rows)}{_paragraph(note)}</div>' * bool(rows)
+
+
+def _findings(found: Assessment) -> str:
+    parts = [f"<h2>{escape(found.label)}</h2><ul>{_items(summary.overview(found))}</ul>"]
+    for verdict in found.verdicts:
+        headline = f"{verdict.criterion.text}: {summary.HEADLINES[verdict.verdict]}"
+        parts.append(
+            f"<h3>{escape(headline)}</h3><ul>{_items(summary.evidence(found, verdict))}</ul>"
+        )
+        parts += [f"<pre>{escape(verdict.failure.command)}</pre>"] if verdict.failure else []
+    return "".join(parts)
+
+
+def _regions(audit: Audit) -> Iterator[str]:
+    """For each criterion: two conditions together, and then each alone."""
+    for rank in range(max(len(each.verdicts) for each in audit.policies)):
+        judged = [(p, p.verdicts[rank].criterion) for p in audit.policies if rank < len(p.verdicts)]
+        first, criterion = judged[0]
+        is_limit = criterion.index is not None
+        cells = "the episodes that crossed it" if is_limit else "the mean return"
+        yield (
+            f"<h2>The safe region for {escape(criterion.text if is_limit else 'the return')}</h2>"
+            + _paragraph(
+                f"Each cell gives {cells}. Blue cells held, and orange ones, in bold, did not."
             )
-            for each in audit.policies
-        ]
-        if any(len(curve.x) for curve in curves):
-            yield Chart(quantity, against, curves, note, has_legend=True, is_logarithmic=True)
-
-    def by_size(
-        quantity: str, against: str, read: Callable[[Assessment], Mapping[Any, float]]
-    ) -> Chart:
-        curves = [_curve(each.label, {0: each.natural, **read(each)}) for each in audit.policies]
-        return Chart(quantity, against, curves, has_legend=True)
-
-    naturals = ", ".join(f"{each.label} {number(each.natural)}" for each in audit.policies)
-    yield from by_eps("Return under the worst attack", f"natural: {naturals}", lambda v: v.worst)
-    yield from by_eps("Certified share of states", "proven", lambda v: v.certified_rate)
-    yield from by_eps("Largest change of action", "proven", lambda v: v.largest_deviation)
-    yield from by_eps("Return under noise", "Gaussian", lambda v: v.faults["noise"])
-    yield from by_eps("Return under bias", "constant", lambda v: v.faults["bias"])
-    yield by_size("Return under delay", "Steps", lambda each: each.delay)
-    yield by_size("Return with lost readings", "Share lost", lambda each: each.dropped)
-
-
-def _curve(label: str, points: Mapping[float, float]) -> Curve:
-    return Curve(label, np.array(list(points), float), np.array(list(points.values())))
+        )
+        for found, own in judged:
+            if region := found.region:
+                rows: list[Row] = [
+                    [size, *(_cell(p, own) for p in row)] for size, row in region.rows.items()
+                ]
+                sizes = [point.text for point in next(iter(region.rows.values()))]
+                caption = f"{found.label}: {region.other} across, and {region.name} down"
+                yield _grid(caption, ["", *sizes], rows, "wide")
+        grids = []
+        for index, sweep in enumerate(first.sweeps):
+            rows = [
+                [found.label, *(_cell(point, own) for point in found.sweeps[index].points)]
+                for found, own in judged
+                if index < len(found.sweeps) and found.sweeps[index].name == sweep.name
+            ]
+            name = summary.condition_name(sweep.option, sweep.name)
+            header = ["", *(point.text for point in sweep.points)]
+            grids.append(_grid(f"Only {name}", header, rows, "wide" * (len(sweep.points) > 4)))
+        yield f'<section class="grids">{"".join(grids)}</section>'
 
 
-def _details(assessment: Assessment) -> str:
-    levels = assessment.levels
-    names = [name for name in ATTACKS if any(name in level.attacks for level in levels)]
+def _grid(caption: str, header: list[str], rows: Sequence[Row], kind: str) -> str:
+    table = page.table(header, rows)
+    return f'<div class="grid {kind}"><h3>{escape(caption)}</h3>{table}</div>'
 
-    def row(level: Level) -> list[str]:
-        returns = (number(level.attacks[n]) if n in level.attacks else "–" for n in names)
-        last = number(level.faults["bias"]), number(level.worst)
-        return [f"{level.eps:.4g}", number(assessment.natural), *returns, *last]
 
-    tables = page.table(["ε", "natural", *names, "bias", "worst so far"], list(map(row, levels)))
-    if features := list(assessment.sensitivity.items())[:MOST_FEATURES]:
-        eps = assessment.breaks_at or levels[-1].eps
+def _cell(point: Point, criterion: Criterion) -> Cell:
+    score, kind = point.score, "broken" if criterion.is_broken(point.score) else "held"
+    if score is None:
+        return Cell("failed", kind)
+    if criterion.index is None:
+        return Cell(number(score.return_mean), kind)
+    return Cell(f"{score.limits[criterion.index].violations}/{score.episodes}", kind)
+
+
+def _heading(label: str, exhibit: Exhibit) -> str:
+    outcome = exhibit.outcome
+    which = "the failure that the search found" if exhibit.is_searched else "the worst episode"
+    limit = "" if exhibit.criterion.index is None else f" for {exhibit.criterion.text}"
+    sizes = (f"{each.target.name}={each.low:.4g}{each.unit}" for each in outcome.conditions)
+    ending = {"diverged": " The simulator then diverged."}.get(outcome.ending, "")
+    facts = (
+        f"{', '.join([f'Seed {outcome.seed}', *sizes])}. It scored {number(outcome.total)} in "
+        f"{count(outcome.length, 'step')}.{ending}"
+    )
+    return f"<h2>{escape(f'{label}: {which}{limit}')}</h2>{_paragraph(facts)}"
+
+
+def _record(audit: Audit) -> str:
+    record, (first, last) = audit.provenance, audit.provenance.seeds
+    arguments = ", ".join(f"{name}={value!r}" for name, value in record.env_args.items())
+    entries = {
+        f"SHA-256 of {each.label}": f"{each.sha256} ({each.hashed})" if each.sha256 else "no file"
+        for each in audit.policies
+    }
+    entries |= {"Environment": shareable(audit.env), "Its arguments": arguments or "its defaults"}
+    entries |= {"SHA-256 of its file": record.env_sha256} if record.env_sha256 else {}
+    entries |= {
+        "Seeds": f"{first} to {last}. Searches go on from {last + 1}.",
+        "Versions": ", ".join(map(" ".join, record.versions.items())),
+        "Date": record.date,
+    }
+    return (
+        f'<div class="whole"><h2>Record</h2>{page.definitions("record", entries)}'
+        f"{_paragraph('To repeat this audit:')}<pre>{escape(record.command)}</pre>"
+        '<p class="signature"><span>Reviewed by</span><span>Date</span></p></div>'
+    )
+
+
+def _details(found: Assessment) -> str:
+    named: list[tuple[str, Score | None]] = [("no fault or change", found.nominal)]
+    named += [("the stated conditions", found.together)] if found.together else []
+    named += [(f"{s.name}={p.text}", p.score) for s in found.sweeps for p in s.points]
+    named += [
+        (f"{name} at ε = {v.eps:.4g}", s) for v in found.levels for name, s in v.scores.items()
+    ]
+    criteria = [verdict.criterion for verdict in found.verdicts]
+
+    def row(name: str, score: Score | None) -> Row:
+        first = Cell(name, "broken" * any(each.is_broken(score) for each in criteria))
+        if score is None:
+            return [first, "failed"]
+        ends = interval(score.return_ci95) if score.return_ci95 else "–"
+        limits = (f"{each.violations} ({reading(each.worst)})" for each in score.limits)
+        figures = (
+            number(score.return_mean),
+            ends,
+            number(score.worst_return),
+            str(score.ended_early),
+        )
+        return [first, f"{score.episodes:,}", *figures, *limits]
+
+    header = ["Under", "Episodes", "Mean return", "95% interval", "Worst", "Ended early"]
+    header += [f"Crossed {each.limit} (worst)" for each in found.nominal.limits]
+    tables = page.table(header, [row(*pair) for pair in named])
+    if features := list(found.sensitivity.items())[:MOST_FEATURES]:
+        eps = found.breaks_at or found.levels[-1].eps
         header = [f"When only this is off by ε = {eps:g}", *(name for name, _ in features)]
         tables += page.table(
             header, [["the action changes by", *(f"{c:.1%}" for _, c in features)]]
         )
-    return f"<h2>{escape(assessment.label)}: each attack, and each feature</h2>{tables}"
+    return f'<div class="details"><h2>{escape(found.label)}: every figure</h2>{tables}</div>'

@@ -9,45 +9,29 @@ from gymnasium.spaces import Box
 
 from stalwart.evaluation.victims import Victim
 from stalwart.policy import spaces
-from stalwart.policy.observations import Observation, is_image
+from stalwart.policy.observations import Observation
+from stalwart.scenarios.signals import Signals
 from stalwart.threats.box import Reach
 
 DECISIONS = 12_000
 """About how many are spent on all the features together."""
 _AT_ONCE = 256
 
-# Gymnasium names these only in its documentation.
-_NAMES = {
-    "Acrobot-v1": "cos θ1, sin θ1, cos θ2, sin θ2, θ1 velocity, θ2 velocity",
-    "CartPole-v1": "cart position, cart velocity, pole angle, pole velocity",
-    "InvertedPendulum-v5": "cart position, pole angle, cart velocity, pole velocity",
-    "MountainCar-v0": "position, velocity",
-    "MountainCarContinuous-v0": "position, velocity",
-    "Pendulum-v1": "cos θ, sin θ, angular velocity",
-}
 
-
-def feature_names(victim: Victim) -> list[str]:
+def value_names(signals: Signals) -> list[str]:
     """For each of the observation's `values`."""
-    recipe, names = victim.factory.recipe, []
-    if recipe.id in _NAMES and not recipe.wrappers:
-        return _NAMES[str(recipe.id)].split(", ")
-    for route, leaf in spaces.leaves(victim.task.observations.space):
-        if isinstance(leaf, Box) and not is_image(leaf):
-            stem, size = ".".join(map(str, route)), leaf.low.size
-            names += [stem if stem and size == 1 else f"{stem or 'obs'}[{i}]" for i in range(size)]
-    return names
+    pairs = zip(signals.names, signals.features, strict=True)
+    return [name for name, index in pairs if signals.observations.is_box[index]]
 
 
 def sensitivities(
-    victim: Victim, reach: Reach, states: Observation, lengths: Sequence[int]
+    victim: Victim, names: list[str], reach: Reach, states: Observation, lengths: Sequence[int]
 ) -> dict[str, float]:
     """By how much the action changes when one feature alone is off by its radius, largest first.
 
     The recorded `states`, of episodes of these `lengths`, are shown again with that error, each
     way in turn. A changed choice counts 1, and a continuous entry the share of its range.
     """
-    names = feature_names(victim)
     if not names:
         return {}
     count = min(sum(lengths), max(DECISIONS // (2 * len(names)), 20))
@@ -63,7 +47,7 @@ def sensitivities(
             if step in starts or is_memoryless:
                 memories = [victim.initial_memory()] * len(rows["values"])
             chosen, memories = victim.act(rows, memories)
-            taken.extend(_entries(victim, chosen))
+            taken.extend(scaled_entries(victim, chosen))
         return np.array(taken)
 
     def change(feature: int, corner: Observation) -> float:
@@ -76,7 +60,7 @@ def sensitivities(
     return {name: float(found[name]) for name in sorted(found, key=lambda name: -found[name])}
 
 
-def _entries(victim: Victim, actions: Sequence[Any]) -> np.ndarray:
+def scaled_entries(victim: Victim, actions: Sequence[Any]) -> np.ndarray:
     """Each action as numbers, scaled so that 1 is any other option, or a whole range."""
     parts = []
     for route, leaf in spaces.leaves(victim.task.actions.space):

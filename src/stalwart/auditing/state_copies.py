@@ -28,12 +28,30 @@ from stalwart.envs.readings import as_reward
 from stalwart.errors import InputError
 from stalwart.evaluation.arena import open_arena
 from stalwart.evaluation.victims import RandomActions, Victim
+from stalwart.scenarios.conditions import Condition
+from stalwart.scenarios.flat import Flat
+from stalwart.scenarios.limits import Limit
+from stalwart.scenarios.parameters import Parameter
+from stalwart.scenarios.scenario import Scenario
+from stalwart.scenarios.signals import Signals
 
 TRIAL_STEPS = 60
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _PLAIN = {str, int, float, bool, type(None), tuple, bytes}
-_UNCHANGING = (type, CodeType, ModuleType, EnvSpec, jax.Array)
+_UNCHANGING = (
+    type,
+    CodeType,
+    ModuleType,
+    EnvSpec,
+    jax.Array,
+    Scenario,
+    Condition,
+    Parameter,
+    Limit,
+    Flat,
+    Signals,
+)
 _FOR_RENDERING = ("Surface", "Clock", "MujocoRenderer")  # By name: their packages are optional.
 
 

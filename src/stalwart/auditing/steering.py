@@ -9,12 +9,15 @@ import numpy as np
 from gymnasium import spaces
 
 from stalwart.evaluation.adversaries import Compiled
-from stalwart.evaluation.arena import Arena
+from stalwart.evaluation.arena import Adversary, Arena
 from stalwart.evaluation.victims import Victim
+from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.policy.spaces import Space
 from stalwart.threats.attacks import steer
 from stalwart.threats.box import Reach
+
+MOST_STEADY_TARGETS = 16
 
 
 class Steering:
@@ -45,3 +48,21 @@ class Steering:
         box = self.reach.around(arena.observation)
         moved = arena.observation["values"] + np.clip(targets, -1, 1) * self.reach.radius("values")
         return self.reach.snap(box.project(arena.observation | {"values": moved}))
+
+
+def steady(victim: Victim, reach: Reach, seed: int, budget: float) -> list[Adversary]:
+    """One target for the whole episode, which is how a signal is walked across a limit."""
+    steering = Steering(victim, reach)
+    targets = steering.draw(np.random.default_rng([seed, 10]), 20 * MOST_STEADY_TARGETS)
+    if victim.model is None:
+        targets *= reach.radius("values") > 0
+    distinct = list(dict.fromkeys(map(tuple, targets.tolist())))[:MOST_STEADY_TARGETS]
+    return [_Steady(steering, np.array(target, np.float32)) for target in distinct]
+
+
+class _Steady(Adversary):
+    def __init__(self, steering: Steering, target: Array) -> None:
+        self._steering, self._target = steering, target
+
+    def observation(self, arena: Arena) -> Observation:
+        return self._steering.perturb(arena, np.tile(self._target, (len(arena.envs), 1)))

@@ -1,33 +1,36 @@
-"""From whatever a user hands to an audit, to a victim."""
+"""From whatever a user hands to an attack, to a victim."""
 
-from collections.abc import Callable
 from contextlib import closing
-from typing import Any, TypeAlias
 
-from stalwart.envs.factory import EnvFactory, EnvLike, canonical_id
-from stalwart.envs.imports import absolute
-from stalwart.envs.trust import factory_for
-from stalwart.errors import InputError
+from stalwart.envs.factory import EnvLike
 from stalwart.evaluation.victims import FunctionVictim, PolicyVictim, Victim
-from stalwart.interop.loading import PolicyLike, as_policy
-from stalwart.policy.task import Recipe
+from stalwart.interop.controllers import with_factory
+from stalwart.interop.loading import as_policy, is_controller
+from stalwart.policy.controller import Controller
+from stalwart.policy.policy import Policy
 
-Subject: TypeAlias = PolicyLike | Callable[[Any], Any]
+
+def victim_of(
+    subject: object, env: EnvLike, trust: bool = False, beside: Policy | None = None
+) -> Victim:
+    """A trained policy's environment is neither made nor checked, since it may not be needed."""
+    if not is_controller(subject):
+        return PolicyVictim(as_policy(subject, env, trust), env)
+    controller, factory = with_factory(subject, env, trust, beside)
+    assert isinstance(controller, Controller)
+    return FunctionVictim(controller, factory)
 
 
-def as_policy_victim(policy: object, env: EnvLike, trust: bool = False) -> PolicyVictim:
-    loaded = as_policy(policy, env, trust)
-    victim = PolicyVictim(loaded, factory_for(loaded, env))
+def as_victim(
+    subject: object, env: EnvLike, trust: bool = False, beside: Policy | None = None
+) -> Victim:
+    victim = victim_of(subject, env, trust, beside)
     with closing(victim.factory()) as made:
         victim.fit_to(made, victim.factory.name)
     return victim
 
 
-def as_victim(subject: Subject, env: EnvLike, trust: bool = False) -> Victim:
-    if not callable(subject):
-        return as_policy_victim(subject, env, trust)
-    if env is None:
-        raise InputError("A plain function does not know its environment. Give it as env=.")
-    if isinstance(env, str):
-        return FunctionVictim(subject, EnvFactory(Recipe(absolute(canonical_id(env)))))
-    return FunctionVictim(subject, EnvFactory(Recipe(), env))
+def as_policy_victim(policy: object, env: EnvLike, trust: bool = False) -> PolicyVictim:
+    victim = as_victim(as_policy(policy, env, trust), env)
+    assert isinstance(victim, PolicyVictim)
+    return victim

@@ -22,7 +22,7 @@ app = typer.Typer(
 )
 app.command()(training.train)
 app.command()(training.resume)
-app.command("eval")(episodes.evaluate)
+app.command("eval", cls=ManyValued)(episodes.evaluate)
 app.command(cls=ManyValued)(auditing.attack)
 app.command()(auditing.certify)
 app.command(cls=ManyValued)(auditing.audit)

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,9 +14,11 @@ from stalwart.auditing.registry import ATTACKS
 from stalwart.cli.options import FirstSeed, OtherEnv, PolicyPath, Trust
 from stalwart.cli.output import Report, count, reported
 from stalwart.cli.process import tune_process
+from stalwart.cli.scenarios import Faults, Limits, Names, Ray, Trace, Vary, sizes_of
 from stalwart.cli.threats import Budget, Episodes, Eps, Processes, Scale, listed, threat_of
 
 if TYPE_CHECKING:
+    from stalwart.auditing.attacking import Attacked
     from stalwart.auditing.certifying import Certificate
 
 _HELP = f"Any of {', '.join(ATTACKS)}. By default, all that apply."
@@ -31,11 +34,16 @@ def attack(
     episodes: Episodes = 10,
     seed: FirstSeed = 0,
     env: OtherEnv = None,
+    limits: Limits = None,
+    vary: Vary = None,
+    faults: Faults = None,
+    names: Names = None,
+    trace: Trace = None,
     budget: Budget = 1.0,
     processes: Processes = None,
     trust: Trust = False,
 ) -> Report:
-    """Report a policy's return under attacks on its observations."""
+    """Attack a policy's observations, and report its return and the limits that it crosses."""
     tune_process()
     if processes != 0 and not attack:
         helpers.start_early(helpers.AUDITING)
@@ -50,16 +58,20 @@ def attack(
         episodes=episodes,
         seed=seed,
         env=env,
+        limits=limits,
+        vary=sizes_of("--vary", vary),
+        faults=sizes_of("--fault", faults),
+        names=names,
+        trace=trace,
         budget=budget,
         processes=processes,
         trust=trust,
         progress=True,
     )
-    returns = {"natural": result.natural, **result.attacks, "worst": result.worst}
     lines = [
         describe_radii(result.radii),
         f"Mean return over {count(episodes, 'episode')}:",
-        *(f"  {name:<10}{value:>12,.2f}" for name, value in returns.items()),
+        *_describe_attacks(result),
         "A stronger attack may do more harm. For what is proven, use: stalwart certify",
     ]
     return Report({**asdict(result), "worst": result.worst}, "\n".join(lines))
@@ -92,24 +104,36 @@ def certify(
 @reported
 def audit(
     policies: Annotated[
-        list[Path], typer.Argument(metavar="POLICY ...", help="Policy files, run folders or zips.")
+        list[Path],
+        typer.Argument(metavar="POLICY ...", help="Policies or controllers, as for eval."),
     ],
     eps: Annotated[
         list[str] | None,
         typer.Option(metavar="E ...", help="By default, rising sizes in standard deviations."),
     ] = None,
     scale: Scale = None,
-    episodes: Episodes = 10,
+    episodes: Annotated[
+        int | None, typer.Option(metavar="N", help="How many to play: 10, or with limits 100.")
+    ] = None,
     seed: FirstSeed = 0,
     env: OtherEnv = None,
+    limits: Limits = None,
+    vary: Vary = None,
+    faults: Faults = None,
+    names: Names = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(metavar="R", help="A mean return below which a policy is broken."),
+    ] = None,
     out: Annotated[
         Path, typer.Option(metavar="FILE", help="An .html page, or a .png, .pdf or .svg.")
     ] = Path("audit.html"),
     budget: Budget = 1.0,
     processes: Processes = None,
+    ray: Ray = None,
     trust: Trust = False,
 ) -> Report:
-    """Find how far policies can be trusted: attacks, certificates and sensor faults."""
+    """Find how far policies can be trusted: limits, parameters, faults, attacks and proofs."""
     tune_process()
     if processes != 0:
         helpers.start_early(helpers.AUDITING)
@@ -123,6 +147,12 @@ def audit(
         episodes=episodes,
         seed=seed,
         env=env,
+        limits=limits,
+        vary=sizes_of("--vary", vary),
+        faults=sizes_of("--fault", faults),
+        names=names,
+        threshold=threshold,
+        ray=ray,
         out=out,
         budget=budget,
         processes=processes,
@@ -132,8 +162,27 @@ def audit(
     return Report({**asdict(result), "page": str(out)}, f"{result}\n\nSaved in {out}")
 
 
+def _describe_attacks(result: "Attacked") -> Iterator[str]:
+    from stalwart.auditing.wording import at_most, interval, number, reading
+
+    rows = [["", "mean", "95% interval", "worst episode", "ended early"]]
+    rows[0] += [f"{limit.limit}: crossed, rate at most, worst" for limit in result.limits]
+    for name, score in result.scores.items():
+        ends = interval(score.return_ci95) if score.return_ci95 else "–"
+        early = f"{score.ended_early:,}" + f" ({score.diverged:,} diverged)" * (score.diverged > 0)
+        rows.append([name, f"{score.return_mean:,.2f}", ends, number(score.worst_return), early])
+        rows[-1] += [
+            f"{each.violations:,} {at_most(each.rate_bound):>6} {reading(each.worst):>10}"
+            for each in score.limits
+        ]
+    rows.append(["worst", f"{result.worst:,.2f}"])
+    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
+    for name, *cells in rows:
+        yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+
+
 def _describe_certificate(result: "Certificate") -> Iterator[str]:
-    from stalwart.auditing.findings import down, up
+    from stalwart.auditing.wording import down, up
     from stalwart.threats.threat import describe_radii
 
     episodes, radii = count(len(result.floors), "episode"), result.certified_radii

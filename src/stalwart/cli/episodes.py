@@ -1,5 +1,6 @@
 """`eval`, `watch` and `record`."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,10 +9,12 @@ import typer
 import stalwart
 from stalwart.cli.options import FirstSeed, OtherEnv, PolicyPath, Stochastic, Trust
 from stalwart.cli.output import Report, count, reported
-from stalwart.cli.threats import OneAttack, OptionalEps, Scale, optional_threat
+from stalwart.cli.scenarios import Faults, Limits, Names, Ray, Trace, Vary, sizes_of
+from stalwart.cli.threats import OneAttack, OptionalEps, Processes, Scale, optional_threat
 
 if TYPE_CHECKING:
     from stalwart.evaluation.episodes import Evaluation
+    from stalwart.evaluation.scores import Score
 
 Fps = Annotated[
     float | None,
@@ -26,18 +29,38 @@ def evaluate(
     seed: FirstSeed = 0,
     env: OtherEnv = None,
     stochastic: Stochastic = False,
+    limits: Limits = None,
+    vary: Vary = None,
+    faults: Faults = None,
+    names: Names = None,
+    trace: Trace = None,
+    processes: Processes = None,
+    ray: Ray = None,
     trust: Trust = False,
 ) -> Report:
-    """Play whole episodes with a policy, and report its return."""
-    loaded = stalwart.load(policy, env=env, trust=trust)
-    result = stalwart.evaluate(loaded, episodes, seed=seed, env=env, stochastic=stochastic)
-    mean, std = result.return_mean, result.return_std
-    text = (
-        f"Return over {count(episodes, 'episode')}: {mean:,.2f} ± {std:,.2f} "
-        f"(from {min(result.returns):,.2f} to {max(result.returns):,.2f})\n"
-        f"Mean length: {sum(result.lengths) / episodes:,.1f} steps"
+    """Play whole episodes with a policy, and report its return and how often it crosses limits."""
+    from stalwart.evaluation.scores import Score
+
+    result = stalwart.evaluate(
+        policy,
+        episodes,
+        seed=seed,
+        env=env,
+        stochastic=stochastic,
+        limits=limits,
+        vary=sizes_of("--vary", vary),
+        faults=sizes_of("--fault", faults),
+        names=names,
+        trace=trace,
+        processes=processes,
+        ray=ray,
+        trust=trust,
     )
-    return Report({**asdict(result), "return_mean": mean, "return_std": std}, text)
+    score = Score.of(result.outcomes)
+    fields = asdict(result) | asdict(score) | {"return_std": result.return_std, "info": result.info}
+    return Report(
+        fields, "\n".join([*_describe(result, score), *[f"Saved in {trace}"] * bool(trace)])
+    )
 
 
 @reported
@@ -120,3 +143,31 @@ def _summary(score: "Evaluation") -> str:
         return "no episode to its end"
     kind = "mean return" if len(score.returns) > 1 else "return"
     return f"{episodes}, with a {kind} of {score.return_mean:,.2f}"
+
+
+def _describe(result: "Evaluation", score: "Score") -> Iterator[str]:
+    from stalwart.auditing.wording import crossings, interval, more_episodes, number
+
+    episodes = score.episodes
+    yield (
+        f"Return over {count(episodes, 'episode')}: {score.return_mean:,.2f} ± "
+        f"{result.return_std:,.2f} (from {min(result.returns):,.2f} to {max(result.returns):,.2f})"
+    )
+    if score.return_ci95:
+        yield (
+            f"The mean's 95% interval is {interval(score.return_ci95)}. The worst episode has the "
+            f"seed {score.worst_seed}."
+        )
+    early = f". {score.ended_early:,} of {episodes:,} ended early" * (score.ended_early > 0)
+    yield f"Mean length: {sum(result.lengths) / episodes:,.1f} steps{early}"
+    if score.diverged:
+        yield (
+            f"The simulator diverged in {count(score.diverged, 'episode')}. Each counts as "
+            "crossing every limit, and its return as what it had earned until then."
+        )
+    if shown := [f"{key} {number(mean)}" for key, mean in result.info.items()]:
+        yield f"Mean info at the last step: {', '.join(shown[:8])}{', …' * (len(shown) > 8)}"
+    for limit in score.limits:
+        yield f"{limit.limit}: {crossings(limit, episodes)}"
+        if episodes > 1 and (advice := more_episodes(limit, episodes)):
+            yield f"  {advice}"

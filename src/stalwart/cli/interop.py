@@ -25,10 +25,10 @@ def import_model(
     trust: Trust = False,
 ) -> Report:
     """Turn a Stable-Baselines3 model into a policy file."""
-    from stalwart.interop.loading import policy_destination
+    from stalwart.interop.loading import load_trained, policy_destination
 
     policy_destination(out)
-    policy = stalwart.load(file, env=env, normalizer=normalizer, trust=trust)
+    policy = load_trained(file, env=env, normalizer=normalizer, trust=trust)
     stalwart.save(policy, out)
     is_normalized, place = policy.normalizer is not None, policy.recipe.id
     fields = {"out": str(out), "agent": policy.agent, "env": place, "steps": policy.steps}
@@ -47,6 +47,8 @@ def export(
     trust: Trust = False,
 ) -> Report:
     """Write a policy as an ONNX model: raw observations in, actions out."""
-    difference = stalwart.export(stalwart.load(policy, env=env, trust=trust), out)
+    from stalwart.interop.loading import as_policy
+
+    difference = stalwart.export(as_policy(policy, env, trust), out)
     text = f"In ONNX Runtime, it matches the policy to {difference:.1g}.\nSaved in {out}"
     return Report({"out": str(out), "difference": difference}, text)

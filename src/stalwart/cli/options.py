@@ -6,7 +6,11 @@ from typing import Annotated
 import typer
 
 PolicyPath = Annotated[
-    Path, typer.Argument(metavar="POLICY", help="A policy file, a run folder or an SB3 zip.")
+    Path,
+    typer.Argument(
+        metavar="POLICY",
+        help="A policy file, a run folder, an SB3 zip, an ONNX file or file.py:Controller.",
+    ),
 ]
 EnvName = Annotated[
     str,

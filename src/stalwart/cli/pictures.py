@@ -66,6 +66,8 @@ def landscape(
     trust: Trust = False,
 ) -> Report:
     """Draw a policy's actions and values across its observations."""
-    loaded = stalwart.load(policy, env=env, trust=trust)
+    from stalwart.interop.loading import as_policy
+
+    loaded = as_policy(policy, env, trust)
     stalwart.landscape(loaded, out, features=features or (), seed=seed, env=env)
     return Report({"out": str(out)}, f"Saved in {out}")

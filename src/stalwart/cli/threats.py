@@ -1,5 +1,6 @@
 """Options and output that the commands about threats share."""
 
+import os
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -49,7 +50,9 @@ def _is_value(option: str, word: str) -> bool:
     """Rather than a policy's path, or the next option."""
     if option == "--eps":
         return set(word) <= set("0123456789./,e-") and word.strip("./e-") != ""
-    return word.lower().strip(",") in ATTACKS
+    if option == "--attack":
+        return word.lower().strip(",") in ATTACKS
+    return "=" in word and not word.startswith("-") and not os.path.exists(word)  # noqa: PTH110
 
 
 def listed(values: list[str] | None) -> list[str] | None:

@@ -99,6 +99,12 @@ def layers(env: Any) -> Iterator[Any]:
         yield (env := env.env)
 
 
+def time_limit(env: Any) -> int | None:
+    """The steps that its `TimeLimit` wrappers allow, if it has any."""
+    limits = (each for each in layers(env) if isinstance(each, gymnasium.wrappers.TimeLimit))
+    return min((each._max_episode_steps for each in limits), default=None)
+
+
 def is_built_in(layer: Any) -> bool:
     return type(layer).__module__.startswith(BUILT_IN)
 

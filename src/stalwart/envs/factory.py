@@ -82,6 +82,15 @@ class EnvFactory:
         is_wrapped = bool(self.spec and self.spec.additional_wrappers)
         return self.is_built_in and not is_wrapped and not any(":" in name for name in names)
 
+    def arguments(self) -> dict[str, Any]:
+        """Those that it can be made with, each with the value that it is given, or None."""
+        found: dict[str, Any] = {}
+        for signature in () if self.suite else _signatures(self._creator()):
+            for name, each in signature.parameters.items():
+                if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+                    found.setdefault(name, None if each.default is each.empty else each.default)
+        return found | (self.spec.kwargs if self.spec else {}) | self.recipe.args
+
     def __call__(self, **extra_args: Any) -> Env:
         return self.finish(self.make(**extra_args))
 
@@ -106,12 +115,10 @@ class EnvFactory:
         try:
             if self.suite:
                 return make_in_suite(replace(self.recipe, args=args))
+            creator = self._creator()
             if self.spec is None:
-                creator = self.function or load_object(str(self.recipe.id))
                 _check_args(creator, args, "env.")
                 return creator(**args)
-            entry = self.spec.entry_point
-            creator = load_env_creator(entry) if isinstance(entry, str) else entry
             # A game takes a limit in its own steps, as Stable-Baselines3 gives it.
             own = {k: v for k, v in args.items() if not (self.atari and k == "max_episode_steps")}
             _check_args(creator, own, "env.")
@@ -132,6 +139,12 @@ class EnvFactory:
             raise self._missing_dependency(error) from error
         except Exception as error:
             raise env_error(f"Making {self.name}", error) from error
+
+    def _creator(self) -> Any:
+        if self.spec is None:
+            return self.function or load_object(str(self.recipe.id))
+        entry = self.spec.entry_point
+        return load_env_creator(entry) if isinstance(entry, str) else entry
 
     def _missing_dependency(self, error: Exception) -> InputError:
         entry = str(self.spec.entry_point) if self.spec else ""
@@ -219,6 +232,15 @@ def _wrap(env: Env, name: str, args: dict[str, Any]) -> Env:
         return wrapper(env, **args)
     except Exception as error:
         raise InputError(f"The wrapper {name} could not be applied: {error!r}") from error
+
+
+def _signatures(creator: Any) -> Iterator[inspect.Signature]:
+    """Its own and, as long as a class passes on `**kwargs`, those of its bases."""
+    for each in creator.__mro__ if isinstance(creator, type) else [creator]:
+        if each is creator or ("__init__" in vars(each) and each is not object):
+            yield (signature := inspect.signature(each))
+            if all(p.kind is not p.VAR_KEYWORD for p in signature.parameters.values()):
+                return
 
 
 def _check_args(creator: Any, args: dict[str, Any], prefix: str) -> None:

@@ -12,7 +12,7 @@ from stalwart.envs.imports import absolute
 from stalwart.envs.suites import needs_trust, suite_of
 from stalwart.envs.zoo_wrappers import WRAPPERS
 from stalwart.errors import SECRET, InputError
-from stalwart.policy.policy import Policy
+from stalwart.policy.controller import AnyPolicy
 from stalwart.policy.secrets import as_settings, restore, with_secrets, withheld_in
 from stalwart.policy.task import Recipe
 
@@ -50,13 +50,13 @@ _MOST = {"stack_size": MAX_FRAMES, "horizon": MAX_FRAMES, "delay": 1_000, "shape
 _WORD = re.compile(r"[\w -]*")
 
 
-def factory_for(policy: Policy, env: EnvLike) -> EnvFactory:
+def factory_for(policy: AnyPolicy, env: EnvLike) -> EnvFactory:
     """The environment named by `env`, or else the policy's own."""
     recipe = with_secrets(recipe_for(policy, env), restore)
     return EnvFactory(recipe, None if isinstance(env, str) else env)
 
 
-def recipe_for(policy: Policy, env: EnvLike) -> Recipe:
+def recipe_for(policy: AnyPolicy, env: EnvLike) -> Recipe:
     """How to make that environment, with any secrets still withheld.
 
     The policy's wrappers always apply, as do its Atari settings to any game. Its arguments and

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from stalwart.evaluation.arena import Adversary, Arena
+from stalwart.evaluation.victims import Victim
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 from stalwart.threats import attacks
@@ -44,6 +45,10 @@ def _run(
     inputs = AttackInputs.of(model, observation, memory, reach)
     key = jax.random.wrap_key_data(key, impl="threefry2x32")
     return reach.snap(attack(inputs, key, *constants, *more))
+
+
+def uniform(victim: Victim, reach: Reach, seed: int, budget: float) -> list[Adversary]:
+    return [Uniform(reach, seed)]
 
 
 class Uniform(Adversary):

@@ -12,11 +12,21 @@ from threadpoolctl import threadpool_limits
 from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.closing import close_all
 from stalwart.envs.factory import Env, env_errors
+from stalwart.envs.global_randomness import global_randomness_kept
 from stalwart.envs.readings import as_reward, checked_mask, read_mask
 from stalwart.errors import NonFiniteError
-from stalwart.evaluation.episodes import LONGEST_EPISODE, STEP_CAP, Evaluation, step_cap
+from stalwart.evaluation.episodes import (
+    LONGEST_EPISODE,
+    STEP_CAP,
+    Evaluation,
+    announce,
+    outcomes_of,
+    step_cap,
+)
 from stalwart.evaluation.victims import Victim
 from stalwart.policy.observations import Observation
+from stalwart.scenarios.env import ScenarioEnv
+from stalwart.scenarios.scenario import Case
 
 FEWEST_STEPS_TO_COLLAPSE = 10
 
@@ -71,27 +81,32 @@ class Arena:
         """That of a policy, for each environment."""
         return np.concatenate(self.memories)
 
-    def play(self, seeds: Sequence[int], adversary: Adversary | None = None) -> Evaluation:
+    def play(
+        self, seeds: Sequence[int], adversary: Adversary | None = None, is_traced: bool = False
+    ) -> Evaluation:
         """An episode for each seed. Those of one batch start together."""
         adversary = adversary or Adversary()
-        returns, lengths, self.capped = [], [], 0
+        returns, lengths, outcomes, self.capped = [], [], [], 0
         for first in range(0, len(seeds), len(self.envs)):
             batch, self.live = seeds[first : first + len(self.envs)], []
             adversary.on_reset(self, batch)
             for index, seed in enumerate(batch):
-                self.reset(index, seed)
+                self.reset(index, announce(self.envs[index], Case(seed, is_traced=is_traced)))
             while self.live:
-                actions = self.act(adversary.observation(self))
-                self.step(adversary.action(self, actions))
+                shown = adversary.observation(self)
+                if is_traced:
+                    self._trace(shown)
+                self.step(adversary.action(self, self.act(shown)))
             returns += self.returns[: len(batch)].tolist()
             lengths += self.lengths[: len(batch)].tolist()
+            outcomes += outcomes_of(self.envs[: len(batch)])
         if self.capped and self._cap == STEP_CAP:
             warnings.warn(
                 f"Episodes were cut at {STEP_CAP:,} steps, since {self.victim.factory.name} has no "
                 "time limit. Train with max_episode_steps to set one.",
                 stacklevel=1,
             )
-        return Evaluation(returns, lengths, self.capped)
+        return Evaluation(returns, lengths, self.capped, outcomes)
 
     def allow_long_episodes(self, seed: int) -> None:
         """Wait as long as evaluation does, if the episode of `seed` is long but does end."""
@@ -135,11 +150,13 @@ class Arena:
 
     def step(self, actions: Sequence[Any]) -> np.ndarray:
         """Take an action in each live environment. Returns every environment's reward."""
-        rewards, ongoing = np.zeros(len(self.envs)), []
+        rewards, ongoing, aim = np.zeros(len(self.envs)), [], self.victim.aim
         self.lengths[self.live] += 1
         with env_errors(self._where):
             for index, action in zip(self.live, actions, strict=True):
-                observation, reward, terminated, truncated, info = self.envs[index].step(action)
+                env = self.envs[index]
+                result = aim.step(env, action) if aim else env.step(action)
+                observation, reward, terminated, truncated, info = result
                 rewards[index], self.terminated[index] = as_reward(reward), terminated
                 self.observe(index, observation, info, terminated or truncated)
                 if not (terminated or truncated):
@@ -150,6 +167,12 @@ class Arena:
         self.returns += rewards
         self._require_finite()
         return rewards
+
+    def _trace(self, shown: Observation) -> None:
+        for index in self.live:
+            env = self.envs[index]
+            assert isinstance(env, ScenarioEnv)
+            env.show(self.victim.task.observations.read(shown, index))
 
     def _require_finite(self) -> None:
         floats = (array for array in self.observation.values() if array.dtype.kind == "f")
@@ -165,9 +188,11 @@ class Arena:
 def open_arena(victim: Victim, count: int) -> Iterator[Arena]:
     # On rows this small, NumPy's threads would only compete with JAX's.
     with threadpool_limits(1, user_api="blas"), ExitStack() as stack:
+        if victim.scenario:
+            stack.enter_context(global_randomness_kept())
         envs: list[Env] = []
         stack.callback(close_all, envs)
-        envs.extend(victim.factory() for _ in range(count))
+        envs.extend(victim.new_env() for _ in range(count))
         yield Arena(victim, list(envs))
 
 
@@ -178,11 +203,15 @@ class Natural(NamedTuple):
 
 
 def play_naturally(
-    arena: Arena, seeds: Sequence[int], keeps_states: bool = False, advice: str = ""
+    arena: Arena,
+    seeds: Sequence[int],
+    keeps_states: bool = False,
+    advice: str = "",
+    is_traced: bool = False,
 ) -> Natural:
     """Unattacked episodes. It warns of a policy that resists attacks by ignoring what it sees."""
     recorder = _Recorder(list(arena.observation) if keeps_states else [])
-    score, actions = arena.play(seeds, recorder), recorder.actions
+    score, actions = arena.play(seeds, recorder, is_traced), recorder.actions
     if is_collapsed := len(actions) == 1 and sum(score.lengths) >= FEWEST_STEPS_TO_COLLAPSE:
         warnings.warn(
             f"The policy has collapsed: it took the action {actions.pop()} at every step, so its "

@@ -4,20 +4,24 @@ import math
 import statistics
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from typing import Any, NamedTuple
 
 import gymnasium
 
 from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.atari.making import has_frame_limit
-from stalwart.envs.conforming import layers
+from stalwart.envs.conforming import time_limit
 from stalwart.envs.factory import Env, env_errors
 from stalwart.envs.readings import as_reward, read_mask
 from stalwart.errors import InputError, NonFiniteError
+from stalwart.evaluation.scores import LimitScore, Score, info_means
 from stalwart.policy import spaces
-from stalwart.policy.policy import Policy
-from stalwart.settings import PositiveCount, Seed, Settings
+from stalwart.policy.controller import AnyPolicy
+from stalwart.scenarios.env import Outcome, ScenarioEnv
+from stalwart.scenarios.scenario import Case
+from stalwart.settings import Count, PositiveCount, Seed, Settings
+from stalwart.statistics import mean_interval
 
 STEP_CAP = 10_000
 """Where an episode is cut if its environment has no time limit."""
@@ -36,6 +40,16 @@ class Evaluation:
     returns: list[float]
     lengths: list[int]
     capped: int = 0
+    _outcomes: InitVar[Iterable[Outcome]] = ()
+
+    def __post_init__(self, outcomes: Iterable[Outcome]) -> None:
+        # Not a field, so that two evaluations compare by the above, and `asdict` gives plain data.
+        vars(self)["_played"] = list(outcomes)
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        """Each episode in detail, if a scenario was played. Its form may change."""
+        return vars(self)["_played"]
 
     @property
     def return_mean(self) -> float:
@@ -45,14 +59,42 @@ class Evaluation:
     def return_std(self) -> float:
         return statistics.pstdev(self.returns)
 
+    @property
+    def return_ci95(self) -> tuple[float, float] | None:
+        """The interval of `return_mean`. One episode gives none."""
+        return mean_interval(self.returns) if self.returns else None
+
+    @property
+    def limits(self) -> list[LimitScore]:
+        """For each limit: its `violations`, a `rate_bound`, and the `worst` value."""
+        return Score.of(self.outcomes).limits if self.outcomes else []
+
+    @property
+    def info(self) -> dict[str, float]:
+        """The mean of each number that `info` holds as an episode ends."""
+        return info_means(self.outcomes)
+
 
 def joined(parts: Iterable[Evaluation]) -> Evaluation:
-    returns, lengths, capped = [], [], 0
+    returns, lengths, capped, outcomes = [], [], 0, []
     for part in parts:
         returns += part.returns
         lengths += part.lengths
         capped += part.capped
-    return Evaluation(returns, lengths, capped)
+        outcomes += part.outcomes
+    return Evaluation(returns, lengths, capped, outcomes)
+
+
+def outcomes_of(envs: Iterable[Env]) -> list[Outcome]:
+    """Of the episodes so far, in those that play a scenario."""
+    return [env.outcome() for env in envs if isinstance(env, ScenarioEnv)]
+
+
+def announce(env: Env, case: Case) -> int:
+    """Make `case` the next episode of `env`. Returns the seed to reset it with."""
+    if isinstance(env, ScenarioEnv):
+        env.next_case = case
+    return case.seed
 
 
 class Step(NamedTuple):
@@ -68,25 +110,32 @@ class Step(NamedTuple):
 class Request(Settings):
     episodes: PositiveCount
     seed: Seed
+    processes: Count | None = None
+
+    @property
+    def seeds(self) -> range:
+        return range(self.seed, self.seed + self.episodes)
 
 
-def play_episodes(env: Env, policy: Policy, seeds: Iterable[int], stochastic: bool) -> Evaluation:
+def play_episodes(
+    env: Env, policy: AnyPolicy, cases: Iterable[Case], stochastic: bool
+) -> Evaluation:
     """One after another. Once one has been cut for not ending, the rest are cut sooner."""
-    returns, lengths, capped = [], [], 0
-    for seed in seeds:
-        total, at_cap, length = 0.0, 0.0, 0
-        for step in play(env, policy, seed, stochastic, STEP_CAP if capped else LONGEST_EPISODE):
+    played: list[Evaluation] = []
+    most_steps = LONGEST_EPISODE
+    for case in cases:
+        total, length = 0.0, 0
+        for step in play(env, policy, announce(env, case), stochastic, most_steps):
             total, length = total + step.reward, length + 1
-            if length == STEP_CAP:
-                at_cap = total
-        returns.append(total if step.ended else at_cap)
-        lengths.append(length if step.ended else STEP_CAP)
-        capped += not step.ended
-    return Evaluation(returns, lengths, capped)
+            if step.ended or length == STEP_CAP:
+                result = Evaluation([total], [length], int(not step.ended), outcomes_of([env]))
+        played.append(result)
+        most_steps = most_steps if step.ended else STEP_CAP
+    return joined(played)
 
 
 def play(
-    env: Env, policy: Policy, seed: int, stochastic: bool = False, most_steps: int = STEP_CAP
+    env: Env, policy: AnyPolicy, seed: int, stochastic: bool = False, most_steps: int = STEP_CAP
 ) -> Iterator[Step]:
     """The steps of one episode. The environment is in the step's outcome as each is yielded.
 
@@ -116,7 +165,7 @@ def play(
                 policy.reset()  # Its memory was cleared here in training, too.
 
 
-def require_fit(policy: Policy, env: Env, name: str) -> None:
+def require_fit(policy: AnyPolicy, env: Env, name: str) -> None:
     """Refuse an environment whose spaces differ. Only observation bounds may."""
     if _outline(policy.observation_space) != _outline(env.observation_space):
         kind, ours, theirs = "observes", policy.observation_space, env.observation_space
@@ -136,5 +185,4 @@ def _outline(space: spaces.Space) -> list[Any]:
 
 def step_cap(env: Env, most_steps: int = STEP_CAP) -> float:
     """Where to cut an episode: nowhere, if `env` has a time limit of its own."""
-    has_limit = any(isinstance(layer, gymnasium.wrappers.TimeLimit) for layer in layers(env))
-    return math.inf if has_limit or has_frame_limit(env.unwrapped.spec) else most_steps
+    return math.inf if time_limit(env) or has_frame_limit(env.unwrapped.spec) else most_steps

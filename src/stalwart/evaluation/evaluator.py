@@ -5,67 +5,57 @@ import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing, suppress
 from functools import cached_property
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
-
-from threadpoolctl import threadpool_limits
+from typing import Any, NamedTuple, Protocol
 
 from stalwart.envs import payload
 from stalwart.envs.definitions import definitions_of
-from stalwart.envs.factory import EnvFactory, EnvLike
-from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
-from stalwart.evaluation.episodes import STEP_CAP, Evaluation, Request, joined
-from stalwart.evaluation.player import Player, has_independent_episodes
+from stalwart.evaluation.episodes import STEP_CAP, Evaluation, joined
+from stalwart.evaluation.player import MOST_SIDE_BY_SIDE, Player
 from stalwart.helpers import EVALUATION, ask, dismiss_early, has_early, is_unchanged, new_helper
+from stalwart.policy.controller import AnyPolicy
 from stalwart.policy.policy import Policy
-from stalwart.processes import SECONDS_TO_START, Child, ChildDiedError
-from stalwart.resources import available_cores
+from stalwart.processes import SECONDS_TO_START, ChildDiedError
+from stalwart.scenarios.scenario import Case
 
-_MOST_SIDE_BY_SIDE = 16
+_LARGEST_PART = 128
 
 
-def evaluate(
-    policy: Policy,
-    episodes: int = 10,
-    *,
-    seed: int = 0,
-    env: EnvLike = None,
-    stochastic: bool = False,
-) -> Evaluation:
-    """Play whole episodes with `policy`. Episode i is reset with `seed + i`.
+class Helper(Protocol):
+    """Another process, in which a `HelpingPlayer` answers."""
 
-    Args:
-        policy: The policy, from `stalwart.load` or `run.policy`.
-        episodes: How many episodes to play.
-        seed: The first episode's seed.
-        env: An id, or a function that makes an environment. By default, the policy's own.
-        stochastic: Whether to sample actions, instead of taking the best one.
-    """
-    if not isinstance(policy, Policy):
-        raise InputError("evaluate() takes a policy. Get one from stalwart.load or run.policy.")
-    request, factory = Request.parse({"episodes": episodes, "seed": seed}), factory_for(policy, env)
-    seeds = range(request.seed, request.seed + request.episodes)
-    helpers = available_cores() - 1 if has_independent_episodes(factory) else 0
-    evaluator = Evaluator(factory, seeds, helpers, stochastic)
-    with threadpool_limits(1, user_api="blas"), closing(evaluator):  # Sums depend on threads.
-        return evaluator.evaluate_at_once(policy)
+    def ask(self, question: bytes, is_called_off: Callable[[], bool]) -> Evaluation | None:
+        """Raises `ChildDiedError`, or `InterruptedError` once it `is_called_off`."""
+
+    def close(self) -> None: ...
+
+
+class _LocalHelper:
+    def __init__(self) -> None:
+        self._child = new_helper(EVALUATION)
+
+    def ask(self, question: bytes, is_called_off: Callable[[], bool]) -> Evaluation | None:
+        return ask(self._child, question, is_called_off)
+
+    def close(self) -> None:
+        self._child.close()
 
 
 class _Part(NamedTuple):
     """Some of an evaluation's episodes. A helper that cannot play them answers None."""
 
-    policy: Policy
-    seeds: range
+    policy: Any
+    cases: Sequence[Case]
     answer: Future[Evaluation | None]
 
 
 class Evaluator:
-    """Evaluates policies on `seeds`, in this process and in up to `helpers` others.
+    """Plays episodes with a `player` in this process, and in up to `helpers` others.
 
     Helpers only save time. They start once evaluating here has taken as long as that does, and
     whatever one fails at is played here, so errors are raised as if there were none.
@@ -73,20 +63,19 @@ class Evaluator:
 
     def __init__(
         self,
-        factory: EnvFactory,
-        seeds: range,
+        player: Player,
         helpers: int,
-        stochastic: bool = False,
         modules: Sequence[str] = (),
+        connect: Callable[[], Helper] | None = None,
     ) -> None:
-        """A helper loads `modules`, since a policy may hold their code."""
-        self._factory, self._seeds, self._most_helpers = factory, seeds, helpers
-        self._player, self._stochastic = Player(factory, stochastic), stochastic
-        self._modules = [*factory.modules, *modules]
+        """Helpers load `modules`, whose code a policy may hold. `connect` gives a remote one."""
+        self._player, self._factory, self._most_helpers = player, player.factory, helpers
+        self._modules, self._connect = [*player.factory.modules, *modules], connect or _LocalHelper
         self._pending: deque[list[_Part]] = deque()
         self._unclaimed: SimpleQueue[_Part | None] = SimpleQueue()
         self._helpers: list[threading.Thread] = []
-        self._seconds_here, self._is_closed = 0.0, False
+        self._seconds_here, self._is_closed = math.inf if connect else 0.0, False
+        self.last_death: str | None = None  # Of a helper.
         if not helpers:
             dismiss_early()
 
@@ -101,14 +90,9 @@ class Evaluator:
         has_helper = any(helper.is_alive() for helper in self._helpers)
         return has_helper and not all(part.answer.done() for part in self._pending[0])
 
-    def submit(self, policy: Policy) -> None:
-        size = len(self._seeds)
-        if self._player.is_side_by_side(policy):
-            size = min(math.ceil(size / (self._helpers_due + 1)), _MOST_SIDE_BY_SIDE)
-        elif self._player.is_independent:
-            size = 1
-        starts = range(0, len(self._seeds), size)
-        self._pending.append([_Part(policy, self._seeds[i : i + size], Future()) for i in starts])
+    def submit(self, policy: AnyPolicy, cases: Sequence[Case]) -> None:
+        parts = self._split(policy, cases)
+        self._pending.append([_Part(policy, part, Future()) for part in parts])
         for part in self._pending[-1]:
             self._unclaimed.put(part)
         self.start_helpers(self._helpers_due)
@@ -126,16 +110,16 @@ class Evaluator:
         result = joined(played)
         if result.capped:
             warnings.warn(
-                f"{result.capped} of {len(self._seeds)} evaluation episodes were cut at "
+                f"{result.capped} of {len(result.returns)} evaluation episodes were cut at "
                 f"{STEP_CAP:,} steps, since {self._factory.name} has no time limit. Train with "
                 "max_episode_steps to set one.",
                 stacklevel=4,
             )
         return result
 
-    def evaluate_at_once(self, policy: Policy) -> Evaluation:
+    def evaluate_at_once(self, policy: AnyPolicy, cases: Sequence[Case]) -> Evaluation:
         """Leaves `pending` as it is."""
-        self.submit(policy)
+        self.submit(policy, cases)
         self._pending.rotate()
         try:
             return self.finish_oldest()
@@ -169,6 +153,21 @@ class Evaluator:
             return self._most_helpers
         return len(self._helpers) or int(has_early(EVALUATION))
 
+    def _split(self, policy: AnyPolicy, cases: Sequence[Case]) -> Iterator[Sequence[Case]]:
+        """Parts shrink toward the end, so that few are sent and all processes finish together."""
+        least = len(cases)
+        if self._player.is_side_by_side(policy):
+            least = min(math.ceil(least / (self._helpers_due + 1)), MOST_SIDE_BY_SIDE)
+        elif self._player.is_independent:
+            least = 1
+        start = 0
+        while start < len(cases):
+            share = min((len(cases) - start) // (4 * (self._most_helpers + 1)), _LARGEST_PART)
+            # The first is small, since no helper starts until it shows how slow episodes are.
+            size = max(min(share, start) // least, 1) * least
+            yield cases[start : start + size]
+            start += size
+
     def _play_unclaimed(self) -> bool:
         try:
             part = self._unclaimed.get_nowait()
@@ -181,19 +180,19 @@ class Evaluator:
 
     def _play(self, part: _Part) -> Evaluation:
         began = time.perf_counter()
-        result = self._player.play(part.policy, part.seeds)
+        result = self._player.play(part.policy, part.cases)
         self._seconds_here += time.perf_counter() - began
         return result
 
     @cached_property
     def _setup(self) -> bytes | None:
         """What a helper starts from, unless that cannot be sent."""
-        # A user's own environment has a helper only under A3C, whose workers import it afresh too.
-        may_differ = self._factory.is_all_built_in and not is_unchanged()
+        # Without evidence, a user's environment has a helper only under A3C, whose workers import
+        # it afresh too.
+        may_differ = (self._factory.is_all_built_in or self._player.evidence) and not is_unchanged()
         definitions = definitions_of(self._factory) if may_differ else None
         with suppress(InputError):
-            contents = self._factory, self._stochastic, definitions
-            return payload.wrap(contents, modules=self._modules)
+            return payload.wrap((self._player, definitions), modules=self._modules)
         return None
 
     def _help(self, setup: bytes) -> None:
@@ -201,19 +200,21 @@ class Evaluator:
         part, deaths = None, 0  # Since its last answer.
         try:
             while deaths < 2:
-                with suppress(ChildDiedError), closing(new_helper(EVALUATION)) as child:
-                    self._ask(child, setup)  # Nothing is claimed until it is ready.
-                    while part := part or self._unclaimed.get():
-                        answer = self._ask(child, payload.pickled((part.policy, part.seeds)))
-                        part.answer.set_result(answer)
-                        part, deaths = None, 0
-                    return
-                deaths += 1
+                try:
+                    with closing(self._connect()) as helper:
+                        self._ask(helper, setup)  # Nothing is claimed until it is ready.
+                        while part := part or self._unclaimed.get():
+                            question = payload.pickled((part.policy, part.cases))
+                            part.answer.set_result(self._ask(helper, question))
+                            part, deaths = None, 0
+                        return
+                except ChildDiedError as death:
+                    deaths, self.last_death = deaths + 1, str(death)
         except (InputError, OSError):  # It cannot be sent, no process can start, or it is closed.
             pass
         finally:
             if part:
                 part.answer.set_result(None)
 
-    def _ask(self, child: Child, question: bytes) -> Evaluation | None:
-        return ask(child, question, lambda: self._is_closed)
+    def _ask(self, helper: Helper, question: bytes) -> Evaluation | None:
+        return helper.ask(question, lambda: self._is_closed)

@@ -1,20 +1,40 @@
 """Playing a policy's episodes in this process: side by side, where that changes no result."""
 
 import math
+import pickle
+from collections.abc import Sequence
 from contextlib import closing, suppress
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 from gymnasium.wrappers import TimeLimit
+from threadpoolctl import threadpool_limits
 
+from stalwart.envs import payload
 from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.atari.making import has_frame_limit
 from stalwart.envs.closing import close_all
+from stalwart.envs.copies import can_coexist
+from stalwart.envs.definitions import definitions_of
 from stalwart.envs.factory import Env, EnvFactory
 from stalwart.envs.group import is_remade_for_each_episode
-from stalwart.evaluation.episodes import Evaluation, joined, play_episodes, require_fit
+from stalwart.errors import InputError, RunError
+from stalwart.evaluation.episodes import (
+    Evaluation,
+    announce,
+    joined,
+    outcomes_of,
+    play_episodes,
+    require_fit,
+    step_cap,
+)
+from stalwart.policy.controller import AnyPolicy
 from stalwart.policy.policy import Policy
+from stalwart.scenarios.env import ScenarioEnv
+from stalwart.scenarios.scenario import Case, Scenario
 
+MOST_SIDE_BY_SIDE = 16
+_EPISODES_OF_EVIDENCE = 4
 _MOST_PIXELS_SIDE_BY_SIDE = 1_024  # MinAtar's boards fit.
 
 
@@ -29,58 +49,129 @@ def has_independent_episodes(factory: EnvFactory) -> bool:
 
 
 class Player:
-    """If episodes are independent, it keeps its copies of the environment from call to call."""
+    """If episodes are independent, it keeps its copies of the environment from call to call.
 
-    def __init__(self, factory: EnvFactory, stochastic: bool = False) -> None:
-        self._factory, self._stochastic = factory, stochastic
+    Attributes:
+        is_independent: Whether any copy of the environment, in any process, may play any episode.
+        evidence: If a test showed that: the episodes that another process must be able to repeat.
+    """
+
+    def __init__(self, env: EnvFactory | Scenario, stochastic: bool = False) -> None:
+        self._source, self._stochastic = env, stochastic
+        self.factory = env.factory if isinstance(env, Scenario) else env
+        self.is_independent = has_independent_episodes(self.factory)
+        self.evidence: tuple[AnyPolicy, list[Case], Evaluation] | None = None
+        self._may_interleave = True
         self._envs: list[Env] = []
 
-    @cached_property
-    def is_independent(self) -> bool:
-        return has_independent_episodes(self._factory)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_envs": []}
 
-    def is_side_by_side(self, policy: Policy) -> bool:
+    def is_side_by_side(self, policy: AnyPolicy) -> bool:
         """It pays for small networks, where NumPy's calls cost more than their arithmetic."""
+        if not (isinstance(policy, Policy) and self.is_independent and self._may_interleave):
+            return False
         pixels = sum(math.prod(box.shape) for box in policy.task.observations.images.values())
         is_plain = not (self._stochastic or policy.task.masked or policy.network.is_custom)
-        return is_plain and pixels <= _MOST_PIXELS_SIDE_BY_SIDE and self.is_independent
+        return is_plain and pixels <= _MOST_PIXELS_SIDE_BY_SIDE
 
-    def play(self, policy: Policy, seeds: range) -> Evaluation:
+    def play(self, policy: AnyPolicy, cases: Sequence[Case]) -> Evaluation:
         if not self.is_independent:
-            with closing(self._factory()) as env:
-                require_fit(policy, env, self._factory.name)
-                return play_episodes(env, policy, seeds, self._stochastic)
-        if self.is_side_by_side(policy):
-            envs = self._copies(policy, len(seeds))
-            with suppress(Exception):  # Played singly, the episode that fails says where and why.
-                return _play_side_by_side(envs, policy, seeds)
-        return joined(
-            play_episodes(self._copies(policy, 1)[0], policy, [seed], self._stochastic)
-            for seed in seeds
-        )
+            with closing(self._new_env()) as env:
+                require_fit(policy, env, self.factory.name)
+                return play_episodes(env, policy, cases, self._stochastic)
+        size = MOST_SIDE_BY_SIDE if self.is_side_by_side(policy) else 1
+        return joined(self._play(policy, cases[i : i + size]) for i in range(0, len(cases), size))
+
+    def try_independence(self, policy: AnyPolicy, seed: int) -> str | None:
+        """Play some episodes in turn, and again backward in other copies. Returns any obstacle."""
+        cases = [Case(seed + index, is_traced=True) for index in range(_EPISODES_OF_EVIDENCE)]
+        expected = self.play(policy, cases)
+        if expected.capped:
+            return f"{self.factory.name} has no time limit"
+        if not can_coexist(self.factory):
+            return f"copies of {self.factory.name} may not leave each other alone"
+        self.is_independent, self.evidence = True, (policy, cases, expected)
+        if not self.repeats_evidence() and self.is_side_by_side(policy):
+            self._may_interleave = False  # The copies may draw from one global generator.
+        if self.repeats_evidence():
+            return None
+        self.close()
+        self.is_independent, self.evidence = False, None
+        return "an episode does not follow from its seed alone"
+
+    def repeats_evidence(self) -> bool:
+        if self.evidence is None:
+            return True
+        policy, cases, expected = self.evidence
+        again = self.play(policy, cases[::-1]).outcomes[::-1]
+        pairs = zip(again, expected.outcomes, strict=True)
+        return all(one.fingerprint == other.fingerprint for one, other in pairs)
 
     def close(self) -> None:
         close_all(self._envs)
 
-    def _copies(self, policy: Policy, count: int) -> list[Env]:
+    def _play(self, policy: AnyPolicy, cases: Sequence[Case]) -> Evaluation:
+        if isinstance(policy, Policy) and self.is_side_by_side(policy):
+            envs = self._copies(policy, len(cases))
+            with suppress(Exception):  # Played singly, the episode that fails says where and why.
+                return _play_side_by_side(envs, policy, cases)
+        return joined(
+            play_episodes(self._copies(policy, 1)[0], policy, [case], self._stochastic)
+            for case in cases
+        )
+
+    def _new_env(self) -> Env:
+        return ScenarioEnv(self._source) if isinstance(self._source, Scenario) else self._source()
+
+    def _copies(self, policy: AnyPolicy, count: int) -> list[Env]:
         if self._envs and is_remade_for_each_episode(self._envs[0]):
             self.close()
-        self._envs.extend(self._factory() for _ in range(count - len(self._envs)))
-        require_fit(policy, self._envs[0], self._factory.name)
+        if len(self._envs) < count:
+            self._envs.extend(self._new_env() for _ in range(count - len(self._envs)))
+            try:
+                require_fit(policy, self._envs[0], self.factory.name)
+            except InputError:
+                self.close()
+                raise
         return self._envs[:count]
 
 
-def _play_side_by_side(envs: list[Env], policy: Policy, seeds: range) -> Evaluation:
+class HelpingPlayer:
+    """A `Player` in another process. It is first sent itself, and then policies with cases."""
+
+    _player: Player | None = None
+
+    def answer(self, question: bytes) -> Evaluation | None:
+        if self._player is not None:
+            return self._player.play(*pickle.loads(question))
+        player, definitions = payload.unwrap(question)
+        self._player = player
+        threadpool_limits(1, user_api="blas")  # As in the parent, since sums depend on it.
+        if definitions and definitions != definitions_of(player.factory):
+            raise RunError("The environment's code is not as it is in the parent.")
+        if not player.repeats_evidence():
+            raise RunError("The episodes are not as they are in the parent.")
+        return None
+
+    def close(self) -> None:
+        if self._player is not None:
+            self._player.close()
+
+
+def _play_side_by_side(envs: list[Env], policy: Policy, cases: Sequence[Case]) -> Evaluation:
     """Each row has products of its own, so its actions are those of `Policy.act`, bit for bit."""
     layout, decode = policy.task.observations, policy.task.actions.decode
     seen = layout.zeros(len(envs))
     writers = [layout.writer(seen, row) for row in range(len(envs))]
-    for env, write, seed in zip(envs, writers, seeds, strict=True):
-        write(env.reset(seed=seed)[0])
+    for env, write, case in zip(envs, writers, cases, strict=True):
+        write(env.reset(seed=announce(env, case))[0])
     memory = np.zeros((len(envs), policy.network.memory_size), np.float32)
     returns, lengths, length = [0.0] * len(envs), [0] * len(envs), 0
-    live = list(range(len(envs)))
+    live, cap = list(range(len(envs))), step_cap(envs[0])
     while live:
+        if length == cap:
+            raise TimeoutError
         if not all(math.isfinite(np.vdot(array, array)) for array in seen.values()):
             raise FloatingPointError
         outputs, memory = policy.network.step(layout.features(seen, policy.normalizer), memory)
@@ -96,4 +187,4 @@ def _play_side_by_side(envs: list[Env], policy: Policy, seeds: range) -> Evaluat
         live = [row for row in live if not lengths[row]]
     if not math.isfinite(sum(returns)):
         raise FloatingPointError
-    return Evaluation(returns, lengths)
+    return Evaluation(returns, lengths, 0, outcomes_of(envs))

@@ -1,23 +1,30 @@
 """What a threat acts on: a policy, or a plain function such as a PID controller."""
 
 import abc
-from collections.abc import Callable, Sequence
+import copy
+import math
+from collections.abc import Sequence
 from contextlib import closing
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import cloudpickle
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 
 from stalwart.envs.copies import can_coexist
 from stalwart.envs.factory import Env, EnvFactory, EnvLike, env_error
+from stalwart.envs.global_randomness import global_randomness_kept
 from stalwart.envs.survey import survey
 from stalwart.envs.trust import factory_for
 from stalwart.evaluation.episodes import require_fit
+from stalwart.policy.controller import AnyPolicy, Controller
 from stalwart.policy.observations import Features, Observation
 from stalwart.policy.policy import Policy
 from stalwart.policy.spaces import Space
 from stalwart.policy.task import Task
+from stalwart.scenarios.env import ScenarioEnv
+from stalwart.scenarios.scenario import Scenario
 from stalwart.threats.model import Model
 
 Memory: TypeAlias = Any
@@ -26,6 +33,26 @@ Decision: TypeAlias = tuple[Sequence[Any], list[Memory]]
 """A member of the action space for each row of a batch, and the memories afterwards."""
 
 MAX_ENVS = 64
+_TRIAL_STEPS = 20
+
+
+class Aim(NamedTuple):
+    """The limit at `index` of a scenario. `scale` is about an episode's usual margin."""
+
+    index: int  # type: ignore[assignment]
+    scale: float
+
+    def step(self, env: Env, action: Any) -> Any:
+        """A step that pays for staying away from the limit, and ends the episode on crossing it."""
+        assert isinstance(env, ScenarioEnv)
+        before = env.margin(self.index)
+        observation, _, terminated, truncated, info = env.step(action)
+        margin = env.margin(self.index)
+        if env.scenario.limits[self.index].is_of_episode and math.isfinite(before + margin):
+            return observation, (margin - before) / self.scale, terminated, truncated, info
+        # Crossing costs more than staying close for ever does, at a discount of 0.99.
+        reward = -20.0 if margin < 0 else -0.1 / (1 + margin / self.scale)
+        return observation, reward, terminated or margin < 0, truncated, info
 
 
 class Victim(abc.ABC):
@@ -35,13 +62,36 @@ class Victim(abc.ABC):
         model: Its network, for attacks that need gradients. A plain function has none.
         true_space: The space of the environment's observations, whose bounds may not be the task's.
         max_envs: How many episodes it can play at once.
+        scenario: The conditions and limits of its episodes, if it has any.
+        aim: A limit whose margin stands in for its reward, in the episodes that attacks study.
     """
 
+    policy: AnyPolicy
     task: Task
     true_space: Space
     factory: EnvFactory
     model: Model | None = None
     max_envs: int = 1
+    scenario: Scenario | None = None
+    aim: Aim | None = None
+
+    @property
+    def modules(self) -> list[str]:
+        """What another process must load to play it."""
+        return self.factory.modules
+
+    def fit_to(self, env: Env, name: str) -> None:
+        """Check that the policy fits `env`, and take the bounds of its observations."""
+        require_fit(self.policy, env, name)
+        self.true_space = env.observation_space
+
+    def new_env(self) -> Env:
+        return self.factory() if self.scenario is None else ScenarioEnv(self.scenario)
+
+    def aimed_at(self, aim: Aim) -> Self:
+        aimed = copy.copy(self)
+        aimed.aim = aim
+        return aimed
 
     def initial_memory(self) -> Memory:
         return None
@@ -50,22 +100,23 @@ class Victim(abc.ABC):
         """One that can change apart from `memory`."""
         return memory
 
+    @property
+    def obstacle_to_copies(self) -> str | None:
+        """Why `copy_memory` does not do that, if a short trial shows it."""
+        return None
+
     @abc.abstractmethod
     def act(self, seen: Observation, memories: list[Memory]) -> Decision: ...
 
 
 class PolicyVictim(Victim):
+    policy: Policy
     model: Model
 
     def __init__(self, policy: Policy, env: EnvFactory | EnvLike = None) -> None:
         self.policy, self.task, self.model, self._env = policy, policy.task, Model.of(policy), env
         self.true_space, self._preprocess = policy.task.observations.space, self.model.preprocess
         self._takes_batches = not (policy.network.is_custom or policy.task.observations.images)
-
-    def fit_to(self, env: Env, name: str) -> None:
-        """Check that the policy fits `env`, and take the bounds of its observations."""
-        require_fit(self.policy, env, name)
-        self.true_space = env.observation_space
 
     @cached_property
     def factory(self) -> EnvFactory:  # type: ignore[override]
@@ -103,20 +154,53 @@ class PolicyVictim(Victim):
 class FunctionVictim(Victim):
     """The function may keep state, so it plays one episode at a time, after any `reset()`."""
 
-    def __init__(self, function: Callable[[Any], Any], factory: EnvFactory) -> None:
-        self.function, self.factory = function, factory
-        with closing(factory()) as env:
-            self.task = Task.of(env.observation_space, env.action_space)
+    policy: Controller
+
+    def __init__(self, controller: Controller, factory: EnvFactory) -> None:
+        self.policy, self.task, self.factory = controller, controller.task, factory
         self.true_space = self.task.observations.space
 
+    @property
+    def modules(self) -> list[str]:
+        return [*self.factory.modules, *self.policy.modules]
+
     def initial_memory(self) -> Memory:
-        if hasattr(self.function, "reset"):
-            self.function.reset()
-        return self.function
+        self.policy.reset()
+        try:
+            return self.policy.function
+        except Exception as error:
+            raise env_error("Starting the controller", error) from error
 
     def copy_memory(self, memory: Memory) -> Memory:
         # Unlike deepcopy, this also copies the variables that a closure holds.
         return cloudpickle.loads(cloudpickle.dumps(memory))
+
+    @cached_property
+    def obstacle_to_copies(self) -> str | None:
+        with global_randomness_kept():
+            try:
+                alone, beside_copies = self._trial(has_copies=False), self._trial(has_copies=True)
+            except Exception as error:
+                return f"that failed ({str(error).splitlines()[-1]:.80})"
+        if data_equivalence(alone, beside_copies, exact=True):
+            return None
+        return "a copy shares its state, as when that is in a module's globals"
+
+    def _trial(self, has_copies: bool) -> list[Any]:
+        """The actions of a short episode. Meanwhile, copies may be shown its first observation."""
+        actions, function = [], self.copy_memory(self.initial_memory())
+        with closing(ScenarioEnv(Scenario.of(self.factory))) as env:
+            observation, _ = env.reset(seed=0)
+            first = copy.deepcopy(observation)
+            for _ in range(_TRIAL_STEPS):
+                if has_copies:
+                    with global_randomness_kept():
+                        self.copy_memory(function)(copy.deepcopy(first))
+                actions.append(copy.deepcopy(function(observation)))
+                observation, _, terminated, truncated, _ = env.step(actions[-1])
+                if terminated or truncated:
+                    break
+        return actions
 
     def act(self, seen: Observation, memories: list[Memory]) -> Decision:
         read = self.task.observations.read

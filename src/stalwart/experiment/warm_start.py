@@ -18,7 +18,7 @@ from stalwart.errors import InputError
 from stalwart.evaluation.deviations import MEASURING_SEEDS
 from stalwart.evaluation.episodes import play, require_fit
 from stalwart.experiment.settings import is_atari
-from stalwart.interop.loading import load
+from stalwart.interop.loading import load_trained
 from stalwart.networks.custom import NetworkFunction
 from stalwart.networks.encoders import EncoderName
 from stalwart.networks.variants import Dueling, Noisy
@@ -49,7 +49,7 @@ class WarmStart:
         env = self.env  # Only an SB3 zip needs it, and a vector cannot be made afresh for that.
         if callable(env):
             env = None if isinstance(env, ReadyMade) else partial(env, **self.env_args)
-        return load(self.path, env=env, network=self.network, trust=self.trust)
+        return load_trained(self.path, env=env, network=self.network, trust=self.trust)
 
     def environment_settings(self, given: Tree) -> Tree:
         """Those that make the environment look as it did to the policy, beside the `given` ones."""

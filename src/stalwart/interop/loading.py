@@ -1,6 +1,7 @@
 """Opening and saving a policy."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from stalwart.envs.imports import load_object
 from stalwart.errors import InputError
 from stalwart.files import PathLike, make_room_for
+from stalwart.policy.controller import AnyPolicy, Controller
 from stalwart.policy.file import read_policy, write_policy
 from stalwart.policy.policy import Policy
 from stalwart.policy.secrets import Secrets, fill, with_secrets
@@ -18,10 +20,12 @@ from stalwart.storage.folder import RunFolder
 from stalwart.storage.outputs import require_replaceable
 
 if TYPE_CHECKING:
+    from stalwart.envs.factory import EnvLike
     from stalwart.storage.run_config import RunConfig
 
-PolicyLike = Policy | PathLike
+PolicyLike = AnyPolicy | PathLike | Callable[..., Any]
 
+_REFERENCE = re.compile(r"(.*\.py|\w[\w.]+):[^\W\d]\w*", re.DOTALL)
 _ZIP_MARK = b"PK\x03\x04"
 
 
@@ -33,11 +37,12 @@ def load(
     trust: bool = False,
     network: Callable[..., Any] | None = None,
     secrets: Secrets | None = None,
-) -> Policy:
+) -> AnyPolicy:
     """Load a policy. This runs no stranger's code, and needs JAX only for a `network`.
 
     Args:
-        path: A policy file, a run folder for its latest policy, or a Stable-Baselines3 zip.
+        path: A policy file, a run folder for its latest policy, or a Stable-Baselines3 zip. Or
+            a plain controller of yours, as `file.py:Name`, which is imported.
         env: For a zip, the environment that it acts in: an id, or a function that makes one. An
             RL Zoo folder names its own. A policy file knows its spaces, and ignores this.
         normalizer: For a zip, its `VecNormalize` file, or `none` if it has none. One beside the
@@ -48,6 +53,27 @@ def load(
         secrets: Those that its environment needs, by setting: `{"env.api_key": …}`. By default
             they are read when needed, from variables such as `STALWART_ENV_API_KEY`.
     """
+    if names_controller(path):
+        from stalwart.interop.controllers import as_any_policy
+
+        return as_any_policy(path, env, trust)
+    return load_trained(
+        path, env=env, normalizer=normalizer, trust=trust, network=network, secrets=secrets
+    )
+
+
+def load_trained(
+    path: PathLike,
+    *,
+    env: "EnvLike" = None,
+    normalizer: PathLike | None = None,
+    trust: bool = False,
+    network: Callable[..., Any] | None = None,
+    secrets: Secrets | None = None,
+) -> Policy:
+    """`load`, where a network is needed. It imports no controller, as a stranger may name one."""
+    if names_controller(path):
+        raise _no_network(path)
     folder = RunFolder(Path(path).expanduser())
     if model := find_model(folder.path):
         from stalwart.interop.sb3.importing import import_model
@@ -96,25 +122,54 @@ def _run_config(path: Path, trust: bool) -> tuple["RunConfig | None", bool]:
     return config if is_folder or trust else None, trust
 
 
-def as_policy(
-    policy: object, env: str | Callable[..., Any] | None = None, trust: bool = False
-) -> Policy:
+def as_policy(policy: object, env: "EnvLike" = None, trust: bool = False) -> Policy:
     """`policy` itself, or the one at that path."""
     if isinstance(policy, str | os.PathLike):
-        return load(policy, env=env, trust=trust)
+        return load_trained(policy, env=env, trust=trust)
+    if is_controller(policy):
+        raise _no_network(policy)
     if not isinstance(policy, Policy):
         kind = type(policy).__name__
         raise InputError(f"The policy must be a Policy or a path, not of type {kind}.")
     return replace(policy, trusted=True) if trust and not policy.trusted else policy
 
 
-def save(policy: Policy, out: PathLike) -> None:
+def names_controller(subject: object) -> bool:
+    """Whether it is `file.py:Name` or `module:Name`, rather than the path of a policy."""
+    if not isinstance(subject, str | os.PathLike):
+        return False
+    text = os.fspath(subject)
+    if text.endswith(".py"):
+        raise InputError(f"Name the controller in that file too, as in {text}:PID.")
+    return bool(_REFERENCE.fullmatch(text)) and not Path(text).exists()
+
+
+def is_controller(subject: object) -> bool:
+    return callable(subject) or isinstance(subject, Controller) or names_controller(subject)
+
+
+def _no_network(subject: object) -> InputError:
+    name = subject if isinstance(subject, str | os.PathLike) else "That"
+    return InputError(
+        f"{name} is a plain controller, and this needs a network. A controller can be evaluated, "
+        "attacked, audited, watched and recorded."
+    )
+
+
+def save(policy: AnyPolicy, out: PathLike) -> None:
     """Write a policy file, such as `policy.safetensors`."""
-    if not isinstance(policy, Policy):
-        raise InputError("save() takes a policy. Get one from stalwart.load or run.policy.")
     file = policy_destination(out)
+    trained = require_network(policy, "save")
     make_room_for(file)
-    write_policy(policy, file)
+    write_policy(trained, file)
+
+
+def require_network(policy: object, function: str) -> Policy:
+    if is_controller(policy):
+        raise _no_network(policy)
+    if not isinstance(policy, Policy):
+        raise InputError(f"{function}() takes a policy. Get one from stalwart.load or run.policy.")
+    return policy
 
 
 def policy_destination(out: PathLike) -> Path:

@@ -5,12 +5,12 @@ from contextlib import closing
 from pathlib import Path
 
 from stalwart.envs.factory import Env, EnvLike
-from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
 from stalwart.evaluation.episodes import Evaluation
 from stalwart.files import PathLike
-from stalwart.interop.loading import PolicyLike, as_policy
-from stalwart.policy.policy import Policy
+from stalwart.interop.controllers import with_factory
+from stalwart.interop.loading import PolicyLike
+from stalwart.policy.controller import AnyPolicy
 from stalwart.processes import quote
 from stalwart.storage.folder import RunFolder
 from stalwart.threats.threat import Threat, describe_radii, require_threat
@@ -35,7 +35,7 @@ def watch(
     """Play a policy in a window. Space pauses, the right arrow steps, and Q quits.
 
     Args:
-        policy: A policy, a policy file or a run folder. Given a path, the window follows each
+        policy: A policy, its path or a plain controller. Given a path, the window follows each
             newer policy that training saves there, unless it is under attack.
         episodes: How many episodes to play. By default, until the window is closed.
         seed: The first episode's seed.
@@ -54,12 +54,12 @@ def watch(
     path = Path(policy).expanduser() if isinstance(policy, str | os.PathLike) else None
     if path and path.is_dir():
         watching.await_first_policy(RunFolder(path))
-    loaded = as_policy(policy, env, trust)
+    loaded, factory = with_factory(policy, env, trust)
     under_attack = _attack(loaded, env, attack, threat, settings.seed)
     follow = None if under_attack else RunFolder(path).policy if path and path.is_dir() else path
     name = quote(path) if path else "POLICY"
     advice = f"Save a video instead, with: stalwart record {name} out{default_suffix()}"
-    with closing(Playback(loaded, factory_for(loaded, env), settings, under_attack)) as playback:
+    with closing(Playback(loaded, factory, settings, under_attack)) as playback:
         return watching.show(playback, advice, follow)
 
 
@@ -80,7 +80,7 @@ def record(
     """Record the episodes that `evaluate` would play. One of n steps has n + 1 frames.
 
     Args:
-        policy: A policy, a policy file or a run folder.
+        policy: A policy, its path or a plain controller.
         out: A `.gif` file or, with the `video` extra, an `.mp4` or `.avi`. Or a new folder, for the
             environment's own frames as PNG files, in a folder for each episode.
         episodes: How many episodes to play.
@@ -99,14 +99,14 @@ def record(
     given = {"episodes": episodes or 0, "seed": seed, "stochastic": stochastic, "fps": fps}
     settings = PlaybackSettings.parse(given)
     destination = recording.destination(os.fspath(out))  # Preparing an attack may take minutes.
-    loaded = as_policy(policy, env, trust)
+    loaded, factory = with_factory(policy, env, trust)
     under_attack = _attack(loaded, env, attack, threat, settings.seed)
-    with closing(Playback(loaded, factory_for(loaded, env), settings, under_attack)) as playback:
+    with closing(Playback(loaded, factory, settings, under_attack)) as playback:
         return recording.save(playback, *destination, overlay)
 
 
 def _attack(
-    policy: Policy, env: EnvLike, name: str | None, threat: Threat | None, seed: int
+    policy: AnyPolicy, env: EnvLike, name: str | None, threat: Threat | None, seed: int
 ) -> Attack | None:
     if name is None and threat is None:
         return None

@@ -20,7 +20,7 @@ class CsvLog:
     def __init__(self, path: Path, columns: Sequence[str], rows: int, comment: str = "") -> None:
         """Open the log at `path`, keeping only its first `rows` rows."""
         self.path, self.columns = path, tuple(columns)
-        header = (comment and comment + "\n") + _format([columns])
+        header = (comment and comment + "\n") + format_rows([columns])
         if rows == 0 or not path.is_file() or path.stat().st_size < len(header):
             write_text(path, header)
         with writing(path):
@@ -31,7 +31,7 @@ class CsvLog:
 
     def append(self, rows: Sequence[Sequence[Any]], has_text: bool = True) -> None:
         """Add rows. Without text there is nothing to escape, which is much faster."""
-        data, end = memoryview(_format(rows, has_text).encode()), self._file.tell()
+        data, end = memoryview(format_rows(rows, has_text).encode()), self._file.tell()
         with writing(self.path):
             try:
                 while data:
@@ -63,7 +63,7 @@ def monitor_comment(env: str, started: float) -> str:
     return "#" + json.dumps({"t_start": started, "env_id": shareable(env)})
 
 
-def _format(rows: Iterable[Sequence[Any]], has_text: bool = True) -> str:
+def format_rows(rows: Iterable[Sequence[Any]], has_text: bool = True) -> str:
     text = io.StringIO()
     cells = (map(_cell, row) for row in rows) if has_text else rows
     csv.writer(text, lineterminator="\n").writerows(cells)

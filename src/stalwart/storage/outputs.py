@@ -13,6 +13,7 @@ _KINDS = {
     ".onnx": ("an ONNX model", rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]"),
     ".html": ("a page that stalwart wrote", rb'<!doctype html>\n.*href="data:,"><title>'),
     ".csv": ("a table of curves, and may be a log", rb"curve,"),
+    "trace": ("a trace that stalwart wrote", rb"(attack,variant,)?seed,step,"),
     ".png": ("a PNG picture", rb"\x89PNG"),
     ".pdf": ("a PDF file", rb"%PDF"),
     ".svg": ("an SVG picture", rb"(<[?!][^>]*>\s*)*<svg"),

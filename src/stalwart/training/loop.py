@@ -12,12 +12,14 @@ from stalwart.agents.schedules import Clock
 from stalwart.envs.global_randomness import global_randomness_kept
 from stalwart.errors import EnvError, RunError
 from stalwart.evaluation.evaluator import Evaluator
+from stalwart.evaluation.player import Player
 from stalwart.experiment.experiment import Experiment
 from stalwart.experiment.robust import attacked_return
 from stalwart.policy.policy import Policy
 from stalwart.resources import available_cores
 from stalwart.runners.base import Runner
 from stalwart.runners.signals import Stop, StopSignals
+from stalwart.scenarios.scenario import Case
 from stalwart.settings import MAX_COUNT
 from stalwart.storage.run_config import is_python_object
 from stalwart.training.observers.base import Observer, PeriodicTask, RunContext
@@ -47,6 +49,7 @@ class Loop:
         self._experiment, self._runner, self._records = experiment, runner, records
         self._signals, self._display, self._callback = signals, display, callback
         self._evaluator = _evaluator_for(experiment)
+        self._evaluation_cases = list(map(Case, experiment.settings.evaluation_seeds))
         # A3C's workers must be answered. Otherwise, what a callback can see must not depend on
         # timing, and a robust run is attacked as it stands.
         self._never_waits = experiment.settings.runner == "distributed"
@@ -75,7 +78,7 @@ class Loop:
             self._signals.save_while_blocked = self._save_while_blocked
         with closing(self._evaluator), ExitStack() as stack:
             for policy in self._records.take_unevaluated(self._policy):
-                self._evaluator.submit(policy)
+                self._evaluator.submit(policy, self._evaluation_cases)
             watching = [stack.enter_context(closing(observer(context))) for observer in observers]
             self._tasks[-1:-1] = [task for each in watching for task in each.periodic_tasks()]
             self._train(watching)
@@ -105,7 +108,7 @@ class Loop:
             # For the caller alone: the logs stay those that an unbroken run would have.
             self._runner.release()
             with self._signals.interruptible, global_randomness_kept():
-                result = self._evaluator.evaluate_at_once(self._policy())
+                result = self._evaluator.evaluate_at_once(self._policy(), self._evaluation_cases)
             self._ledger.evaluation = [result.return_mean, result.return_std]
 
     def _is_finished(self) -> bool:
@@ -177,7 +180,7 @@ class Loop:
         ledger, is_full = self._ledger, len(self._ledger.unevaluated) >= MOST_UNEVALUATED
         if self._never_waits and is_full and not self._is_finished():
             return
-        self._evaluator.submit(self._policy())
+        self._evaluator.submit(self._policy(), self._evaluation_cases)
         ledger.unevaluated.append(ledger.steps)
         # Already, since if the run stops now, its checkpoint has the policy.
         ledger.done_at["eval"] = ledger.steps
@@ -231,4 +234,4 @@ def _evaluator_for(experiment: Experiment) -> Evaluator:
         helpers = 1
     network = settings.network
     modules = [network.rpartition(":")[0]] if network and not is_python_object(network) else []
-    return Evaluator(factory, settings.evaluation_seeds, helpers, modules=modules)
+    return Evaluator(Player(factory), helpers, modules)

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from stalwart.interop.loading import load
+from stalwart.interop.loading import load_trained
 from stalwart.policy.policy import Policy
 from stalwart.policy.secrets import Secrets
 from stalwart.storage.folder import RunFolder
@@ -58,7 +58,7 @@ class Run:
     @cached_property
     def policy(self) -> Policy:
         """The run's latest policy."""
-        return load(
+        return load_trained(
             self._folder.path, trust=self._trust, network=self._network, secrets=self._secrets
         )
 

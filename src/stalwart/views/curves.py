@@ -42,6 +42,7 @@ class Chart:
     note: str = ""
     has_legend: bool = False
     is_logarithmic: bool = False  # Along the x axis, which then has a tick at each point.
+    limit: tuple[str, float] | None = None  # A level to draw across a page's chart, by name.
 
     @property
     def ticks(self) -> list[float]:

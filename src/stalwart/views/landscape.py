@@ -11,6 +11,8 @@ from stalwart.envs.factory import EnvFactory, EnvLike
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
 from stalwart.files import PathLike
+from stalwart.interop.loading import require_network
+from stalwart.policy.controller import AnyPolicy
 from stalwart.policy.observations import Observation
 from stalwart.policy.policy import Policy
 from stalwart.policy.secrets import shareable
@@ -31,7 +33,7 @@ class _Request(Settings):
 
 
 def landscape(
-    policy: Policy,
+    policy: AnyPolicy,
     out: PathLike | None = None,
     *,
     features: Sequence[int] | str = (),
@@ -50,8 +52,7 @@ def landscape(
     Returns:
         The Matplotlib figure.
     """
-    if not isinstance(policy, Policy):
-        raise InputError("landscape() takes a policy. Get one from stalwart.load or run.policy.")
+    policy = require_network(policy, "landscape")
     request = _Request.parse({"features": features, "seed": seed})
     path = None if out is None else pictures.destination(out, (*pictures.PICTURES, ".html"))
     figure = draw(policy, factory_for(policy, env), request.features, request.seed)

@@ -6,7 +6,10 @@ const options = {
   toImageButtonOptions: { format: "svg" },
 };
 document.querySelectorAll(".chart").forEach((place, index) => {
-  Plotly.newPlot(place, figures[index].data, figures[index].layout, options);
+  const { data, layout } = figures[index];
+  // A narrow chart has no room for a legend at its side.
+  if (place.closest(".audit")) layout.legend = { orientation: "h", x: 0, y: 1, yanchor: "bottom" };
+  Plotly.newPlot(place, data, layout, options);
 });
 
 // The page of a run that is still training follows it, until the reader starts to explore.

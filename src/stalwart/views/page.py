@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from plotly.offline import get_plotlyjs
@@ -57,11 +57,24 @@ def definitions(kind: str, entries: Mapping[str, str]) -> str:
     return f'<dl class="{kind}">{"".join(items)}</dl>'
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    def row(cells: Sequence[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+class Cell(NamedTuple):
+    """Of a table. Its `kind` is its classes in the style sheet."""
 
-    return f"<table>{row(header, 'th')}{''.join(row(cells, 'td') for cells in rows)}</table>"
+    text: str
+    kind: str = ""
+
+
+Row = list[str | Cell]
+
+
+def table(header: Sequence[str | Cell], rows: Sequence[Sequence[str | Cell]]) -> str:
+    def row(cells: Sequence[str | Cell], tag: str) -> str:
+        styled = (cell if isinstance(cell, Cell) else Cell(cell) for cell in cells)
+        parts = (f'<{tag} class="{kind}">{escape(text)}</{tag}>' for text, kind in styled)
+        return f"<tr>{''.join(parts)}</tr>".replace(' class=""', "")
+
+    body = "".join(row(cells, "td") for cells in rows)
+    return f"<table><thead>{row(header, 'th')}</thead>{body}</table>"
 
 
 def _figure(chart: Chart) -> dict[str, Any]:
@@ -77,6 +90,14 @@ def _figure(chart: Chart) -> dict[str, Any]:
         ticks = {"tickvals": chart.ticks, "ticktext": [f"{x:.3g}" for x in chart.ticks]}
         layout["xaxis"] |= {"type": "log", **ticks}
     traces = [trace for pair in enumerate(chart.curves) for trace in _traces(*pair)]
+    if chart.limit:
+        name, level = chart.limit
+        line = {"color": "#b00020", "width": 1.5, "dash": "dash"}
+        across = {"xref": "paper", "x0": 0, "x1": 1, "y0": level, "y1": level}
+        layout["shapes"] = [{"type": "line", "line": line, **across}]
+        place = {"xref": "paper", "x": 1, "xanchor": "right", "y": level, "yanchor": "bottom"}
+        font = {"color": line["color"]}
+        layout["annotations"] = [{"text": _text(name), "showarrow": False, "font": font, **place}]
     return {"data": traces, "layout": layout}
 
 

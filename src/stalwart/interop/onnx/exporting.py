@@ -5,11 +5,12 @@ from pathlib import Path
 from stalwart.envs.imports import missing_extra
 from stalwart.errors import InputError
 from stalwart.files import PathLike, make_room_for, replacing
-from stalwart.policy.policy import Policy
+from stalwart.interop.loading import require_network
+from stalwart.policy.controller import AnyPolicy
 from stalwart.storage.outputs import require_replaceable
 
 
-def export(policy: Policy, out: PathLike) -> float:
+def export(policy: AnyPolicy, out: PathLike) -> float:
     """Write a policy as an ONNX model, once it has acted like the policy in ONNX Runtime.
 
     The model maps a batch of raw observations to deterministic actions of the environment.
@@ -21,8 +22,7 @@ def export(policy: Policy, out: PathLike) -> float:
     Returns:
         The largest difference that the check found, relative to the size of the outputs.
     """
-    if not isinstance(policy, Policy):
-        raise InputError("export() takes a policy. Get one from stalwart.load or run.policy.")
+    policy = require_network(policy, "export")
     file = Path(out).expanduser()
     if file.suffix.lower() != ".onnx":
         raise InputError(f"The model's name should end in .onnx, but it is {file}.")

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Discrete
 from stalwart.envs.factory import Env
 from stalwart.policy import spaces
 from stalwart.policy.arrays import softmax
+from stalwart.policy.controller import AnyPolicy
 from stalwart.policy.policy import Policy
 from stalwart.policy.rules import Greedy, Stochastic
 from stalwart.views.playback.snapshot import Bar, Decision
@@ -29,7 +30,7 @@ MOST_BARS = 18
 class DecisionExplainer:
     """Explains the decisions of one policy on one environment."""
 
-    def __init__(self, policy: Policy, env: Env) -> None:
+    def __init__(self, policy: AnyPolicy, env: Env) -> None:
         self._policy, self._names = policy, _action_names(env)
         self._widest_gap = 0.0
 
@@ -49,9 +50,9 @@ class DecisionExplainer:
                 choices += zip(values - starts, starts, strict=True)
         flags = policy.task.actions.flatten_mask(mask) if policy.task.masked else None
         heading, bars = "Action in its range", []
-        if isinstance(policy.rule, Greedy):
-            heading, bars = "Action values", self._values(flags, *choices[0])
-        elif isinstance(policy.rule, Stochastic) and choices:
+        if isinstance(policy, Policy) and isinstance(policy.rule, Greedy):
+            heading, bars = "Action values", self._values(policy.outputs, flags, *choices[0])
+        elif isinstance(policy, Policy) and isinstance(policy.rule, Stochastic) and choices:
             heading = "Probabilities"
             for number, logits in enumerate(policy.rule.logits(policy.outputs, flags)):
                 prefix = f"a{number} = " * (len(choices) > 1)
@@ -60,8 +61,9 @@ class DecisionExplainer:
         bars += [_range_bar(f"a{n}", *entry) for n, entry in enumerate(entries[:MOST_BARS], first)]
         return Decision("  ".join(words[:MOST_BARS]), heading, bars[:MOST_BARS])
 
-    def _values(self, flags: np.ndarray | None, chosen: int, start: int) -> list[Bar]:
-        values = self._policy.outputs
+    def _values(
+        self, values: np.ndarray, flags: np.ndarray | None, chosen: int, start: int
+    ) -> list[Bar]:
         allowed = np.ones(values.size, bool) if flags is None else flags
         gaps = np.where(allowed, values[allowed].max() - values, np.inf)
         # Values differ little beside their size, so bars show the gaps, on a scale with a memory.

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from stalwart.envs.factory import Env, EnvFactory, env_error
 from stalwart.evaluation.episodes import Evaluation, play, require_fit
-from stalwart.policy.policy import Policy
+from stalwart.policy.controller import AnyPolicy
 from stalwart.settings import PositiveCount, Real, Seed, Settings
 from stalwart.views.playback.capture import Capture, FrameCapture, require_pictures
 from stalwart.views.playback.decisions import DecisionExplainer
@@ -38,7 +38,7 @@ class Playback:
 
     def __init__(
         self,
-        policy: Policy,
+        policy: AnyPolicy,
         factory: EnvFactory,
         settings: PlaybackSettings,
         attack: Attack | None = None,
@@ -106,13 +106,13 @@ class Playback:
         )
 
     def _snapshot(self, capture: Capture, step: int, total: float, decision: Decision) -> Snapshot:
-        attack = self._attack
-        condition = attack.caption if attack else f"after {self.policy.steps:,} steps"
+        attack, steps = self._attack, self.policy.steps
+        condition = attack.caption if attack else f"after {steps:,} steps" if steps else ""
         return Snapshot(
             frame=capture.frame,
             insets=capture.insets,
             title=self._title,
-            subtitle=f"{self.policy.agent.upper()} {condition}",
+            subtitle=f"{self.policy.agent.upper()} {condition}".strip(),
             episode=len(self.score.returns) + 1,
             step=step,
             total=total,

@@ -20,7 +20,7 @@ from stalwart.envs import payload
 from stalwart.envs.factory import EnvFactory
 from stalwart.envs.imports import load_object
 from stalwart.errors import InputError, RunError
-from stalwart.interop.loading import load
+from stalwart.interop.loading import load_trained
 from stalwart.processes import Child, ChildDiedError, Line
 from stalwart.views.playback import recording, watching
 from stalwart.views.playback.capture import require_pictures
@@ -67,7 +67,7 @@ def _run_job(job: RenderJob) -> list[float]:
             WindowClient(_ADVICE).close()
         return []
     network = load_object(job.network) if isinstance(job.network, str) else job.network
-    policy = load(job.policy, network=network)
+    policy = load_trained(job.policy, network=network)
     with closing(Playback(policy, job.factory, job.settings)) as playback:
         if job.window:
             with suppress(NoDisplayError) if job.video else nullcontext():

@@ -24,7 +24,9 @@ MOST_SECONDS_BEHIND = 0.25
 def show(playback: Playback, advice: str, follow: Path | None) -> Evaluation:
     """Play in a window, by the newest policy at `follow`. `advice` is for when none can open."""
     with closing(WindowClient(advice)) as window:
-        _keep_pace(playback, window, PolicyReloader(playback.policy, follow) if follow else None)
+        policy = playback.policy
+        reloader = PolicyReloader(policy, follow) if follow and isinstance(policy, Policy) else None
+        _keep_pace(playback, window, reloader)
     return playback.score
 
 

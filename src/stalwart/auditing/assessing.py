@@ -1,0 +1,250 @@
+"""One policy's audit: its sampled episodes, sweeps and searches, and then the attacks on it."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from stalwart.auditing import registry, search
+from stalwart.auditing.findings import (
+    BREAKING_LOSS,
+    Assessment,
+    Criterion,
+    Failure,
+    Level,
+    Region,
+    Sweep,
+    Verdict,
+)
+from stalwart.auditing.job_pool import JobPool
+from stalwart.auditing.jobs import JobRunner, Trial
+from stalwart.auditing.levels import Attacker, breaking_size, obstacle_to_proof
+from stalwart.auditing.sensitivity import sensitivities, value_names
+from stalwart.auditing.sweeps import Sweeper, edges
+from stalwart.auditing.wording import number
+from stalwart.evaluation.sampler import Remote, Sampler, open_sampler, require_info
+from stalwart.evaluation.scores import Score
+from stalwart.evaluation.victims import Victim
+from stalwart.scenarios.conditions import Condition
+from stalwart.scenarios.env import Outcome
+from stalwart.scenarios.scenario import Case, Scenario
+from stalwart.threats.threat import Threat
+
+MOST_EPISODES_A_SIZE = 300
+"""Only the verdicts' own figures play more."""
+
+
+class Threats(NamedTuple):
+    """The attacks' episodes, and the sizes of the `unit` threat, which may be stopped early."""
+
+    trial: Trial
+    unit: Threat
+    sizes: Sequence[float]
+    stops_early: bool
+
+
+class Plan(NamedTuple):
+    """What every policy of an audit goes through. An environment of choices has no `threats`."""
+
+    trial: Trial
+    threshold: float | None
+    threats: Threats | None
+    remote: Remote | None
+
+
+class Exhibit(NamedTuple):
+    """An episode for the page to draw, since it is the worst for a `criterion`."""
+
+    criterion: Criterion
+    outcome: Outcome
+    is_searched: bool
+
+
+class Assessed(NamedTuple):
+    """An assessment, with the episodes behind its verdicts."""
+
+    assessment: Assessment
+    scenario: Scenario
+    outcomes: list[Outcome]
+    exhibits: list[Exhibit]
+
+
+class _Attacked(NamedTuple):
+    levels: list[Level]
+    is_collapsed: bool
+    sensitivity: dict[str, float]
+
+
+@dataclass
+class Assessor:
+    """Assesses one victim.
+
+    Attributes:
+        random: The mean return of random actions.
+        replay: From the arguments of `evaluate`, to the command that plays the victim with them.
+    """
+
+    label: str
+    victim: Victim
+    scenario: Scenario
+    plan: Plan
+    random: float
+    replay: Callable[[dict[str, Any]], str]
+    say: Callable[[str], None]
+
+    def assess(self, sha256: str | None, hashed: str | None) -> Assessed:
+        trial, stated = self.plan.trial, self.scenario.conditions
+        # Each of about 30 sizes of fault plays the episodes again.
+        sampling = trial.seed, 30 * trial.episodes, trial.processes, self.plan.remote
+        with open_sampler(self.victim.policy, self.scenario, *sampling) as sampler:
+            sampler.require_effects(trial.seed)
+            outcomes = sampler.play([Case(seed, ()) for seed in trial.seeds]).outcomes
+            require_info(outcomes)
+            nominal, longest = Score.of(outcomes), max(each.length for each in outcomes)
+            if stated:
+                outcomes = sampler.play(list(map(Case, trial.seeds))).outcomes
+            score, criteria = Score.of(outcomes, longest), self._criteria(nominal)
+            sweeper = Sweeper(sampler, trial.seeds[:MOST_EPISODES_A_SIZE], longest, self.say)
+            sweeps, region = sweeper.sweeps(self.victim.task.masked), sweeper.region()
+            searches = [self._search(sampler, each, outcomes, sweeper.stated) for each in criteria]
+        attacked = self._attack(criteria)
+        verdicts = [
+            Verdict(
+                each,
+                _verdict(each, [nominal, score], sweeps, region, failure),
+                edges(sweeps, each),
+                breaking_size(attacked.levels, each),
+                spent,
+                failure,
+            )
+            for each, (spent, failure, _) in zip(criteria, searches, strict=True)
+        ]
+        assessment = Assessment(
+            label=self.label,
+            natural=nominal.return_mean,
+            random=self.random,
+            collapsed=attacked.is_collapsed,
+            levels=attacked.levels,
+            breaks_at=min((v.breaks_at for v in verdicts if v.breaks_at is not None), default=None),
+            delay={int(steps): value for steps, value in _returns(sweeps, "delay").items()},
+            dropped=_returns(sweeps, "drop"),
+            sensitivity=attacked.sensitivity,
+            uncertified_because=obstacle_to_proof(self.victim),
+            nominal=nominal,
+            together=score if stated else None,
+            sweeps=sweeps,
+            region=region,
+            verdicts=verdicts,
+            sha256=sha256,
+            hashed=hashed,
+        )
+        return Assessed(assessment, self.scenario, outcomes, [each for *_, each in searches])
+
+    def _criteria(self, nominal: Score) -> list[Criterion]:
+        limits, threshold = self.scenario.limits, self.plan.threshold
+        criteria = [Criterion(limit.text, index) for index, limit in enumerate(limits)]
+        if threshold is not None:
+            return [*criteria, Criterion(f"mean return>={threshold:g}", None, threshold)]
+        if criteria or (lead := nominal.return_mean - self.random) <= 0:
+            return criteria
+        threshold = nominal.return_mean - BREAKING_LOSS * lead
+        return [Criterion(f"mean return>={number(threshold)}", None, threshold, is_stated=False)]
+
+    def _search(
+        self, sampler: Sampler, criterion: Criterion, sampled: list[Outcome], swept: list[Outcome]
+    ) -> tuple[int, Failure | None, Exhibit]:
+        """The episodes that it took, what it found, and the episode to draw."""
+
+        def margin(outcome: Outcome) -> float:
+            if criterion.index is not None:
+                return outcome.checks[criterion.index].margin
+            assert criterion.threshold is not None
+            return (
+                -math.inf if outcome.ending == "diverged" else outcome.total - criterion.threshold
+            )
+
+        def traced(seed: int, conditions: tuple[Condition, ...] | None) -> Outcome:
+            return sampler.play([Case(seed, conditions, is_traced=True)]).outcomes[0]
+
+        trial, conditions, worst = (
+            self.plan.trial,
+            self.scenario.conditions,
+            min(sampled, key=margin),
+        )
+        exhibit = Exhibit(criterion, traced(worst.seed, worst.conditions), is_searched=False)
+        if criterion.index is None and not any(each.is_range for each in conditions):
+            return 0, None, exhibit  # Some start scores below a mean, which shows nothing.
+        self.say(f"searching against {criterion.text}")
+        budget = math.ceil(search.EPISODES * trial.budget)
+        searcher = search.Search(
+            lambda cases: sampler.play(cases).outcomes, conditions, margin, trial.seeds.stop, budget
+        )
+        if (case := searcher.run([*sampled, *swept])) is None:
+            return searcher.spent, None, exhibit
+        changes = tuple(each for each in case.conditions or () if each.low != each.usual)
+        found = traced(case.seed, changes)
+        if margin(worst) >= 0:
+            exhibit = Exhibit(criterion, found, is_searched=True)
+        return searcher.spent, self._failure(criterion, found, margin(found) < 0), exhibit
+
+    def _failure(self, criterion: Criterion, found: Outcome, repeats: bool) -> Failure:
+        options = scenario_options(self.scenario, found.conditions)
+        command = self.replay(
+            {"episodes": 1, "seed": found.seed, **options, "trace": "failure.csv"}
+        )
+        worst = found.total if criterion.index is None else found.checks[criterion.index].worst
+        known = None if math.isnan(worst) else worst
+        return Failure(found.seed, options["vary"], options["faults"], known, repeats, command)
+
+    def _attack(self, criteria: list[Criterion]) -> _Attacked:
+        if self.plan.threats is None:
+            return _Attacked([], False, {})
+        (trial, unit, sizes, stops_early), victim = self.plan.threats, self.victim
+        victim.scenario = Scenario(victim.factory, self.scenario.signals, self.scenario.limits)
+        attacks = registry.choose(None, victim)
+        with trial.arena_for(victim) as arena:
+            runner = JobRunner(arena, unit, trial, keeps_states=True)
+            with closing(JobPool(runner)) as pool:
+                levels = Attacker(runner, pool, attacks, criteria, self.say).levels(
+                    sizes, stops_early
+                )
+            broken = (breaking_size(levels, each) for each in criteria)
+            reach = runner.reach(min((eps for eps in broken if eps), default=levels[-1].eps))
+            score, is_collapsed, states = runner.natural
+            names = value_names(self.scenario.signals)
+            sensitivity = sensitivities(victim, names, reach, states, score.lengths)
+        return _Attacked(levels, is_collapsed, sensitivity)
+
+
+def scenario_options(scenario: Scenario, conditions: Sequence[Condition]) -> dict[str, Any]:
+    """The arguments that state its limits and names, and these `conditions`."""
+    vary, faults = (
+        {each.target.name: each.sizes for each in conditions if each.target.option == option}
+        for option in ("--vary", "--fault")
+    )
+    limits = [limit.text for limit in scenario.limits]
+    return {"names": scenario.signals.given_names, "limits": limits, "vary": vary, "faults": faults}
+
+
+def _verdict(
+    criterion: Criterion,
+    sampled: list[Score],
+    sweeps: list[Sweep],
+    region: Region | None,
+    failure: Failure | None,
+) -> str:
+    rows = [
+        *(each.points for each in sweeps if each.is_stated),
+        *(region.rows.values() if region else ()),
+    ]
+    if any(map(criterion.is_broken, [*sampled, *(point.score for row in rows for point in row)])):
+        return "broken"
+    return "found" if failure and criterion.index is not None else "held"
+
+
+def _returns(sweeps: list[Sweep], fault: str) -> dict[float, float]:
+    points = (
+        p for each in sweeps if (each.option, each.name) == ("--fault", fault) for p in each.points
+    )
+    return {point.size: point.score.return_mean for point in points if point.score}

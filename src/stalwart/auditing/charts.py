@@ -1,0 +1,94 @@
+"""The charts of an audit."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from stalwart.auditing.assessing import Exhibit
+from stalwart.auditing.findings import Assessment, Audit, Level
+from stalwart.auditing.wording import number
+from stalwart.evaluation.scores import Score
+from stalwart.scenarios.scenario import Scenario
+from stalwart.views.curves import Band, Chart, Curve
+
+MOST_FEATURES, MOST_ACTIONS, MOST_POINTS = 4, 2, 2_000
+
+
+def of_robustness(audit: Audit) -> list[Chart]:
+    def by_eps(quantity: str, note: str, read: Callable[[Level], Score | float | None]) -> Chart:
+        curves = [
+            _curve(
+                each.label, {v.eps: y for v in each.levels if (y := read(v)) is not None and v.eps}
+            )
+            for each in audit.policies
+        ]
+        return Chart(quantity, f"ε ({audit.scale})", curves, note, True, is_logarithmic=True)
+
+    def by_size(quantity: str, against: str, fault: str) -> Chart:
+        curves = [_curve(each.label, _swept(each, fault)) for each in audit.policies]
+        return Chart(quantity, against, curves, "95% intervals", has_legend=True)
+
+    naturals = ", ".join(f"{each.label} {number(each.natural)}" for each in audit.policies)
+    charts = [
+        by_eps("Return under the worst attack", f"natural: {naturals}", lambda v: v.worst),
+        by_eps("Certified share of states", "proven", lambda v: v.certified_rate),
+        by_eps("Largest change of action", "proven", lambda v: v.largest_deviation),
+        by_eps("Return under noise", "Gaussian", lambda v: v.scores["noise"]),
+        by_eps("Return under bias", "constant", lambda v: v.scores["bias"]),
+        by_size("Return under delay", "Steps", "delay"),
+        by_size("Return with lost readings", "Share lost", "drop"),
+    ]
+    return [chart for chart in charts if any(len(curve.x) for curve in chart.curves)]
+
+
+def of_episode(scenario: Scenario, exhibit: Exhibit) -> list[Chart]:
+    """The limit's left side, or the return so far. Then the first features, and the actions."""
+    trace, index, signals = exhibit.outcome.trace, exhibit.criterion.index, scenario.signals
+    assert trace is not None
+    features, drawn = list(range(len(signals.names))), list[Chart]()
+    if index is None:
+        so_far = _over_time("", np.r_[0, trace.rewards.cumsum()])
+        first = Chart("Return so far", "Step", [so_far])
+    else:
+        limit = scenario.limits[index]
+        curve = _over_time(limit.left, trace.values[:, index])
+        first = Chart(limit.left, "Step", [curve], "true", limit=(limit.text, limit.bound))
+        used = {signal.index for signal, _ in limit.terms if signal.source == "obs"}
+        features.sort(key=lambda place: signals.features[place] not in used)
+    for place in features[:MOST_FEATURES]:
+        pair = {"true": trace.true[:, place], "as seen": trace.seen[:, place]}
+        drawn += _chart(signals.names[place], pair, unless_alone=first.quantity)
+    for place, name in enumerate(signals.action_names[:MOST_ACTIONS]):
+        pair = {"applied": trace.applied[:, place], "as chosen": trace.chosen[:, place]}
+        drawn += _chart(name, pair, unless_alone=first.quantity)
+    return [first, *drawn]
+
+
+def _chart(name: str, pair: dict[str, np.ndarray], unless_alone: str) -> Iterator[Chart]:
+    """The second of the `pair` is drawn only if a fault made it differ."""
+    real, other = pair.values()
+    is_alone = np.array_equal(real[: len(other)], other)
+    curves = [_over_time(*each) for each in pair.items()][: 2 - is_alone]
+    if not (is_alone and name == unless_alone):
+        yield Chart(name, "Step", curves, has_legend=not is_alone)
+
+
+def _over_time(label: str, values: np.ndarray) -> Curve:
+    """Of many steps, it keeps each stretch's lowest and highest, so that no peak is lost."""
+    steps = np.flatnonzero(np.isfinite(values))
+    if len(steps) > MOST_POINTS:
+        stretches = np.array_split(steps, MOST_POINTS // 2)
+        steps = np.unique([s[[values[s].argmin(), values[s].argmax()]] for s in stretches])
+    return Curve(label, steps.astype(float), values[steps])
+
+
+def _swept(found: Assessment, fault: str) -> dict[float, Score]:
+    sweeps = (each for each in found.sweeps if (each.option, each.name) == ("--fault", fault))
+    return {0: found.nominal} | {p.size: p.score for each in sweeps for p in each.points if p.score}
+
+
+def _curve(label: str, points: Mapping[float, Score | float]) -> Curve:
+    y = [each.return_mean if isinstance(each, Score) else each for each in points.values()]
+    ends = [each.return_ci95 for each in points.values() if isinstance(each, Score)]
+    bands = (Band(*np.transpose(ends)),) if ends and all(ends) else ()  # type: ignore[arg-type]
+    return Curve(label, np.array(list(points), float), np.array(y, float), bands)

@@ -1,0 +1,84 @@
+"""What an audit was of, and what ran it."""
+
+import hashlib
+import inspect
+import platform
+import sys
+import tempfile
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from stalwart.auditing.commands import is_text
+from stalwart.auditing.findings import Provenance
+from stalwart.envs.factory import EnvFactory
+from stalwart.interop.loading import find_model
+from stalwart.policy.controller import AnyPolicy, Controller
+from stalwart.policy.file import write_policy
+from stalwart.policy.secrets import shareable
+from stalwart.storage.folder import RunFolder
+
+_PACKAGES = ("stalwart", "gymnasium", "numpy", "jax")
+_SIMULATORS = ("mujoco", "ale_py", "Box2D", "envpool", "gymnax")
+
+
+def provenance(factory: EnvFactory, core: type, seeds: range, command: str) -> Provenance:
+    """`core` is the class of the unwrapped environment."""
+    recipe, spec = factory.recipe, factory.spec
+    arguments = {**(spec.kwargs if spec else {}), **recipe.args}
+    if limit := recipe.max_episode_steps or (spec and spec.max_episode_steps):
+        arguments["max_episode_steps"] = limit
+    plain = {name: _plain(value) for name, value in shareable(arguments).items()}
+    place = factory.modules[0] if factory.modules else ""
+    file = Path(place) if place.endswith(".py") else _source(factory.function)
+    versions = {"python": platform.python_version()} | _versions(core.__module__.partition(".")[0])
+    date = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+    return Provenance(
+        plain, _sha256(file) if file else None, (seeds[0], seeds[-1]), versions, date, command
+    )
+
+
+def policy_hash(subject: Any, policy: AnyPolicy) -> tuple[str | None, str | None]:
+    """The SHA-256 of its file, which `sha256sum` can check, and what that file is."""
+    if isinstance(policy, Controller):
+        file = _source(policy.code)
+        return (_sha256(file), file.name) if file else (None, None)
+    if is_text(subject):
+        path = Path(subject).expanduser()
+        file = find_model(path) or (RunFolder(path).policy if path.is_dir() else path)
+        return _sha256(file), file.name
+    with tempfile.TemporaryDirectory() as folder:
+        write_policy(policy, file := Path(folder, "policy.safetensors"))
+        return _sha256(file), "the file that stalwart.save writes"
+
+
+def _source(code: Any) -> Path | None:
+    with suppress(TypeError, OSError):
+        owner = code if inspect.isclass(code) or inspect.isroutine(code) else type(code)
+        if (file := Path(inspect.getfile(owner))).is_file():
+            return file
+    return None
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    """Fit for JSON."""
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return value if isinstance(value, str | int | float | None) else type(value).__name__
+
+
+def _versions(simulator: str) -> dict[str, str]:
+    versions = {}
+    for name in (*_PACKAGES, *(each for each in _SIMULATORS if each in sys.modules), simulator):
+        with suppress(metadata.PackageNotFoundError, ValueError):
+            versions[name] = metadata.version(name)
+    return versions

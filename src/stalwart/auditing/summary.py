@@ -1,0 +1,217 @@
+"""An audit in plain words."""
+
+from collections.abc import Iterator
+
+from stalwart.auditing.findings import (
+    BREAKING_LOSS,
+    Assessment,
+    Audit,
+    Criterion,
+    Edge,
+    Level,
+    Point,
+    Verdict,
+)
+from stalwart.auditing.wording import (
+    count,
+    crossings,
+    down,
+    interval,
+    mean,
+    more_episodes,
+    number,
+    reading,
+    up,
+)
+from stalwart.evaluation.scores import Difference, Score
+from stalwart.policy.secrets import shareable
+
+FAULTS = {
+    "bias": "a steady error in the readings",
+    "noise": "noisy readings",
+    "delay": "late readings",
+    "drop": "lost readings",
+    "action_delay": "late commands",
+    "stuck": "a sticking actuator",
+    "gain": "the actuator's gain",
+    "lag": "a lagging actuator",
+    "rate": "a rate limit on the actuator",
+    "action_noise": "a noisy actuator",
+}
+HEADLINES = {"held": "held", "found": "broken in a search", "broken": "broken"}
+
+
+def summary(audit: Audit) -> str:
+    blocks = ["\n".join(preamble(audit))]
+    for each in audit.policies:
+        lines = [each.label, *(f"  {line}" for line in overview(each))]
+        for verdict in each.verdicts:
+            lines.append(f"  {verdict.criterion.text}: {HEADLINES[verdict.verdict].upper()}")
+            lines += [f"    {line}" for line in evidence(each, verdict)]
+            if verdict.failure:
+                lines.append(f"      {verdict.failure.command}")
+        blocks.append("\n".join(lines))
+    return "\n\n".join([*blocks, *(" ".join(compared(each)) for each in audit.differences)])
+
+
+def preamble(audit: Audit) -> Iterator[str]:
+    stated = f", under {' '.join(audit.conditions)}" * bool(audit.conditions)
+    episodes = count(audit.episodes, "episode")
+    yield f"Each policy played the same {episodes} of {shareable(audit.env)}{stated}."
+    criteria = [verdict.criterion for each in audit.policies for verdict in each.verdicts]
+    if any(each.index is not None for each in criteria):
+        yield "A limit counts as broken once any episode crosses it."
+    elif not all(each.is_stated for each in criteria):
+        yield (
+            f"No limit was given, so a policy counts as broken once it loses {BREAKING_LOSS:.0%} "
+            "of its lead over random actions."
+        )
+    if shown := [f"{name} {unit:.3g}" for name, unit in list(audit.units.items())[:12]]:
+        yield (
+            f"An attack may move each reading by ε times its unit ({audit.scale}): "
+            f"{', '.join(shown)}{', …' * (len(audit.units) > len(shown))}."
+        )
+
+
+def overview(found: Assessment) -> Iterator[str]:
+    yield f"It scores {mean(found.nominal)}, where random actions score {number(found.random)}."
+    if found.together:
+        yield f"Under the stated conditions together, it scores {mean(found.together)}."
+    if found.collapsed:
+        yield "It always takes the same action, so its robustness means nothing."
+    if not found.verdicts:
+        yield "That is no better than chance, so there is nothing to break."
+    if leading := [name for name, change in found.sensitivity.items() if change > 0][:2]:
+        yield f"It is most sensitive to {', then '.join(leading)}."
+    if found.uncertified_because:
+        yield f"Nothing is proven: {found.uncertified_because}."
+
+
+def evidence(found: Assessment, verdict: Verdict) -> Iterator[str]:
+    """What a verdict rests on. Any failure's command belongs after the last sentence."""
+    criterion = verdict.criterion
+    if criterion.index is not None:
+        limit, episodes = found.score.limits[criterion.index], found.score.episodes
+        where = "Under the stated conditions" if found.together else "With no fault or change"
+        advice = more_episodes(limit, episodes)
+        yield f"{where}, it is {crossings(limit, episodes)} {advice}".strip()
+        if found.together:
+            nominal = crossings(found.nominal.limits[criterion.index], episodes)
+            yield f"With no fault or change, it is {nominal}"
+    if criterion.is_broken(found.nominal):
+        yield "It takes no fault or attack to break it, so no size of one is given."
+    else:
+        yield from _of_edges(found, verdict)
+        yield from _of_attacks(found, verdict)
+    yield from _of_search(verdict)
+
+
+def compared(difference: Difference) -> Iterator[str]:
+    label, other, ends = difference.label, difference.other, difference.return_ci95
+    is_clear = ends is not None and (ends[0] > 0 or ends[1] < 0)
+    yield (
+        f"On the same {count(difference.episodes, 'episode')}, {label} scores "
+        f"{number(abs(difference.return_mean))} {'less' if difference.return_mean < 0 else 'more'} "
+        f"than {other} ({'95% interval of the difference ' * bool(ends)}{interval(ends)})"
+        f"{', which may be chance' * (not is_clear)}."
+    )
+    for each in difference.limits:
+        if not each.only_this + each.only_other:
+            yield f"In no episode does one cross {each.limit} and not the other."
+            continue
+        chance = "p < 0.001" if each.p_value < 0.001 else f"p = {up(each.p_value, 3):g}"
+        yield (
+            f"Only {label} crosses {each.limit} in {each.only_this:,} of them, and only {other} in "
+            f"{each.only_other:,} ({chance}{', which may be chance' * (each.p_value >= 0.05)})."
+        )
+
+
+def condition_name(option: str, name: str) -> str:
+    return f"{FAULTS[name.partition('.')[0]]} ({name})" if option == "--fault" else name
+
+
+def harm(criterion: Criterion, score: Score | None) -> str:
+    if score is None:
+        return "the environment failed"
+    if criterion.index is None:
+        return f"it scores {mean(score)}"
+    limit = score.limits[criterion.index]
+    return f"{limit.violations:,} of {score.episodes:,} cross, at worst {reading(limit.worst)}"
+
+
+def _of_edges(found: Assessment, verdict: Verdict) -> Iterator[str]:
+    for edge in verdict.edges:
+        yield _of_edge(edge, verdict.criterion)
+    breaking = {(edge.option, edge.name) for edge in verdict.edges}
+    held = [sweep for sweep in found.sweeps if (sweep.option, sweep.name) not in breaking]
+    if spans := [f"{sweep.name}={_span(sweep.points)}" for sweep in held]:
+        yield f"It holds at each size that was tried of: {', '.join(spans)}."
+
+
+def _of_edge(edge: Edge, criterion: Criterion) -> str:
+    cause = FAULTS[edge.name.partition(".")[0]] if edge.option == "--fault" else "a parameter"
+    held = f" It holds at {edge.held.text}." if edge.held else ""
+    result = harm(criterion, edge.broken.score)
+    result += f" ({edge.broken.error})" if edge.broken.error else ""
+    return f"It is broken by {cause}, at {edge.name}={edge.broken.text}: {result}.{held}"
+
+
+def _span(points: list[Point]) -> str:
+    return ":".join(dict.fromkeys((points[0].text, points[-1].text)))
+
+
+def _of_attacks(found: Assessment, verdict: Verdict) -> Iterator[str]:
+    criterion, breaks_at = verdict.criterion, verdict.breaks_at
+    held = [level for level in found.levels if breaks_at is None or level.eps < breaks_at]
+    if held:
+        last = held[-1]
+        result = harm(criterion, _strongest(last, criterion)[1])
+        yield (
+            f"No attack broke it up to ε = {last.eps:g}. Under the worst of "
+            f"{count(len(last.attacks), 'attack')} and a constant bias, {result}. That is "
+            "evidence, not proof."
+        )
+        if last.certified_rate is not None:
+            rate = down(last.certified_rate, 2)
+            yield f"There, its action is proven to hold at {rate:.0%} of the states sampled."
+        if last.largest_deviation is not None:
+            yield (
+                f"There, its action is proven to move by at most "
+                f"{up(last.largest_deviation, 2):.0%} of its range at any visited state."
+            )
+    if breaks_at is not None:
+        name, score = _strongest(found.levels[len(held)], criterion)
+        name = "a constant bias" if name == "bias" else name
+        yield f"It breaks at ε = {breaks_at:g}: under {name}, {harm(criterion, score)}."
+    if noisy := next((v for v in found.levels if criterion.is_broken(v.scores["noise"])), None):
+        result = harm(criterion, noisy.scores["noise"])
+        yield f"Gaussian noise breaks it at ε = {noisy.eps:g}: {result}."
+
+
+def _strongest(level: Level, criterion: Criterion) -> tuple[str, Score]:
+    def severity(name: str) -> tuple[bool, int, float]:
+        score, index = level.scores[name], criterion.index
+        violations = 0 if index is None else score.limits[index].violations
+        return criterion.is_broken(score), violations, -score.return_mean
+
+    name = max(level.within_box, key=severity)
+    return name, level.scores[name]
+
+
+def _of_search(verdict: Verdict) -> Iterator[str]:
+    searched, failure = count(verdict.searched, "episode"), verdict.failure
+    what = "a return below that" if verdict.criterion.index is None else "a crossing"
+    if failure is None:
+        if verdict.searched:
+            yield f"A search of {searched} did not find {what}. That is evidence, not proof."
+        return
+    changes = [f"{name}={size}" for name, size in (*failure.vary.items(), *failure.faults.items())]
+    cause = f"The smallest change that it found is {' with '.join(changes)}" if changes else ""
+    doubt = " It did not repeat, so the episode depends on more than its seed." * (
+        not failure.repeats
+    )
+    yield (
+        f"A search of {searched}, which count in no rate, found {what}. "
+        f"{cause or 'It needs no fault or change'}: seed {failure.seed} then reaches "
+        f"{reading(failure.worst)}.{doubt} To replay it:"
+    )

@@ -1,0 +1,80 @@
+"""An environment, the conditions that it is played under, and the limits that it is judged by."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from stalwart.envs.factory import EnvFactory, env_errors
+from stalwart.envs.global_randomness import global_randomness_kept
+from stalwart.envs.readings import read_mask
+from stalwart.errors import InputError
+from stalwart.scenarios.conditions import Condition
+from stalwart.scenarios.faults import KINDS, Fault, parse_fault
+from stalwart.scenarios.limit_parser import parse_limit
+from stalwart.scenarios.limits import Limit
+from stalwart.scenarios.parameters import parse_parameter, require_kept, with_whole_sizes_if_needed
+from stalwart.scenarios.signals import Signals
+
+Sizes: TypeAlias = Mapping[str, float | str | Sequence[float | str]] | None
+"""By the name of a parameter or a fault: one size, or a range as a pair or as `LOW:HIGH`."""
+Texts: TypeAlias = str | Sequence[str] | None
+
+
+class Case(NamedTuple):
+    """One episode to play. Its `conditions` are by default those of the scenario."""
+
+    seed: int
+    conditions: tuple[Condition, ...] | None = None
+    is_traced: bool = False
+
+
+@dataclass(frozen=True)
+class Scenario:
+    factory: EnvFactory
+    signals: Signals
+    limits: tuple[Limit, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        factory: EnvFactory,
+        limits: Texts = None,
+        vary: Sizes = None,
+        faults: Sizes = None,
+        names: Texts = None,
+    ) -> "Scenario":
+        """From what the user typed."""
+        is_masked, vary, faults = False, _mapping("vary", vary), _mapping("faults", faults)
+        with global_randomness_kept(), closing(factory()) as env:
+            signals = Signals(env, names)
+            if vary or faults:  # Some attributes exist only after a reset.
+                with env_errors(lambda: f"Resetting {factory.name}"):
+                    is_masked = read_mask(env, env.reset(seed=0)[1]) is not None
+            varied = [parse_parameter(*pair, factory, env.unwrapped) for pair in vary.items()]
+            for condition in varied:
+                require_kept(condition, env)
+        conditions = [with_whole_sizes_if_needed(each, factory) for each in varied]
+        conditions += [parse_fault(*pair, signals) for pair in faults.items()]
+        _require_sound(conditions, is_masked)
+        texts = [limits] if isinstance(limits, str) else () if limits is None else limits
+        if not isinstance(texts, Iterable):
+            raise InputError(f"limits should be a list of texts, not {limits!r:.60}.")
+        parsed = dict.fromkeys(parse_limit(text, signals) for text in texts)
+        return cls(factory, signals, tuple(parsed), tuple(conditions))
+
+
+def _mapping(name: str, given: Sizes) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"{name} should map names to sizes, but it is {given!r:.60}.")
+    return given or {}
+
+
+def _require_sound(conditions: list[Condition], is_masked: bool) -> None:
+    targets = [condition.target for condition in conditions]
+    for target in targets:
+        if targets.count(target) > 1:
+            raise InputError(f"{target.option} {target.name} is given twice.")
+        if is_masked and isinstance(target, Fault) and not KINDS[target.kind].is_sensor:
+            raise InputError(f"The fault {target.name} could take an action that the mask forbids.")

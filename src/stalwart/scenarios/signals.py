@@ -1,0 +1,121 @@
+"""The names of what can be measured in an episode."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import gymnasium
+from gymnasium.spaces import Box
+
+from stalwart.envs.conforming import layers
+from stalwart.envs.factory import Env
+from stalwart.errors import InputError
+from stalwart.policy.observations import is_image
+from stalwart.policy.spaces import Leaf, Route
+from stalwart.scenarios.flat import Flat
+
+# By Gymnasium's class, which names them only in its documentation.
+_NAMES = {
+    "AcrobotEnv": "cos θ1, sin θ1, cos θ2, sin θ2, θ1 velocity, θ2 velocity",
+    "CartPoleEnv": "cart position, cart velocity, pole angle, pole velocity",
+    "Continuous_MountainCarEnv": "position, velocity",
+    "InvertedPendulumEnv": "cart position, pole angle, cart velocity, pole velocity",
+    "MountainCarEnv": "position, velocity",
+    "PendulumEnv": "cos θ, sin θ, angular velocity",
+}
+_TAKEN = re.compile(r"return|length|(obs|action|info)[.\[].*|[-+]?[\d.]+", re.DOTALL)
+
+
+class Signal(NamedTuple):
+    """An entry of the flat observation or action, a field of `info`, or a total of the episode."""
+
+    source: Literal["obs", "action", "info", "sum", "return", "length"]
+    index: int = 0  # type: ignore[assignment]
+    key: str = ""
+
+
+class Signals:
+    """Those of one environment. A *feature* is an entry of the observation, outside images."""
+
+    def __init__(self, env: Env, names: str | Sequence[str] | None = None) -> None:
+        self.observations, self.actions = Flat(env.observation_space), Flat(env.action_space)
+        self.features = [index for index, _, _ in _entries(self.observations)]
+        self.given_names = None if names is None else _checked(names, len(self.features))
+        self._own_names = _own_names(env, len(self.features))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Of the features."""
+        usual = (_usual_name(route, place) for _, route, place in _entries(self.observations))
+        return self.given_names or self._own_names or list(usual)
+
+    @property
+    def action_names(self) -> list[str]:
+        return [f"action[{index}]" for index in range(self.actions.size)]
+
+    @cached_property
+    def by_name(self) -> dict[str, Signal]:
+        """Every spelling of each feature and of each entry of the action."""
+        known = {"return": Signal("return"), "length": Signal("length")}
+        for source, flat in (("obs", self.observations), ("action", self.actions)):
+            for number, (index, route, place) in enumerate(_entries(flat, source == "action")):
+                stem, signal = ".".join([source, *map(str, route)]), Signal(source, index)  # type: ignore[arg-type]
+                known[f"{source}[{number}]"] = known[f"{stem}[{place or 0}]"] = signal
+                if place is None:
+                    known[stem] = signal
+        pairs = zip(self.names, self.features, strict=True)
+        return {name: Signal("obs", index) for name, index in pairs} | known
+
+
+def _entries(flat: Flat, with_images: bool = False) -> Iterator[tuple[int, Route, int | None]]:
+    """Each one's index, the route to its leaf, and its place there, or None if it is alone."""
+    for route, leaf, span in flat.parts:
+        if with_images or not _is_image(leaf):
+            for place, index in enumerate(range(span.start, span.stop)):
+                yield index, route, place if span.stop - span.start > 1 else None
+
+
+def _is_image(leaf: Leaf) -> bool:
+    return isinstance(leaf, Box) and is_image(leaf)
+
+
+def _usual_name(route: Route, place: int | None) -> str:
+    if not route:
+        return f"obs[{place or 0}]"
+    stem = ".".join(map(str, route))
+    if not stem[:1].isalpha() or _TAKEN.fullmatch(f"{stem}[") or _TAKEN.fullmatch(stem):
+        stem = f"obs.{stem}"
+    return stem if place is None else f"{stem}[{place}]"
+
+
+def _checked(given: str | Sequence[str], count: int) -> list[str]:
+    parts = re.split("[,;]", given.rstrip(",; ")) if isinstance(given, str) else given
+    names = [str(name).strip() for name in parts]
+    if len(names) != count:
+        raise InputError(f"names has {len(names)} names, but the observation has {count} features.")
+    seen = set()
+    for name in names:
+        if name in seen or not name or _TAKEN.fullmatch(name):
+            raise InputError(
+                f"A feature cannot be named {name!r}: each name must differ from the others, and "
+                "from return, length, obs[i], action[i], info.KEY and numbers."
+            )
+        seen.add(name)
+    return names
+
+
+def _own_names(env: Env, count: int) -> list[str] | None:
+    """Not under a wrapper that changes observations: a limit in kelvins would then always hold."""
+    core = env.unwrapped
+    if env.observation_space != core.observation_space or any(
+        isinstance(layer, gymnasium.ObservationWrapper) for layer in layers(env)
+    ):
+        return None
+    kind, names = type(core), (env.metadata or {}).get("observation_names")
+    if names is None and kind.__module__.startswith("gymnasium."):
+        names = _NAMES.get(kind.__name__)
+    try:
+        return None if names is None else _checked(names, count)
+    except (InputError, TypeError):  # They are only labels, and every feature has another name.
+        return None
