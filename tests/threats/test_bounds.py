@@ -31,6 +31,11 @@ def curved(rng):
     return policy_of((first, Activation("elu"), *rest), CUBE)
 
 
+def leaky_and_sigmoid(rng):
+    first, _, *rest = perceptron(rng, (3, 12, 12, 3), "sigmoid")
+    return policy_of((first, Activation("leaky_relu"), *rest), CUBE)
+
+
 def dueling_histogram(rng):
     streams = (Noisy.around(perceptron(rng, (4, size))[0]) for size in (5, 15))
     body = plain(Network(layers=(*perceptron(rng, (3, 8)), Activation("relu"), Dueling(*streams))))
@@ -57,7 +62,9 @@ def bounds_and_attack(model, box, rows):
     return bounds, maximize(objective, box, box.low)[0]
 
 
-@pytest.mark.parametrize("make", [through_a_clip, curved, dueling_histogram, image_and_vector])
+@pytest.mark.parametrize(
+    "make", [through_a_clip, curved, leaky_and_sigmoid, dueling_histogram, image_and_vector]
+)
 def test_no_sample_corner_or_attack_is_outside_any_bound(make):
     for seed in range(6):
         rng = np.random.default_rng(seed)

@@ -32,6 +32,8 @@ def _tanh_turns(slope: Array) -> tuple[Array, ...]:
 # For each rising curve, the points where its own slope is a given one.
 _TURNS: dict[str, Callable[[Array], tuple[Array, ...]]] = {
     "tanh": _tanh_turns,
+    "sigmoid": lambda slope: tuple(2 * z for z in _tanh_turns(4 * slope)),
+    "leaky_relu": lambda slope: (jnp.zeros_like(slope),),  # Its corner has every slope between.
     "elu": lambda slope: (jnp.log(jnp.clip(slope, 1e-30, 1)),),
 }
 READABLE = ("relu", *_TURNS)
