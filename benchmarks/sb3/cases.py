@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 OBSERVATIONS = 1_000
+EPISODE = 20
 
 VECTOR = Box(-3, 5, (5,))
 RGB = Box(0, 255, (40, 52, 3), np.uint8)
@@ -18,6 +19,7 @@ MIXED = Dict(
 PAIR = Dict([("b", VECTOR), ("a", Box(-1, 1, (2, 3)))])
 CHOICE = Discrete(4)
 TORQUE = Box(np.float32([-2, 0, -0.5]), np.float32([2, 3, 0.25]))
+SHARED_LSTM = {"shared_lstm": True, "enable_critic_lstm": False, "lstm_hidden_size": 12}
 
 
 class Case(NamedTuple):
@@ -66,6 +68,26 @@ CASES = {
     "SAC, CNN": Case("SAC", "Cnn", RGB, options={"share_features_extractor": True}),
     "TQC": Case("TQC"),
     "TQC, multi-input gSDE": Case("TQC", "MultiInput", PAIR, sde=True),
+    "MaskablePPO": Case("MaskablePPO", does=CHOICE, wrappers=("normalize",)),
+    "MaskablePPO, MultiDiscrete": Case("MaskablePPO", "MultiInput", MIXED, MultiDiscrete([2, 3])),
+    "MaskablePPO, MultiBinary": Case("MaskablePPO", does=MultiBinary(3)),
+    "MaskablePPO, CNN": Case("MaskablePPO", "Cnn", RGB, CHOICE),
+    "RecurrentPPO": Case("RecurrentPPO", "MlpLstm", wrappers=("normalize",)),
+    "RecurrentPPO, shared LSTM": Case("RecurrentPPO", "MlpLstm", does=CHOICE, options=SHARED_LSTM),
+    "RecurrentPPO, plain critic": Case(
+        "RecurrentPPO", "MlpLstm", options={"enable_critic_lstm": False}, wrappers=("stack",)
+    ),
+    "RecurrentPPO, no bias or hidden layer": Case(
+        "RecurrentPPO", "MlpLstm", options={"lstm_kwargs": {"bias": False}, "net_arch": []}
+    ),
+    "RecurrentPPO, gSDE": Case("RecurrentPPO", "MlpLstm", sde=True),
+    "RecurrentPPO, CNN": Case("RecurrentPPO", "CnnLstm", RGB, options=SHARED_LSTM),
+    "RecurrentPPO, multi-input": Case(
+        "RecurrentPPO",
+        "MultiInputLstm",
+        MIXED,
+        options={"enable_critic_lstm": False, "share_features_extractor": False},
+    ),
     **{
         f"A2C, {name}": Case("A2C", options={"activation_fn": name})
         for name in (
@@ -84,7 +106,7 @@ CASES = {
 
 
 class Noise(gymnasium.Env):
-    """Shows the same random observations whatever is done, in episodes of 20 steps."""
+    """Shows the same random observations whatever is done, in episodes of one length."""
 
     def __init__(self, case: str) -> None:
         self.observation_space, self.action_space = CASES[case].sees, CASES[case].does
@@ -97,4 +119,13 @@ class Noise(gymnasium.Env):
 
     def step(self, action: Any) -> Any:
         self._steps += 1
-        return self._source.sample(), 3.0, False, self._steps == 20, {}
+        return self._source.sample(), 3.0, False, self._steps == EPISODE, {}
+
+    def action_masks(self) -> np.ndarray:
+        return mask_at(self._steps, self.action_space)
+
+
+def mask_at(step: int, space: gymnasium.Space) -> np.ndarray:
+    """It forbids every third option, and so never all of a choice."""
+    options = gymnasium.spaces.flatdim(space) * (2 if isinstance(space, MultiBinary) else 1)
+    return (np.arange(options) + step) % 3 > 0

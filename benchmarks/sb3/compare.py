@@ -44,7 +44,8 @@ def steps(policy: stalwart.Policy, env: gymnasium.Env) -> Iterator[Any]:
     return itertools.islice(itertools.chain.from_iterable(episodes), OBSERVATIONS)
 
 
-def value(policy: stalwart.Policy, observation: Any) -> float:
+def value(policy: stalwart.Policy, observation: Any, memory: np.ndarray) -> float:
+    """A critic that shares the actor's LSTM moves `memory` on."""
     if policy.critic is None:
         return policy.outputs.max()
     layout = policy.task.observations
@@ -52,7 +53,8 @@ def value(policy: stalwart.Policy, observation: Any) -> float:
     if policy.critic_takes_action:
         action = policy.rule.mode(policy.outputs, None)
         features = features._replace(vector=np.concatenate([features.vector, action]))
-    return policy.critic(features)[0]
+    outputs, memory[:] = policy.critic.step(features, memory)
+    return outputs[0]
 
 
 def check_case(name: str, stem: Path) -> bool:
@@ -60,12 +62,17 @@ def check_case(name: str, stem: Path) -> bool:
     model = stalwart.load(stem, env=make, normalizer=statistics if statistics.exists() else None)
     stalwart.save(model, stem.with_suffix(".safetensors"))
     policy, theirs = stalwart.load(stem.with_suffix(".safetensors")), np.load(f"{stem}.npz")
-    played = steps(policy, factory_for(policy, make)())
-    actions, values = zip(*((s.action, value(policy, s.observation)) for s in played), strict=True)
+    actions, values, memory = [], [], np.zeros(policy.network.memory_size, np.float32)
+    for step in steps(policy, factory_for(policy, make)()):
+        actions.append(step.action)
+        values.append(value(policy, step.observation, memory))
+        memory *= not step.ended
     gap = abs(np.array(actions) - theirs["actions"]).max()
     value_gap = abs(np.array(values) - theirs["values"]).max() / abs(theirs["values"]).max()
-    print(f"| {name} | {len(np.unique(actions, axis=0))} | {gap:.1g} | {value_gap:.1g} |")
-    return gap <= TOLERANCE and value_gap <= TOLERANCE
+    is_valued = policy.critic is not None or policy.network.cell is None
+    shown = f"{value_gap:.1g}" if is_valued else "no critic"
+    print(f"| {name} | {len(np.unique(actions, axis=0))} | {gap:.1g} | {shown} |")
+    return gap <= TOLERANCE and (value_gap <= TOLERANCE or not is_valued)
 
 
 def check_sample(name: str, policy: stalwart.Policy, stem: Path, episodes: int) -> bool:

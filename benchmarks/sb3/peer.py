@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import sb3_contrib
 import stable_baselines3
 import torch
-from cases import CASES, OBSERVATIONS, Case, Noise
+from cases import CASES, EPISODE, OBSERVATIONS, Case, Noise, mask_at
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
@@ -42,7 +43,7 @@ def untrained(case: Case, env: Any) -> Any:
     if "activation_fn" in options:
         options["activation_fn"] = getattr(torch.nn, options["activation_fn"])
     extra = {"use_sde": True} if case.sde else {}
-    extra |= {} if case.algorithm in ("PPO", "A2C", "TRPO") else {"buffer_size": 10}
+    extra |= {} if case.algorithm.endswith(("PPO", "A2C", "TRPO")) else {"buffer_size": 10}
     model = algorithm(f"{case.policy}Policy", env, policy_kwargs=options, seed=0, **extra)
     # Fresh weights give nearly one action for everything, which any importer would match.
     for weight in model.policy.parameters():
@@ -63,6 +64,31 @@ def values(model: Any, seen: Any, actions: np.ndarray) -> np.ndarray:
     return (each[0] if isinstance(each, tuple) else each[:, 0]).mean(dim=1).numpy()
 
 
+def predictions(model: Any, seen: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The deterministic action and the value, for each step of the episodes in `seen`."""
+    if isinstance(model, sb3_contrib.RecurrentPPO):
+        actions, estimates = zip(*recurrent_steps(model, seen), strict=True)
+        return np.concatenate(actions), np.array(estimates)
+    masking = {}
+    if isinstance(model, sb3_contrib.MaskablePPO):
+        masks = [mask_at(step % EPISODE, model.action_space) for step in range(OBSERVATIONS)]
+        masking["action_masks"] = np.array(masks)
+    actions, _ = model.predict(seen, deterministic=True, **masking)
+    return actions, values(model, seen, actions)
+
+
+def recurrent_steps(model: Any, seen: Any) -> Iterator[tuple[np.ndarray, float]]:
+    state = (np.zeros(model.policy.lstm_hidden_state_shape, np.float32),) * 2
+    for step in range(OBSERVATIONS):
+        is_dict = isinstance(seen, dict)
+        one = {key: each[[step]] for key, each in seen.items()} if is_dict else seen[[step]]
+        starts, (tensor, _) = np.float32([step % EPISODE == 0]), model.policy.obs_to_tensor(one)
+        memory = tuple(map(torch.as_tensor, state))
+        value = model.policy.predict_values(tensor, memory, torch.as_tensor(starts))
+        action, state = model.predict(one, state, starts, deterministic=True)
+        yield action, value.item()
+
+
 def save_case(name: str, stem: Path) -> None:
     model = untrained(CASES[name], env := wrapped(name))
     model.save(stem)
@@ -72,8 +98,8 @@ def save_case(name: str, stem: Path) -> None:
         normalizer.save(f"{stem}.pkl")
         unit = np.sqrt(normalizer.ret_rms.var + normalizer.epsilon)
     seen = observations(wrapped(name, normalizer))
-    actions, _ = model.predict(seen, deterministic=True)
-    np.savez(stem, actions=actions, values=unit * values(model, seen, actions))
+    actions, estimates = predictions(model, seen)
+    np.savez(stem, actions=actions, values=unit * estimates)
 
 
 def save_sample(path: Path, stem: Path) -> None:

@@ -19,6 +19,8 @@ needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="../shared/sampl
 
 POLICIES = {
     "ppo": "stable_baselines3.common.policies.ActorCriticPolicy",
+    "maskable": "sb3_contrib.common.maskable.policies.MaskableActorCriticPolicy",
+    "recurrent": "sb3_contrib.common.recurrent.policies.RecurrentActorCriticPolicy",
     "dqn": "stable_baselines3.dqn.policies.DQNPolicy",
     "td3": "stable_baselines3.td3.policies.TD3Policy",
     "sac": "stable_baselines3.sac.policies.SACPolicy",

@@ -76,14 +76,14 @@ def test_a_feature_extractor_from_the_users_script_is_named(load):
         load(zipped(members(policy_kwargs=entry)))
 
 
-RECURRENT = "sb3_contrib.common.recurrent.policies.RecurrentActorCriticPolicy"
+ARS = "sb3_contrib.ars.policies.ARSPolicy"
 BAD_FILES = {
     "cut short": lambda: zipped(members())[:-40],
     "not a zip": lambda: b"",
     "no 'policy.pth'": lambda: zipped({"data": "{}"}),
     "other than deflate": lambda: zipped(members(), zipfile.ZIP_BZIP2),
     "damaged": lambda: zipped(members() | {"data": "[" * 100_000}),
-    RECURRENT: lambda: zipped(members(policy_class=serialized(named(RECURRENT)))),
+    ARS: lambda: zipped(members(policy_class=serialized(named(ARS)))),
     "PReLU": lambda: zipped(members({"activation_fn": named("torch.nn.modules.activation.PReLU")})),
     "start at 0": lambda: zipped(members(action_space=serialized(Discrete(2, start=1)))),
     "does not fit": lambda: zipped(members(observation_space=serialized(Box(0, 1, (2,))))),

@@ -1,11 +1,6 @@
 """Reading untrusted zip files."""
 
-import struct
 import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import IO
 
 from stalwart.errors import InputError
@@ -14,20 +9,6 @@ MAX_BYTES = 500_000_000
 MAX_MEMBERS = 10_000
 
 _CUT_SHORT = "it is cut short, or is not a zip file"
-# What the readers of zips, JSON, pickles and arrays raise when their input makes no sense.
-_MALFORMED = (
-    ArithmeticError,
-    AttributeError,
-    EOFError,
-    LookupError,
-    MemoryError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-    struct.error,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 class Archive:
@@ -60,17 +41,3 @@ class Archive:
             raise InputError(f"its member {name} is compressed by a method other than deflate")
         with self._zip.open(member) as file:
             return file.read(member.file_size)
-
-
-@contextmanager
-def errors_naming(path: Path) -> Iterator[None]:
-    """Name `path` in any error. An `InputError` inside holds the end of a sentence."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"Could not import {path}: {str(error).rstrip('.')}.") from None
-    except OSError as error:
-        raise InputError(f"Could not read {path}: {error.strerror or error}.") from None
-    except _MALFORMED as error:
-        cause = f"{type(error).__name__}: {error!s:.200}"
-        raise InputError(f"Could not import {path}: it is damaged ({cause}).") from error

@@ -11,13 +11,14 @@ from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from stalwart.envs.conforming import layers
-from stalwart.envs.factory import EnvFactory, EnvFunction, EnvLike, find_spec
+from stalwart.envs.factory import Env, EnvFactory, EnvFunction, EnvLike, env_errors, find_spec
 from stalwart.envs.imports import load_object
+from stalwart.envs.readings import read_mask
 from stalwart.envs.suites import suite_of
 from stalwart.envs.trust import factory_for, is_only_words
 from stalwart.errors import InputError
 from stalwart.evaluation.episodes import require_fit
-from stalwart.interop.sb3.archive import errors_naming
+from stalwart.interop.refusals import errors_naming
 from stalwart.interop.sb3.inputs import match_inputs, normalizer
 from stalwart.interop.sb3.model import Model, read_model
 from stalwart.interop.sb3.networks import Converter
@@ -63,6 +64,8 @@ def import_model(path: Path, env: EnvLike, statistics_path: Path | None, trust: 
             seen = batch_space(space, frames) if frames > 1 else space
             policy = _policy(model, seen, statistics, recipe)
         require_fit(replace(policy, task=Task.of(space, model.action_space)), made, factory.name)
+        if model.is_maskable:
+            _require_masks(path, made, factory.name)
     if frames > 1:
         if frames != zoo.frames:
             confirm_stack(path, space, model.observation_space, frames)
@@ -71,6 +74,17 @@ def import_model(path: Path, env: EnvLike, statistics_path: Path | None, trust: 
         policy.recipe = replace(recipe, wrappers=[*recipe.wrappers, stack])
     policy.trusted = True  # The environment is the caller's choice, or has passed as harmless.
     return policy
+
+
+def _require_masks(path: Path, env: Env, name: str) -> None:
+    with env_errors(lambda: f"Resetting {name}"):
+        mask = read_mask(env, env.reset(seed=0)[1])
+    if mask is None:
+        raise InputError(
+            f"{path} is a MaskablePPO model, and would take forbidden actions, since {name} gives "
+            "no action masks. Give an environment with an action_masks() method, or a function "
+            "that adds its ActionMasker, as --env file.py:function."
+        )
 
 
 def _statistics(path: Path, model: Model, zoo: ZooSettings, given: Path | None) -> Statistics:
@@ -127,7 +141,8 @@ def _wrappers_of(factory: EnvFactory) -> set[type]:
 
 
 def _policy(model: Model, space: Space, statistics: Statistics, recipe: Recipe) -> Policy:
-    task, inputs = Task.of(space, model.action_space), match_inputs(space, model.observation_space)
+    task = Task.of(space, model.action_space, model.is_maskable)
+    inputs = match_inputs(space, model.observation_space)
     assert inputs is not None
     policy = Policy(
         task=task,

@@ -37,8 +37,11 @@ ACTIVATIONS = {
 }
 """From PyTorch's names to ours."""
 
+_ACTOR_CRITIC = r"(MultiInputActorCritic|ActorCritic(Cnn)?)Policy"
 _POLICIES = {
-    "ppo": r"stable_baselines3\.common\.policies\.(MultiInputActorCritic|ActorCritic(Cnn)?)Policy",
+    "ppo": r"stable_baselines3\.common\.policies\." + _ACTOR_CRITIC,
+    "maskable": r"sb3_contrib\.common\.maskable\.policies\.Maskable" + _ACTOR_CRITIC,
+    "recurrent": r"sb3_contrib\.common\.recurrent\.policies\.Recurrent" + _ACTOR_CRITIC,
     "dqn": r"stable_baselines3\.dqn\.policies\.(DQN|Cnn|MultiInput)Policy",
     "td3": r"stable_baselines3\.td3\.policies\.(TD3|Cnn|MultiInput)Policy",
     "sac": r"stable_baselines3\.sac\.policies\.(SAC|Cnn|MultiInput)Policy",
@@ -63,12 +66,30 @@ _KNOWN_NAMES = (
 
 @dataclass(frozen=True)
 class Model:
-    algorithm: str
+    family: str  # Of its policy's class, which several algorithms may share.
     observation_space: Space  # As the network saw it: frames joined, and channels first.
     action_space: Space
     options: dict[str, Any]  # SB3's `policy_kwargs`.
     settings: dict[str, Any]  # The algorithm's attributes. Those that are pickles stay text.
     weights: Weights
+
+    @property
+    def algorithm(self) -> str:
+        """Only their attributes tell the algorithms of one family apart."""
+        if self.family in ("maskable", "recurrent"):
+            return "ppo"
+        if self.family == "ppo" and "clip_range" not in self.settings:
+            return "trpo" if "cg_max_steps" in self.settings else "a2c"
+        is_ddpg = self.family == "td3" and self.settings.get("policy_delay") == 1
+        return "ddpg" if is_ddpg else self.family
+
+    @property
+    def is_maskable(self) -> bool:
+        return self.family == "maskable"
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.family == "recurrent"
 
     @property
     def is_on_policy(self) -> bool:
@@ -101,10 +122,10 @@ def read_model(path: Path) -> Model:
     with path.open("rb") as file:
         archive = Archive(file)
         settings = _settings(archive)
-        algorithm, options = _algorithm(settings), _unpickle(settings, "policy_kwargs")
+        family, options = _family(settings), _unpickle(settings, "policy_kwargs")
         seen, chosen = (_unpickle(settings, f"{kind}_space") for kind in ("observation", "action"))
         weights = read_weights(archive.read("policy.pth"))
-    return Model(algorithm, _space(seen), _leaf(chosen), options, settings, weights)
+    return Model(family, _space(seen), _leaf(chosen), options, settings, weights)
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -152,13 +173,10 @@ def _unpickle(settings: dict[str, Any], key: str) -> Any:
         raise InputError(str(error).replace("it names", f"its {key} names", 1)) from None
 
 
-def _algorithm(settings: dict[str, Any]) -> str:
-    """Several algorithms share a class of policy, and only their attributes tell them apart."""
+def _family(settings: dict[str, Any]) -> str:
     policy = _unpickle(settings, "policy_class").path
     (family,) = (name for name, pattern in _POLICIES.items() if re.fullmatch(pattern, policy))
-    if family == "ppo" and "clip_range" not in settings:
-        return "trpo" if "cg_max_steps" in settings else "a2c"
-    return "ddpg" if family == "td3" and settings.get("policy_delay") == 1 else family
+    return family
 
 
 def _space(record: Record) -> Space:

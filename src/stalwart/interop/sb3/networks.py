@@ -12,7 +12,17 @@ from stalwart.errors import InputError
 from stalwart.interop.sb3.inputs import Input, routes
 from stalwart.interop.sb3.model import Model
 from stalwart.policy.actions import ActionLayout, ContinuousPart
-from stalwart.policy.layers import Activation, Conv, Dense, Flatten, Layer, Layers, Network, apply
+from stalwart.policy.layers import (
+    LSTM,
+    Activation,
+    Conv,
+    Dense,
+    Flatten,
+    Layer,
+    Layers,
+    Network,
+    apply,
+)
 from stalwart.policy.rules import Deterministic, Greedy, Rule, Squashed, Stochastic
 
 MAX_ACTION_ENTRIES = 4_096
@@ -72,16 +82,45 @@ class Converter:
         values = [*shared, *self._stack("mlp_extractor.value_net"), self._dense("value_net")]
         is_split = any(name.startswith("vf_features_extractor.") for name in self.model.weights)
         pi, vf = ("pi_", "vf_") if is_split else ("", "")
-        return Networks(
-            self._network(f"{pi}features_extractor", [*hidden, head]),
-            rule,
-            self._network(f"{vf}features_extractor", self._in_raw_rewards(values, 1)),
-        )
+        actor = f"{pi}features_extractor", [*hidden, head]
+        critic = f"{vf}features_extractor", self._in_raw_rewards(values, 1)
+        if self.model.is_recurrent:
+            return Networks(self._recurrent(*actor), rule, self._recurrent_critic(*critic))
+        return Networks(self._network(*actor), rule, self._network(*critic))
+
+    def _recurrent(self, extractor: str, layers: list[Any]) -> Network:
+        """`layers` behind the actor's LSTM."""
+        names = {name for name in self.model.weights if name.startswith("lstm_actor.")}
+        if not all(re.fullmatch(r"lstm_actor\.(weight|bias)_(ih|hh)_l0", name) for name in names):
+            raise InputError(
+                "its LSTM has n_lstm_layers above 1, two directions or a projection, and a "
+                "policy's memory is one plain cell"
+            )
+        inputs, recurrent = (self._array(f"lstm_actor.weight_{of}_l0").T for of in ("ih", "hh"))
+        size = len(recurrent)
+        biases = (self._array(name) for name in sorted(names) if ".bias" in name)
+        bias = sum(biases, np.zeros(4 * size))
+        torso = self._network(extractor, [_dense(inputs, bias)])
+        (gates,) = torso.layers
+        assert isinstance(gates, Dense)
+        # PyTorch has the candidate before the output gate, and we have it after.
+        order = np.arange(4 * size).reshape(4, size)[[0, 1, 3, 2]].ravel()
+        cell = _dense(np.vstack([gates.weight, recurrent])[:, order], gates.bias[order])
+        _require_chain([Dense(recurrent[:, :size], bias[:size]), *layers])
+        return Network(torso.encoders, LSTM(cell.weight, cell.bias), tuple(layers))
+
+    def _recurrent_critic(self, extractor: str, layers: list[Any]) -> Network | None:
+        if "lstm_critic.weight_ih_l0" in self.model.weights:
+            return None  # It needs a memory of its own, and a policy keeps only the actor's.
+        if "critic.weight" in self.model.weights:
+            return self._network(extractor, [self._dense("critic"), *layers])
+        return self._recurrent(extractor, layers)
 
     def _distribution(self, hidden: list[Layer], head: Dense) -> tuple[Dense, Rule]:
         space, choices = self.model.action_space, self._actions.choices
         if not isinstance(space, Box):
-            if isinstance(space, MultiBinary):  # A bit's one logit is the second of a pair.
+            if isinstance(space, MultiBinary) and not self.model.is_maskable:
+                # A bit's one logit is the second of a pair.
                 head = _then(head, np.kron(np.eye(len(choices)), [0, 1]))
             return head, Stochastic(choices, np.zeros(0, np.float32))
         log_std = self._array("log_std")
@@ -168,10 +207,7 @@ class Converter:
         vector = [blocks[part.route] for part in self.inputs if not part.is_image]
         images = [part.route for part in self.inputs if part.is_image]
         rows = np.vstack([*vector, first.weight[start:], *(blocks[route] for route in images)])
-        dense = [layer for layer in layers if isinstance(layer, Dense)]
-        for before, after in itertools.pairwise(dense):
-            if not before.weight.shape[1:] == before.bias.shape == after.weight.shape[:1]:
-                raise InputError("its layers do not fit together")
+        _require_chain(layers)
         encoded = tuple(encoders[route] for route in images)
         return Network(encoded, None, (_dense(rows, first.bias), *rest))
 
@@ -211,6 +247,13 @@ class Converter:
         if not np.isfinite(array).all():
             raise InputError(f"its weights {name} hold NaN or infinity")
         return array
+
+
+def _require_chain(layers: list[Any]) -> None:
+    dense = [layer for layer in layers if isinstance(layer, Dense)]
+    for before, after in itertools.pairwise(dense):
+        if not before.weight.shape[1:] == before.bias.shape == after.weight.shape[:1]:
+            raise InputError("its layers do not fit together")
 
 
 def _dense(weight: np.ndarray, bias: np.ndarray) -> Dense:

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from stalwart.errors import InputError
-from stalwart.interop.sb3.archive import errors_naming
+from stalwart.interop.refusals import errors_naming
 from stalwart.interop.sb3.model import Batch, Model, last_observations, read_settings
 from stalwart.interop.sb3.statistics import Statistics, read_statistics
 from stalwart.interop.sb3.zoo_folder import ZooSettings
