@@ -33,8 +33,9 @@ from stalwart.distributed import wire
 from stalwart.experiment.request import settings_from
 from stalwart.experiment.settings import Layers
 from stalwart.interop.logs.histories import find_histories
+from stalwart.interop.onnx.reading.network import read_network
 from stalwart.policy.file import POLICY_FILE
-from tests.support import sb3
+from tests.support import onnx_graphs, sb3
 
 STORED = sorted(Path(__file__).parents[1].glob("tests/stored/format-*/*/"))
 MOST_SECONDS, MOST_BYTES = 5, 2 * 10**9
@@ -181,6 +182,15 @@ def zips(rng: random.Random, home: Path) -> None:
     act(stalwart.load(written(home / "model.zip", data), normalizer=statistics))
 
 
+def graphs(rng: random.Random, home: Path) -> None:
+    model = rng.choice(list(onnx_graphs.GRAPHS.values()))().model()
+    if rng.random() < 0.3:
+        data = mangled(model.SerializeToString(), rng)
+    else:
+        data = onnx_graphs.rewired(model, rng).SerializeToString()
+    read_network(written(home / "model.onnx", data))
+
+
 def messages(rng: random.Random, _: Path) -> None:
     episode = wire.Episode(total_reward=1.0, length=2, info=["a", 0.5])
     message = rng.choice(
@@ -239,7 +249,7 @@ def fuzz(reader, cases: range, home: Path) -> int:
 
 
 def main() -> None:
-    readers = {f.__name__: f for f in (configs, overrides, logs, policies, zips, messages)}
+    readers = {f.__name__: f for f in (configs, overrides, logs, policies, zips, graphs, messages)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("readers", nargs="*", default=list(readers))
     parser.add_argument("--cases", type=int, default=5_000)

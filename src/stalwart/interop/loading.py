@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 PolicyLike = Policy | PathLike
 
 _ZIP_MARK = b"PK\x03\x04"
+_SAFETENSORS_MARK = b"\0\0\0\0{"  # The top half of the header's length, and its first byte.
 
 
 def load(
@@ -37,9 +38,10 @@ def load(
     """Load a policy. This runs no stranger's code, and needs JAX only for a `network`.
 
     Args:
-        path: A policy file, a run folder for its latest policy, or a Stable-Baselines3 zip.
-        env: For a zip, the environment that it acts in: an id, or a function that makes one. An
-            RL Zoo folder names its own. A policy file knows its spaces, and ignores this.
+        path: A policy file, a run folder for its latest policy, a Stable-Baselines3 zip, or a
+            feed-forward `.onnx` file.
+        env: For a zip or an ONNX file, the environment that it acts in: an id, or a function that
+            makes one. An RL Zoo folder names its own. A policy file ignores this.
         normalizer: For a zip, its `VecNormalize` file, or `none` if it has none. One beside the
             zip is found unasked.
         trust: Let a file or a folder from elsewhere name code to import. A run folder that you
@@ -56,6 +58,10 @@ def load(
         return import_model(model, env, statistics, trust)
     if normalizer is not None:
         raise InputError(f"Only a Stable-Baselines3 zip takes a normaliser, and {path} is not one.")
+    if _is_onnx(folder.path):
+        from stalwart.interop.onnx.importing import import_onnx
+
+        return import_onnx(folder.path, env)
     if folder.path.is_dir() and not folder.policy.is_file():
         folder.require_run()
         raise InputError(f"The run in {folder.path} has not saved a policy yet.")
@@ -120,10 +126,20 @@ def save(policy: Policy, out: PathLike) -> None:
 def policy_destination(out: PathLike) -> Path:
     """`out`, if a policy may be saved there."""
     file = Path(out).expanduser()
-    if file.suffix.lower() in (".zip", ".pkl") or find_model(file) == file:
+    if file.suffix.lower() in (".zip", ".pkl", ".onnx") or find_model(file) == file:
         raise InputError(f"{file} is a name for another tool's file. End it with .safetensors.")
     require_replaceable(file, ".safetensors")
     return file
+
+
+def _is_onnx(path: Path) -> bool:
+    """By its name, since the format has no mark. Version 0.1 let a policy file have that name."""
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        return False
+    if path.is_file():
+        with suppress(OSError), path.open("rb") as file:
+            return not file.read(9).endswith(_SAFETENSORS_MARK)
+    return True
 
 
 def find_model(path: Path) -> Path | None:

@@ -9,7 +9,7 @@ import numpy as np
 from stalwart.policy.arrays import Array, sigmoid
 
 LEAKY_SLOPE = 0.01
-_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 # Abramowitz and Stegun's formula 7.1.26 gives erfc to 1.5e-7. NumPy has no error function.
 _ERFC_STEP = 0.3275911
 _ERFC_SERIES = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
@@ -40,7 +40,7 @@ ACTIVATIONS: dict[str, Callable[[Any, Array], Array]] = {
     "silu": lambda xp, x: x * sigmoid(x),
     "gelu": _gelu,
     "leaky_relu": lambda xp, x: xp.maximum(x, LEAKY_SLOPE * x),
-    "selu": lambda xp, x: _SELU_SCALE * _elu(xp, x, _SELU_ALPHA),
+    "selu": lambda xp, x: SELU_SCALE * _elu(xp, x, SELU_ALPHA),
     "sigmoid": lambda xp, x: sigmoid(x),
     "softplus": lambda xp, x: xp.logaddexp(x, 0),
     "mish": lambda xp, x: x * xp.tanh(xp.logaddexp(x, 0)),

@@ -19,6 +19,8 @@ from stalwart.policy.observations import Features
 STATIC = {"static": True}
 """Marks a field as structure rather than numbers, which is how JAX tells them apart."""
 
+LAYER_NORM_EPSILON = 1e-5
+
 Layer: TypeAlias = Callable[[Array], Array]
 Layers: TypeAlias = tuple[Layer, ...]
 
@@ -76,7 +78,7 @@ class LayerNorm:
     def __call__(self, x: Array) -> Array:
         centred = x - x.mean(axis=-1, keepdims=True)
         variance = (centred * centred).mean(axis=-1, keepdims=True)
-        return centred / namespace(x).sqrt(variance + 1e-5) * self.scale + self.bias
+        return centred / namespace(x).sqrt(variance + LAYER_NORM_EPSILON) * self.scale + self.bias
 
 
 @dataclass(frozen=True)

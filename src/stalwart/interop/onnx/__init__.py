@@ -1,4 +1,4 @@
-"""Policies as ONNX models. docs/deploying.md describes their inputs and outputs."""
+"""Policies as ONNX models (docs/deploying.md), and ONNX models as policies (docs/from-onnx.md)."""
 
 import os
 
