@@ -12,7 +12,7 @@ from stalwart.cli.output import Report, reported
 
 @reported
 def import_model(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A Stable-Baselines3 zip.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An SB3 zip, or an ONNX file.")],
     out: Annotated[Path, typer.Option(metavar="POLICY", help="Such as policy.safetensors.")],
     env: Annotated[
         str | None,
@@ -24,7 +24,7 @@ def import_model(
     ] = None,
     trust: Trust = False,
 ) -> Report:
-    """Turn a Stable-Baselines3 model into a policy file."""
+    """Turn a Stable-Baselines3 model or an ONNX controller into a policy file."""
     from stalwart.interop.loading import load_trained, policy_destination
 
     policy_destination(out)
@@ -32,9 +32,10 @@ def import_model(
     stalwart.save(policy, out)
     is_normalized, place = policy.normalizer is not None, policy.recipe.id
     fields = {"out": str(out), "agent": policy.agent, "env": place, "steps": policy.steps}
+    trained = f", after {policy.steps:,} steps" * (policy.steps > 0)
     text = (
-        f"Imported {policy.agent.upper()} for {place or 'an unnamed environment'}, after "
-        f"{policy.steps:,} steps{', with its normaliser' * is_normalized}.\nSaved in {out}"
+        f"Imported {policy.agent.upper()} for {place or 'an unnamed environment'}"
+        f"{trained}{', with its normaliser' * is_normalized}.\nSaved in {out}"
     )
     return Report({**fields, "normalized": is_normalized}, text)
 
