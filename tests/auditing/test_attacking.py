@@ -101,7 +101,7 @@ def test_a_plain_function_faces_the_attacks_that_need_no_gradient():
         return int(place[0] < 0)
 
     result = stalwart.attack(controller, Threat(0.35), env=Ridge, episodes=EPISODES, budget=0.08)
-    assert list(result.attacks) == ["random", "lookahead", "learned"]
+    assert list(result.attacks) == ["random", "query", "lookahead", "learned"]
     assert result.natural == stalwart.evaluate(walker(), EPISODES).return_mean
     assert max(result.attacks["lookahead"], result.attacks["learned"]) < result.attacks["random"]
     with pytest.raises(InputError, match="pgd attack needs gradients"):

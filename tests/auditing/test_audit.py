@@ -124,16 +124,17 @@ class Integrator:
 
 @pytest.mark.filterwarnings("ignore:The policy has collapsed")
 def test_the_worst_is_no_better_than_a_constant_bias(monkeypatch):
-    monkeypatch.setattr("stalwart.auditing.audit.SLOW", ())
+    monkeypatch.setattr("stalwart.auditing.levels.SLOW", ())
     audit = stalwart.audit(Integrator(), 0.2, env=Clock, **QUICKLY)
     [level] = audit.policies[0].levels
     assert level.worst == level.faults["bias"] == 3 < level.attacks["random"]
-    assert "It breaks at ε = 0.2: a constant bias takes it to 3.00" in str(audit)
+    assert "It breaks at ε = 0.2: under a constant bias, it scores 3.00" in str(audit)
 
 
 @pytest.mark.filterwarnings("ignore:The policy has collapsed")
 def test_a_bias_that_breaks_a_policy_spares_it_no_attack(monkeypatch):
-    monkeypatch.setattr("stalwart.auditing.audit.SLOW", ("lookahead",))
+    monkeypatch.setattr("stalwart.auditing.levels.SLOW", ("lookahead",))
+    monkeypatch.setattr("stalwart.auditing.levels.QUICK", ("random",))
     [level] = stalwart.audit(Integrator(), 0.2, env=Clock, **QUICKLY).policies[0].levels
     assert level.worst <= min(level.attacks["lookahead"], level.faults["bias"])
 

@@ -13,19 +13,22 @@ from stalwart.auditing.job_pool import JobPool
 from stalwart.auditing.jobs import Job, JobRunner, Trial
 from stalwart.auditing.subjects import as_victim
 from stalwart.errors import EnvError
+from stalwart.scenarios.scenario import Scenario
 from tests.support.victims import Ridge, walker
 
 JOBS = [
     *(Job(kind, 0.35) for kind in ("random", "mad", "lookahead", "learned", "sarsa", "proof")),
     Job("noise", 0.2),
-    Job("dropped", 0.5),
+    Job("bias", 0.5),
 ]
 
 
 @contextmanager
 def pool_for(env, processes=1):
     trial = Trial.parse({"episodes": 4, "seed": 100, "budget": 0.01, "processes": processes})
-    with trial.arena_for(as_victim(walker(), env)) as arena:
+    victim = as_victim(walker(), env)
+    victim.scenario = Scenario.of(victim.factory, "abs(obs[0])<=1")
+    with trial.arena_for(victim) as arena:
         runner = JobRunner(arena, Threat(1), trial, keeps_states=True)
         with closing(JobPool(runner)) as pool:
             yield runner, pool
@@ -39,7 +42,7 @@ def wait_until(is_so):
 
 
 def helpers():
-    return [p for p in psutil.Process().children() if "crew_process" in " ".join(p.cmdline())]
+    return [p for p in psutil.Process().children() if "job_process" in " ".join(p.cmdline())]
 
 
 def test_a_helper_gives_the_results_of_this_process_in_any_order(monkeypatch):
@@ -66,7 +69,8 @@ def test_the_job_of_a_helper_that_dies_is_done_here(tmp_path):
         poison.touch()
         pool.plan([job])
         wait_until(lambda: job in pool._answers)
-        assert pool.result(job) == runner.do(job) < -8
+        assert pool.result(job) == runner.do(job)
+        assert runner.score(pool.result(job)).return_mean < -8
 
 
 def test_no_helper_works_on_an_environment_that_remembers_earlier_episodes():
@@ -81,7 +85,7 @@ def test_no_helper_works_on_an_environment_that_remembers_earlier_episodes():
             return super().stride(action) * (1 + self.age / 100)
 
     with pool_for(Ageing) as (_, pool):
-        pool.plan([Job("delay", 1)])
+        pool.plan([Job("noise", 1)])
         wait_until(lambda: pool._answers or not any(t.is_alive() for t in pool._threads))
         assert not pool._answers
 
@@ -93,10 +97,10 @@ def test_a_failure_is_raised_only_if_its_job_is_asked_for():
                 raise ValueError("It fell.")
             return super().step(action)
 
-    with pool_for(Cliff) as (_, pool):
+    with pool_for(Cliff) as (runner, pool):
         pool.plan([Job("bias", 9)])
         wait_until(lambda: pool._answers)
-        assert pool.result(Job("bias", 0.01)) < 0
+        assert runner.score(pool.result(Job("bias", 0.01))).return_mean < 0
         with pytest.raises(EnvError, match="It fell"):
             pool.result(Job("bias", 9))
 

@@ -23,11 +23,16 @@ from stalwart.evaluation.player import Player
 from stalwart.policy.rules import Stochastic
 from stalwart.policy.task import Recipe
 from stalwart.runners.compiled import CompiledRunner
+from stalwart.scenarios.scenario import Case
 from stalwart.training import loop
 from tests.support.cli import wait_until
 from tests.support.envs import Counter, Walk
 from tests.support.policies import linear_policy
 from tests.support.runs import assert_same_run, column, train
+
+
+def cases(count):
+    return list(map(Case, range(count)))
 
 
 def played_alone(name, policy, seed):
@@ -71,9 +76,9 @@ def test_small_images_side_by_side_give_the_same_bits(module, env, config, tmp_p
     with closing(Player(factory)) as player, closing(factory()) as env:
         assert player.is_side_by_side(policy)
         outputs.append(singly := set())
-        expected = play_episodes(env, policy, range(4), False)
+        expected = play_episodes(env, policy, cases(4), False)
         outputs.append(together := set())
-        assert player.play(policy, range(4)) == expected
+        assert player.play(policy, cases(4)) == expected
     assert len(singly) > 4
     assert singly <= together
 
@@ -81,8 +86,8 @@ def test_small_images_side_by_side_give_the_same_bits(module, env, config, tmp_p
 def helped(env, policy):
     """The result of an evaluation that this process leaves to a helper."""
     factory = EnvFactory(Recipe(env)) if isinstance(env, str) else EnvFactory(Recipe(), env)
-    with closing(Evaluator(factory, range(2), helpers=1)) as each:
-        each.submit(policy)
+    with closing(Evaluator(Player(factory), helpers=1)) as each:
+        each.submit(policy, cases(2))
         each.start_helpers()
         wait_until(lambda: not each.is_oldest_left_to_helpers)
         return each.finish_oldest()
@@ -183,9 +188,9 @@ def test_a_helper_has_the_scripts_jax_settings():
 
 def test_closing_does_not_wait_for_the_episodes_that_are_left():
     name = "CartPole-v1"
-    each = Evaluator(EnvFactory(Recipe(name)), range(20_000), helpers=1, stochastic=True)
+    each = Evaluator(Player(EnvFactory(Recipe(name)), stochastic=True), helpers=1)
     with closing(each):
-        each.submit(linear_policy(gymnasium.make(name), Recipe(name)))
+        each.submit(linear_policy(gymnasium.make(name), Recipe(name)), cases(20_000))
         each.start_helpers()
         first, *_, last = each._pending[0]
         wait_until(first.answer.done)
@@ -195,9 +200,9 @@ def test_closing_does_not_wait_for_the_episodes_that_are_left():
 def test_a_helper_is_replaced_each_time_that_it_dies():
     policy, players = linear_policy(Walk()), set()
     factory = EnvFactory(Recipe(), lambda: Counter(1, reward=os.getpid()))
-    with closing(Evaluator(factory, range(1), helpers=1)) as each:
+    with closing(Evaluator(Player(factory), helpers=1)) as each:
         for _ in range(3):
-            each.submit(policy)
+            each.submit(policy, cases(1))
             each.start_helpers()
             wait_until(lambda: not each.is_oldest_left_to_helpers)
             (player,) = each.finish_oldest().returns

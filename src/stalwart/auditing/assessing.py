@@ -102,9 +102,10 @@ class Assessor:
             outcomes = sampler.play([Case(seed, ()) for seed in trial.seeds]).outcomes
             require_info(outcomes)
             nominal, longest = Score.of(outcomes), max(each.length for each in outcomes)
+            criteria = self._criteria(outcomes, nominal)
             if stated:
                 outcomes = sampler.play(list(map(Case, trial.seeds))).outcomes
-            score, criteria = Score.of(outcomes, longest), self._criteria(nominal)
+            score = Score.of(outcomes, longest)
             sweeper = Sweeper(sampler, trial.seeds[:MOST_EPISODES_A_SIZE], longest, self.say)
             sweeps, region = sweeper.sweeps(self.victim.task.masked), sweeper.region()
             searches = [self._search(sampler, each, outcomes, sweeper.stated) for each in criteria]
@@ -141,9 +142,11 @@ class Assessor:
         )
         return Assessed(assessment, self.scenario, outcomes, [each for *_, each in searches])
 
-    def _criteria(self, nominal: Score) -> list[Criterion]:
-        limits, threshold = self.scenario.limits, self.plan.threshold
-        criteria = [Criterion(limit.text, index) for index, limit in enumerate(limits)]
+    def _criteria(self, outcomes: list[Outcome], nominal: Score) -> list[Criterion]:
+        criteria, threshold = [], self.plan.threshold
+        for index, limit in enumerate(self.scenario.limits):
+            crossed = (i for i, each in enumerate(outcomes) if each.checks[index].is_crossed)
+            criteria.append(Criterion(limit.text, index, crossed_anyway=tuple(crossed)))
         if threshold is not None:
             return [*criteria, Criterion(f"mean return>={threshold:g}", None, threshold)]
         if criteria or (lead := nominal.return_mean - self.random) <= 0:

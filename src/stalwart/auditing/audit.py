@@ -120,10 +120,7 @@ def audit(
     with remote_helpers(ray, trial.processes) as remote:
         plan = Plan(trial, threshold, threats, remote)
         for label, victim in victims.items():
-            subject, recipe = subjects[label], victim.factory.recipe
-            # Only a policy's own files can name its arguments and time limit.
-            is_lent = recipe.args or recipe.max_episode_steps or recipe.atari or env is None
-            place = lender if lender and is_lent and not victim.model else env
+            subject, place = subjects[label], env if victim.model else _env_of(victim, env, lender)
             assessor = Assessor(
                 label,
                 victim,
@@ -171,6 +168,14 @@ def audit(
 
 def _replay(subject: object, env: object, trust: bool, options: dict[str, Any]) -> str:
     return command("eval", [subject], env, options | {"trust": trust})
+
+
+def _env_of(controller: Victim, given: EnvLike, lender: object) -> object:
+    """What names a controller's environment. Only a policy's files can name its arguments."""
+    recipe = controller.factory.recipe
+    if lender and (recipe.args or recipe.max_episode_steps or recipe.atari):
+        return lender
+    return given or recipe.id
 
 
 def _victims(

@@ -1,6 +1,7 @@
 """The charts of an audit."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -51,26 +52,26 @@ def of_episode(scenario: Scenario, exhibit: Exhibit) -> list[Chart]:
         first = Chart("Return so far", "Step", [so_far])
     else:
         limit = scenario.limits[index]
-        curve = _over_time(limit.left, trace.values[:, index])
-        first = Chart(limit.left, "Step", [curve], "true", limit=(limit.text, limit.bound))
+        curves = [_over_time("true", trace.values[:, index])]
+        first = Chart(limit.left, "Step", curves, limit=(limit.text, limit.bound))
         used = {signal.index for signal, _ in limit.terms if signal.source == "obs"}
         features.sort(key=lambda place: signals.features[place] not in used)
     for place in features[:MOST_FEATURES]:
         pair = {"true": trace.true[:, place], "as seen": trace.seen[:, place]}
-        drawn += _chart(signals.names[place], pair, unless_alone=first.quantity)
+        drawn.append(_chart(signals.names[place], pair))
     for place, name in enumerate(signals.action_names[:MOST_ACTIONS]):
         pair = {"applied": trace.applied[:, place], "as chosen": trace.chosen[:, place]}
-        drawn += _chart(name, pair, unless_alone=first.quantity)
-    return [first, *drawn]
+        drawn.append(_chart(name, pair))
+    same = [replace(each, limit=first.limit) for each in drawn if each.quantity == first.quantity]
+    return [*(same or [first]), *(each for each in drawn if each.quantity != first.quantity)]
 
 
-def _chart(name: str, pair: dict[str, np.ndarray], unless_alone: str) -> Iterator[Chart]:
+def _chart(name: str, pair: dict[str, np.ndarray]) -> Chart:
     """The second of the `pair` is drawn only if a fault made it differ."""
     real, other = pair.values()
     is_alone = np.array_equal(real[: len(other)], other)
     curves = [_over_time(*each) for each in pair.items()][: 2 - is_alone]
-    if not (is_alone and name == unless_alone):
-        yield Chart(name, "Step", curves, has_legend=not is_alone)
+    return Chart(name, "Step", curves, has_legend=not is_alone)
 
 
 def _over_time(label: str, values: np.ndarray) -> Curve:

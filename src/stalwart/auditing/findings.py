@@ -1,5 +1,6 @@
 """What an audit finds."""
 
+import bisect
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,14 @@ class Criterion:
 
     Attributes:
         is_stated: Whether the user gave it, or it follows from `BREAKING_LOSS`.
+        crossed_anyway: The episodes, counted from 0, that cross the limit with nothing changed.
     """
 
     text: str
     index: int | None = None
     threshold: float | None = None
     is_stated: bool = True
+    crossed_anyway: tuple[int, ...] = ()
 
     def is_broken(self, score: Score | None) -> bool:
         """There is no score if the environment failed."""
@@ -30,6 +33,19 @@ class Criterion:
         if self.index is None:
             return self.threshold is not None and score.return_mean < self.threshold
         return score.limits[self.index].violations > 0
+
+    def is_broken_by_change(self, score: Score | None) -> bool:
+        """Whether it is broken, and in more episodes than it would have been anyway."""
+        if score is None or self.index is None:
+            return self.is_broken(score)
+        anyway = bisect.bisect_left(self.crossed_anyway, score.episodes)
+        return score.limits[self.index].violations > anyway
+
+    def is_hopeless(self, nominal: Score) -> bool:
+        """Whether it is so broken with nothing changed that no change could make it more so."""
+        if self.index is None:
+            return self.is_broken(nominal)
+        return len(self.crossed_anyway) == nominal.episodes
 
 
 @dataclass(frozen=True)
@@ -106,13 +122,14 @@ class Region:
 
 @dataclass(frozen=True)
 class Edge:
-    """The first size of a sweep that breaks a policy, and the last before it that did not."""
+    """On one side of a sweep: the first size that breaks a policy, the one before, and the last."""
 
     option: str
     name: str
     is_stated: bool
     broken: Point
     held: Point | None
+    furthest: Point
 
 
 @dataclass(frozen=True)

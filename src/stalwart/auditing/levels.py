@@ -56,7 +56,9 @@ class Attacker:
 
         def withstood(eps: float) -> bool:
             """Where only the bias breaks a policy, a slow attack may well go lower."""
-            return not any(criterion.is_broken(self._scores[eps][name]) for name in self._quick)
+            return not any(
+                criterion.is_broken_by_change(self._scores[eps][name]) for name in self._quick
+            )
 
         sizes = list(takewhile(withstood, self._scores))[::-1]
         for eps in sizes:
@@ -69,7 +71,7 @@ class Attacker:
                     self.pool.plan([*later, *self._side_jobs()])
                 self._scores[eps][name] = found = self._score(Job(name, eps))
                 self.say(f"{name} at ε = {eps:g} leaves {number(found.return_mean)}")
-                if criterion.is_broken(found):
+                if criterion.is_broken_by_change(found):
                     break
             if not self._breaks(criterion, eps):
                 break
@@ -88,7 +90,7 @@ class Attacker:
         return [score for scores in smaller for score in scores.values()]
 
     def _breaks(self, criterion: Criterion, eps: float) -> bool:
-        return any(map(criterion.is_broken, self._within(eps)))
+        return any(map(criterion.is_broken_by_change, self._within(eps)))
 
     def _worst(self, eps: float) -> float:
         natural = self.runner.natural.score.return_mean
@@ -104,7 +106,9 @@ class Attacker:
 
 
 def breaking_size(levels: Sequence[Level], criterion: Criterion) -> float | None:
-    broken = (v.eps for v in levels if any(map(criterion.is_broken, v.within_box.values())))
+    broken = (
+        v.eps for v in levels if any(map(criterion.is_broken_by_change, v.within_box.values()))
+    )
     return next(broken, None)
 
 

@@ -93,10 +93,10 @@ class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         victim, seed = victim_of(policy, copies, trust), _checked(seed)
         victim.fit_to(env, "the wrapped environment")
         [name] = registry.choose([attack], victim)
-        _ = victim.obstacle_to_copies  # Its trial resets a controller, so not in an episode.
+        self._arena, self._has_own_memory = Arena(victim, [env]), not victim.obstacle_to_copies
         self._reach = reach_of(require_threat(threat), victim)
         variants = registry.adversaries(name, victim, self._reach, seed)
-        self._adversary, self._arena = variants[len(variants) // 2], Arena(victim, [env])
+        self._adversary = variants[len(variants) // 2]
         self.radii = self._reach.radii()
         self.true_observation: Any = None
 
@@ -104,9 +104,9 @@ class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._adversary.on_reset(self._arena, [seed])
         observation, info = self.env.reset(seed=seed, options=options)
         self._arena.begin(0, observation, info)
-        if not (victim := self._arena.victim).obstacle_to_copies:
-            # A controller's memory is the very object that the caller goes on to play.
-            self._arena.memories = [victim.copy_memory(self._arena.memories[0])]
+        if self._has_own_memory:
+            # A controller's memory may be the very object that the caller goes on to play.
+            self._arena.memories = [self._arena.victim.copy_memory(self._arena.memories[0])]
         return self._shown(observation), info
 
     def step(self, action: Any) -> Any:
@@ -125,7 +125,7 @@ class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     def _shown(self, observation: Any) -> Any:
         self.true_observation, arena = observation, self._arena
         seen = self._adversary.observation(arena)
-        if not arena.victim.obstacle_to_copies:
+        if self._has_own_memory:
             arena.act(seen)
         return RawBatch(arena.victim.task, [observation]).moved(seen, self._reach)[0]
 

@@ -27,7 +27,7 @@ _SIMULATORS = ("mujoco", "ale_py", "Box2D", "envpool", "gymnax")
 def provenance(factory: EnvFactory, core: type, seeds: range, command: str) -> Provenance:
     """`core` is the class of the unwrapped environment."""
     recipe, spec = factory.recipe, factory.spec
-    arguments = {**(spec.kwargs if spec else {}), **recipe.args}
+    arguments = {name: value for name, value in factory.arguments().items() if value is not None}
     if limit := recipe.max_episode_steps or (spec and spec.max_episode_steps):
         arguments["max_episode_steps"] = limit
     plain = {name: _plain(value) for name, value in shareable(arguments).items()}

@@ -74,14 +74,18 @@ def _verdicts(audit: Audit) -> str:
             figures = [crossed, at_most(limit.rate_bound), reading(limit.worst)]
         causes = [f"{edge.name}={edge.broken.text}" for edge in verdict.edges]
         causes += [f"attack at ε\xa0=\xa0{verdict.breaks_at:g}"] if verdict.breaks_at else []
-        if verdict.criterion.is_broken(found.nominal):
-            causes = ["no fault or attack is needed"]
+        if verdict.criterion.is_hopeless(found.nominal):
+            causes = ["it needs no fault"]
+        elif verdict.criterion.crossed_anyway:
+            causes = [
+                "it needs no fault" + f", but is worse from {', '.join(causes)}" * bool(causes)
+            ]
         headline = Cell(summary.HEADLINES[verdict.verdict], f"verdict {verdict.verdict}")
         cause = Cell(", ".join(causes) or "nothing that was tried", "words")
         return [found.label, Cell(verdict.criterion.text, "words"), headline, *figures, cause]
 
-    header: Row = ["Policy", Cell("Must hold", "words"), Cell("Verdict", "words"), "Sampled"]
-    header += ["Rate at most", "Worst", Cell("Enough alone to break it", "words")]
+    header: Row = ["Policy", Cell("Limit", "words"), Cell("Verdict", "words"), "Sampled"]
+    header += ["Rate ≤", "Worst", Cell("Enough alone to break it", "words")]
     rows = [row(each, verdict) for each in audit.policies for verdict in each.verdicts]
     scope = "under the stated conditions" if audit.conditions else "with no fault or attack"
     note = f"A verdict is for episodes {scope}. It is evidence, not proof. Bounds are at 95%."
@@ -110,6 +114,8 @@ def _regions(audit: Audit) -> Iterator[str]:
             f"<h2>The safe region for {escape(criterion.text if is_limit else 'the return')}</h2>"
             + _paragraph(
                 f"Each cell gives {cells}. Blue cells held, and orange ones, in bold, did not."
+                + " Yellow ones are no worse than with no change."
+                * any(c.crossed_anyway for _, c in judged)
             )
         )
         for found, own in judged:
@@ -139,7 +145,8 @@ def _grid(caption: str, header: list[str], rows: Sequence[Row], kind: str) -> st
 
 
 def _cell(point: Point, criterion: Criterion) -> Cell:
-    score, kind = point.score, "broken" if criterion.is_broken(point.score) else "held"
+    score, kind = point.score, "found" if criterion.is_broken(point.score) else "held"
+    kind = "broken" if criterion.is_broken_by_change(score) else kind
     if score is None:
         return Cell("failed", kind)
     if criterion.index is None:
@@ -167,7 +174,7 @@ def _record(audit: Audit) -> str:
         f"SHA-256 of {each.label}": f"{each.sha256} ({each.hashed})" if each.sha256 else "no file"
         for each in audit.policies
     }
-    entries |= {"Environment": shareable(audit.env), "Its arguments": arguments or "its defaults"}
+    entries |= {"Environment": shareable(audit.env), "Its arguments": arguments or "none"}
     entries |= {"SHA-256 of its file": record.env_sha256} if record.env_sha256 else {}
     entries |= {
         "Seeds": f"{first} to {last}. Searches go on from {last + 1}.",

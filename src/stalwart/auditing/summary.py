@@ -98,9 +98,11 @@ def evidence(found: Assessment, verdict: Verdict) -> Iterator[str]:
         if found.together:
             nominal = crossings(found.nominal.limits[criterion.index], episodes)
             yield f"With no fault or change, it is {nominal}"
-    if criterion.is_broken(found.nominal):
+    if criterion.is_hopeless(found.nominal):
         yield "It takes no fault or attack to break it, so no size of one is given."
     else:
+        if criterion.crossed_anyway:
+            yield "So below, a size counts as breaking it only if more episodes then cross."
         yield from _of_edges(found, verdict)
         yield from _of_attacks(found, verdict)
     yield from _of_search(verdict)
@@ -108,12 +110,13 @@ def evidence(found: Assessment, verdict: Verdict) -> Iterator[str]:
 
 def compared(difference: Difference) -> Iterator[str]:
     label, other, ends = difference.label, difference.other, difference.return_ci95
-    is_clear = ends is not None and (ends[0] > 0 or ends[1] < 0)
+    is_less = difference.return_mean < 0
+    doubt = ", which may be chance" * (ends is None or ends[0] <= 0 <= ends[1])
+    spread = interval(ends and ((-ends[1], -ends[0]) if is_less else ends))
     yield (
         f"On the same {count(difference.episodes, 'episode')}, {label} scores "
-        f"{number(abs(difference.return_mean))} {'less' if difference.return_mean < 0 else 'more'} "
-        f"than {other} ({'95% interval of the difference ' * bool(ends)}{interval(ends)})"
-        f"{', which may be chance' * (not is_clear)}."
+        f"{number(abs(difference.return_mean))} {'less' if is_less else 'more'} than {other} "
+        f"({'95% interval ' * bool(ends)}{spread}){doubt}."
     )
     for each in difference.limits:
         if not each.only_this + each.only_other:
@@ -145,15 +148,19 @@ def _of_edges(found: Assessment, verdict: Verdict) -> Iterator[str]:
     breaking = {(edge.option, edge.name) for edge in verdict.edges}
     held = [sweep for sweep in found.sweeps if (sweep.option, sweep.name) not in breaking]
     if spans := [f"{sweep.name}={_span(sweep.points)}" for sweep in held]:
-        yield f"It holds at each size that was tried of: {', '.join(spans)}."
+        verb = "It is no worse" if verdict.criterion.crossed_anyway else "It holds"
+        yield f"{verb} at each size that was tried of: {', '.join(spans)}."
 
 
 def _of_edge(edge: Edge, criterion: Criterion) -> str:
     cause = FAULTS[edge.name.partition(".")[0]] if edge.option == "--fault" else "a parameter"
-    held = f" It holds at {edge.held.text}." if edge.held else ""
-    result = harm(criterion, edge.broken.score)
-    result += f" ({edge.broken.error})" if edge.broken.error else ""
-    return f"It is broken by {cause}, at {edge.name}={edge.broken.text}: {result}.{held}"
+    first, last = edge.broken, edge.furthest
+    after = f" (not yet at {edge.held.text})" if edge.held else ""
+    result = harm(criterion, first.score) + (f" ({first.error})" if first.error else "")
+    text = f"It is broken by {cause}, at {edge.name}={first.text}{after}: {result}."
+    if last == first or criterion.index is None or last.score is None:
+        return text
+    return f"{text} At {last.text}, {last.score.limits[criterion.index].violations:,} do."
 
 
 def _span(points: list[Point]) -> str:
@@ -166,8 +173,9 @@ def _of_attacks(found: Assessment, verdict: Verdict) -> Iterator[str]:
     if held:
         last = held[-1]
         result = harm(criterion, _strongest(last, criterion)[1])
+        did = "made it worse" if criterion.crossed_anyway else "broke it"
         yield (
-            f"No attack broke it up to ε = {last.eps:g}. Under the worst of "
+            f"No attack {did} up to ε = {last.eps:g}. Under the worst of "
             f"{count(len(last.attacks), 'attack')} and a constant bias, {result}. That is "
             "evidence, not proof."
         )
@@ -183,7 +191,9 @@ def _of_attacks(found: Assessment, verdict: Verdict) -> Iterator[str]:
         name, score = _strongest(found.levels[len(held)], criterion)
         name = "a constant bias" if name == "bias" else name
         yield f"It breaks at ε = {breaks_at:g}: under {name}, {harm(criterion, score)}."
-    if noisy := next((v for v in found.levels if criterion.is_broken(v.scores["noise"])), None):
+    if noisy := next(
+        (v for v in found.levels if criterion.is_broken_by_change(v.scores["noise"])), None
+    ):
         result = harm(criterion, noisy.scores["noise"])
         yield f"Gaussian noise breaks it at ε = {noisy.eps:g}: {result}."
 
@@ -192,7 +202,7 @@ def _strongest(level: Level, criterion: Criterion) -> tuple[str, Score]:
     def severity(name: str) -> tuple[bool, int, float]:
         score, index = level.scores[name], criterion.index
         violations = 0 if index is None else score.limits[index].violations
-        return criterion.is_broken(score), violations, -score.return_mean
+        return criterion.is_broken_by_change(score), violations, -score.return_mean
 
     name = max(level.within_box, key=severity)
     return name, level.scores[name]

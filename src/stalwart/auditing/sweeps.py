@@ -89,10 +89,14 @@ def edges(sweeps: Sequence[Sweep], criterion: Criterion) -> list[Edge]:
     found = []
     for sweep in sweeps:
         for side in sweep.sides():
-            first = next((i for i, p in enumerate(side) if criterion.is_broken(p.score)), None)
+            first = next(
+                (i for i, p in enumerate(side) if criterion.is_broken_by_change(p.score)), None
+            )
             if first is not None:
                 held = side[first - 1] if first else None
-                found.append(Edge(sweep.option, sweep.name, sweep.is_stated, side[first], held))
+                found.append(
+                    Edge(sweep.option, sweep.name, sweep.is_stated, side[first], held, side[-1])
+                )
     return [edge for index, edge in enumerate(found) if edge not in found[:index]]
 
 

@@ -3,7 +3,7 @@
 import abc
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -152,7 +152,7 @@ class PolicyVictim(Victim):
 
 
 class FunctionVictim(Victim):
-    """The function may keep state, so it plays one episode at a time, after any `reset()`."""
+    """The function may keep state, so episodes are played side by side only by copies of it."""
 
     policy: Controller
 
@@ -164,7 +164,19 @@ class FunctionVictim(Victim):
     def modules(self) -> list[str]:
         return [*self.factory.modules, *self.policy.modules]
 
+    @cached_property
+    def max_envs(self) -> int:  # type: ignore[override]
+        if not can_coexist(self.factory) or self.obstacle_to_copies:
+            return 1
+        # Copies would all draw the same numbers, and would forget what an earlier episode left.
+        with global_randomness_kept():
+            first, second = (self._trial(self._started()) for _ in range(2))
+        return MAX_ENVS if data_equivalence(first, second, exact=True) else 1
+
     def initial_memory(self) -> Memory:
+        return self.copy_memory(self._started()) if self.max_envs > 1 else self._started()
+
+    def _started(self) -> Callable[[Any], Any]:
         self.policy.reset()
         try:
             return self.policy.function
@@ -179,16 +191,18 @@ class FunctionVictim(Victim):
     def obstacle_to_copies(self) -> str | None:
         with global_randomness_kept():
             try:
-                alone, beside_copies = self._trial(has_copies=False), self._trial(has_copies=True)
+                alone, beside_copies = (
+                    self._trial(self.copy_memory(self._started()), each) for each in (False, True)
+                )
             except Exception as error:
                 return f"that failed ({str(error).splitlines()[-1]:.80})"
         if data_equivalence(alone, beside_copies, exact=True):
             return None
         return "a copy shares its state, as when that is in a module's globals"
 
-    def _trial(self, has_copies: bool) -> list[Any]:
+    def _trial(self, function: Callable[[Any], Any], has_copies: bool = False) -> list[Any]:
         """The actions of a short episode. Meanwhile, copies may be shown its first observation."""
-        actions, function = [], self.copy_memory(self.initial_memory())
+        actions = []
         with closing(ScenarioEnv(Scenario.of(self.factory))) as env:
             observation, _ = env.reset(seed=0)
             first = copy.deepcopy(observation)

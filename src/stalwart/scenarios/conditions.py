@@ -61,7 +61,7 @@ class Condition:
     @property
     def mildest(self) -> float:
         """The size in its range that is nearest to the usual one, or else the middle."""
-        usual = self.size_at(0.5) if self.usual is None else self.usual
+        usual = self.rounded(self.size_at(0.5), 1) if self.usual is None else self.usual
         return min(max(usual, self.low), self.high)
 
     def at(self, size: float) -> "Condition":
@@ -82,9 +82,15 @@ class Condition:
         return np.random.default_rng([seed, zlib.crc32(name), stream])
 
     def grid(self, count: int) -> list[float]:
-        """About `count` round sizes, from end to end."""
-        inner = (self.rounded(size, 2) for size in np.linspace(self.low, self.high, count)[1:-1])
-        return sorted({self.low, *inner, self.high})
+        """About `count` sizes: both ends, the mildest, and round ones between."""
+        if not self.is_range:
+            return [self.low]
+        gap = max(0.75 * (self.high - self.low) / (count - 1), self.is_whole)
+        power = 10.0 ** math.floor(math.log10(gap))
+        step = next(power * each for each in (1, 2, 5, 10) if power * each >= gap)
+        multiples = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
+        inner = (self.rounded(step * each, 3) for each in multiples)
+        return sorted({self.low, *inner, self.mildest, self.high})
 
     def rounded(self, size: float, digits: int) -> float:
         """To so many digits of the range's width, and within it."""
