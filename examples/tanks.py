@@ -1,6 +1,6 @@
 """The plant of docs/tutorial.md: a pump fills one tank, which drains through a second.
 
-Run this file to see what a proportional controller scores on it.
+Run this file to see what its PI controller scores.
 """
 
 from math import sqrt
@@ -15,11 +15,13 @@ import stalwart
 class Tanks(gymnasium.Env):
     """Hold the lower tank's level at a setpoint. Levels are in metres, and flows in litres/s."""
 
+    metadata = {"observation_names": ["upper", "lower", "setpoint"]}  # noqa: RUF012
     observation_space = Dict(levels=Box(0, 2, (2,)), setpoint=Box(0, 2, (1,)))
     action_space = Box(0, 6, (1,))
 
-    def __init__(self, substeps=200):
-        self.substeps = substeps
+    def __init__(self, pipe=3.0, substeps=200):
+        """`pipe` is the flow between the tanks at a level of 1 m. It falls as the pipe fouls."""
+        self.pipe, self.substeps = pipe, substeps
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -30,7 +32,7 @@ class Tanks(gymnasium.Env):
     def step(self, action):
         inflow, rise = float(action[0]), 0.04 / self.substeps
         for _ in range(self.substeps):
-            between, outflow = 3 * sqrt(self.upper), 3 * sqrt(self.lower)
+            between, outflow = self.pipe * sqrt(self.upper), 3 * sqrt(self.lower)
             self.upper = min(max(self.upper + rise * (inflow - between), 0), 2)
             self.lower = min(max(self.lower + rise * (between - outflow), 0), 2)
         self.steps += 1
@@ -41,12 +43,19 @@ class Tanks(gymnasium.Env):
         return {"levels": levels, "setpoint": np.float32([self.setpoint])}
 
 
-def controller(observation):
-    """The flow that holds the setpoint, and a correction in proportion to the error."""
-    setpoint, lower = observation["setpoint"], observation["levels"][1]
-    return np.clip(3 * np.sqrt(setpoint) + 10 * (setpoint - lower), 0, 6)
+class PI:
+    """The flow that holds the setpoint, with proportional and integral corrections."""
+
+    def reset(self):
+        self.integral = 0.0
+
+    def __call__(self, observation):
+        setpoint, lower = observation["setpoint"][0], observation["levels"][1]
+        flow = 3 * sqrt(setpoint) + 1.5 * (setpoint - lower) + self.integral
+        if 0 < flow < 6:
+            self.integral += 0.01 * (setpoint - lower)
+        return np.float32([min(max(flow, 0), 6)])
 
 
 if __name__ == "__main__":
-    threat = stalwart.Threat(0.05)
-    print(stalwart.attack(controller, threat, "random", env=Tanks, episodes=10).natural)
+    print(stalwart.evaluate(PI, 100, env=Tanks).return_mean)

@@ -20,7 +20,17 @@ from tests.support import runs
 from tests.support.cli import Cli
 
 PINNED = Path(__file__).with_name("surface.yaml")
-KEYED_BY_DATA = {"attacks", "delay", "dropped", "info", "scores", "sensitivity", "units", "versions", "env_args"}
+KEYED_BY_DATA = {
+    "attacks",
+    "delay",
+    "dropped",
+    "info",
+    "scores",
+    "sensitivity",
+    "units",
+    "versions",
+    "env_args",
+}
 QUICKLY = "--eps 0.1 --episodes 1 --budget 0.001"
 COMMANDS = [
     "resume run",

@@ -21,6 +21,7 @@ import stalwart
 from stalwart.cli.process import CACHE_BYTES
 from tests.support import learners, runs
 from tests.support.cli import finish, wait_until
+from tests.support.furnace import Furnace, proportional
 from tests.support.namespaces import Namespace, kill_tree
 
 HEAD = "127.0.0.1:6379"
@@ -34,6 +35,23 @@ head = cluster.add_node(gcs_server_port=6379, ray_client_server_port=10001, incl
 for node in (head, cluster.add_node()):
     print("raylet", node.all_processes["raylet"][0].process.pid, flush=True)
 signal.pause()
+"""
+
+WAITING = f"""
+import pathlib, sys, time
+sys.path.append({str(Path(__file__).parents[2])!r})
+from tests.support.furnace import Furnace, proportional
+
+class Waiting(Furnace):
+    def step(self, action):
+        mark, is_remote = pathlib.Path(__file__).with_suffix(".mark"), "--ray" not in sys.argv
+        if 4 <= self.np_random_seed < 40:
+            if is_remote:
+                mark.touch()
+            while not mark.exists():
+                time.sleep(0.1)
+        *rest, _ = super().step(action)
+        return *rest, dict(remote=is_remote)
 """
 
 
@@ -96,6 +114,16 @@ def test_seeds_come_home_and_training_outlives_a_node(cluster, tmp_path):
         (f"many/seed-{seed}", 200) for seed in (0, 1)
     ]
     runs.assert_same_run(tmp_path / "many/seed-1", alone.path)
+
+    # The command's own episodes wait until the cluster has played one.
+    (tmp_path / "plant.py").write_text(WAITING)
+    arguments = "eval", "plant.py:proportional", "--env", "plant.py:Waiting", "--episodes", "40"
+    arguments += "--fault", "drop=0.3", "--limit", "T<=10", "--processes", "2", "--json"
+    result = finish(cluster.command(*arguments, "--ray", HEAD)).json
+    options = {"env": Furnace, "faults": {"drop": 0.3}, "limits": "T<=10"}
+    expected = stalwart.evaluate(proportional, 40, **options)
+    assert (result["returns"], result["limits"]) == (expected.returns, [vars(expected.limits[0])])
+    assert result["info"]["remote"] > 0
 
     folder = tmp_path / "run"
     learner = cluster.command(*learners.arguments(folder, workers=2), "--ray", HEAD)

@@ -71,7 +71,9 @@ class Sampler:
             drawn = (condition.drawn(seed),) if condition.is_range else ()
             changes = [(), *((condition.at(size),) for size in ends), drawn]
             cases = [Case(seed, (*others, *change), True) for change in dict.fromkeys(changes)]
-            if len({each.fingerprint for each in self.play(cases).outcomes}) > 1:
+            with warnings.catch_warnings(action="ignore"):  # The episodes that count will warn.
+                outcomes = self.play(cases).outcomes
+            if len({each.fingerprint for each in outcomes}) > 1:
                 return True
         return False
 

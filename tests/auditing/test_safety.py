@@ -1,0 +1,204 @@
+"""Attacks and audits with limits, parameters and faults, and the page that reports them."""
+
+import hashlib
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box
+
+import stalwart
+from stalwart import Threat
+from stalwart.statistics import mean_interval
+from tests.support import furnace
+from tests.support.browser import MARKUP, Page, needs_chromium
+from tests.support.cli import Cli
+from tests.support.furnace import Furnace, Integral, network, proportional
+
+LIMIT, EPISODES = "T<=10.6", 12
+NAME = MARKUP.replace(";", "")  # It separates names.
+STATED = {"vary": {"power": "0.8:2"}, "faults": {"drop": "0:0.6"}}
+REACTOR = Path(__file__).parents[3] / "shared/cases/reactor.py"
+
+
+@pytest.fixture(scope="module")
+def audited(tmp_path_factory):
+    """The command, and its result."""
+    folder = tmp_path_factory.mktemp("audited")
+    shutil.copy(furnace.__file__, folder / "my furnace.py")
+    stalwart.save(network(), folder / "net.safetensors")
+    with Cli(folder) as cli:
+        subjects = "my furnace.py:Integral", "net.safetensors", "--env", "my furnace.py:Furnace"
+        stated = "--vary", "power=0.8:2", "--fault", "drop=0:0.6", "--limit", LIMIT
+        sizes = "--eps", 0.1, 2, "--episodes", EPISODES, "--budget", 0.05, "--processes", 0
+        yield (
+            cli,
+            cli.here("audit", *subjects, *stated, *sizes, "--names", f"T,{NAME}", "--json").json,
+        )
+
+
+def evaluated(policy, **options):
+    return stalwart.evaluate(policy, EPISODES, env=Furnace, limits=LIMIT, **options)
+
+
+def test_each_figure_is_what_eval_gives(audited):
+    _, fields = audited
+    for found, policy in zip(fields["policies"], (Integral, network()), strict=True):
+        assert found["natural"] == evaluated(policy).return_mean
+        assert found["together"]["limits"] == [vars(evaluated(policy, **STATED).limits[0])]
+        assert [sweep["name"] for sweep in found["sweeps"]] == [
+            *("power", "drop", "delay", "action_delay", "stuck", "gain", "lag", "rate"),
+            "action_noise",
+        ]
+        for sweep in found["sweeps"]:
+            point, option = sweep["points"][-1], {"--vary": "vary", "--fault": "faults"}
+            alone = evaluated(policy, **{option[sweep["option"]]: {sweep["name"]: point["text"]}})
+            assert point["score"]["return_mean"] == alone.return_mean
+            assert point["score"]["limits"] == [vars(alone.limits[0])]
+        corner = evaluated(policy, vary={"power": 2}, faults={"drop": 0.6})
+        assert found["region"]["rows"]["0.6"][-1]["score"]["return_mean"] == corner.return_mean
+
+
+def test_it_says_at_what_size_a_limit_is_first_crossed(audited):
+    [verdict] = audited[1]["policies"][0]["verdicts"]
+    [edge] = (edge for edge in verdict["edges"] if edge["name"] == "power")
+    broken, held = (
+        evaluated(Integral, vary={"power": edge[k]["size"]}) for k in ("broken", "held")
+    )
+    assert (verdict["verdict"], verdict["breaks_at"]) == ("broken", 2)
+    assert broken.limits[0].violations > 0 == held.limits[0].violations
+
+
+def test_differences_are_paired(audited):
+    [difference] = audited[1]["differences"]
+    theirs, ours = (evaluated(policy, **STATED) for policy in (Integral, network()))
+    gaps = np.subtract(ours.returns, theirs.returns)
+    assert difference["return_ci95"] == list(mean_interval(gaps))
+    [limit] = difference["limits"]
+    gap = ours.limits[0].violations - theirs.limits[0].violations
+    assert limit["only_this"] - limit["only_other"] == gap
+
+
+def test_the_printed_commands_replay_the_failure_and_repeat_the_audit(audited):
+    cli, fields = audited
+    for found in fields["policies"]:
+        failure = found["verdicts"][0]["failure"]
+        [limit] = cli.here(*shlex.split(failure["command"])[1:], "--json").json["limits"]
+        assert (limit["violations"], limit["worst"]) == (1, failure["worst"])
+    words = shlex.split(fields["provenance"]["command"])[1:]
+    again = cli.here(*words, "--out", "again.html", "--processes", 0, "--json").json
+    assert again["policies"] == fields["policies"]
+
+
+@needs_chromium
+def test_the_page_opens_with_verdicts_and_says_what_it_is_of(audited):
+    cli, fields = audited
+    page = Page(cli.folder / "audit.html")
+    texts = [text for text in page.texts if text.strip()]
+    assert page.console == []
+    assert texts[9:12] == ["Integral", LIMIT, "broken"]
+    assert NAME in texts  # The caption of that feature's chart.
+    assert "a" not in page.tags[: page.tags.index("figure")]
+    digest = hashlib.sha256((cli.folder / "net.safetensors").read_bytes()).hexdigest()
+    whole = " ".join(texts)
+    for fact in (digest, "power=1.0", "0 to 11", stalwart.__version__, "The safe region"):
+        assert fact in whole
+    assert fields["provenance"]["command"] in texts
+    assert re.search(r"\d{4}-\d\d-\d\d \d\d:\d\d UTC", whole)
+
+
+class Sidestep(Furnace):
+    """The reward follows one feature, and the limit another, which the action also moves."""
+
+    observation_space, action_space = Box(-9, 9, (2,)), Box(-1, 1, (2,))
+    metadata = {}  # noqa: RUF012
+
+    def reset(self, *, seed=None, options=None):
+        self.place, self.steps = np.zeros(2, np.float32), 0
+        return self.place, {}
+
+    def step(self, action):
+        self.place, self.steps = self.place + action, self.steps + 1
+        return self.place, -abs(float(self.place[0])) - self.place[1], False, self.steps == 20, {}
+
+
+@pytest.mark.filterwarnings("ignore:The policy has collapsed")
+@pytest.mark.parametrize("attack", ["steady", "lookahead", "learned"])
+def test_with_a_limit_attacks_aim_at_its_margin(attack):
+    def attacked(limit):
+        options = {"env": Sidestep, "limits": limit, "episodes": 4, "budget": 0.1, "processes": 0}
+        return stalwart.attack(lambda x: -0.2 * x, Threat(0.5), attack, **options)
+
+    # Harming the return takes the second feature up, and only harming the margin takes it down.
+    result = attacked("obs[1]>=-0.3")
+    assert result.limits[0].violations == 4
+    assert -0.5 <= result.limits[0].worst < -0.3
+    assert result.attacks[attack] < result.natural - 5
+
+
+def test_an_attack_plans_under_the_same_parameters_and_faults():
+    given = {"episodes": 3, "env": Furnace, "limits": LIMIT, **STATED}
+    result = stalwart.attack(network(), Threat(0.5), "lookahead", processes=0, **given)
+    assert result.natural == stalwart.evaluate(network(), **given).return_mean > result.worst
+
+
+@pytest.fixture
+def quick_audit(monkeypatch):
+    monkeypatch.setattr("stalwart.auditing.levels.SLOW", ())
+    return lambda *args, **options: stalwart.audit(*args, budget=0.01, processes=0, **options)
+
+
+def test_a_threshold_replaces_the_share_of_the_lead(quick_audit):
+    strict, loose = (
+        quick_audit(proportional, [0.1, 1], env=Furnace, threshold=each).policies[0]
+        for each in (-5, -999)
+    )
+    assert strict.natural > -5 > strict.levels[0].worst
+    assert (strict.breaks_at, loose.breaks_at, loose.verdicts[0].edges) == (0.1, None, [])
+    assert "action_delay" in {edge.name for edge in strict.verdicts[0].edges}
+
+
+def test_a_limit_that_is_crossed_anyway_still_gets_the_size_that_makes_it_worse(quick_audit):
+    audit = quick_audit(Integral, 0.01, env=Furnace, limits="T>=6.3", vary={"loss": (0.1, 0.9)})
+    [found] = audit.policies
+    edge = found.verdicts[0].edges[0]
+    assert edge.broken.score.limits[0].violations > found.nominal.limits[0].violations > 0
+    assert (edge.held.score.limits[0].violations, found.breaks_at) == (
+        found.nominal.limits[0].violations,
+        None,
+    )
+
+
+def test_a_fault_at_which_the_environment_raises_breaks_the_policy_and_not_the_audit(quick_audit):
+    class Brittle(Furnace):
+        last = None
+
+        def step(self, action):
+            if self.last == action[0]:
+                raise ValueError("It fell.")
+            self.last = action[0]
+            return super().step(action)
+
+    audit = quick_audit(lambda x: 1 + x[:1] / 99, 0.01, env=Brittle, limits="T<=99", episodes=3)
+    assert "the environment failed (ValueError: It fell.)" in str(audit)
+
+
+def test_an_observation_of_choices_is_audited_without_attacks(quick_audit, tmp_path):
+    audit = quick_audit(
+        lambda cell: 2, env="FrozenLake-v1", limits="obs[0]<=14", out=tmp_path / "a.html"
+    )
+    assert (audit.policies[0].levels, audit.policies[0].verdicts[0].verdict) == ([], "broken")
+
+
+@pytest.mark.skipif(not REACTOR.exists(), reason="../shared/cases is absent")
+def test_lost_readings_and_weaker_cooling_take_the_reactor_over_its_limit(cli, quick_audit):
+    subject = f"{REACTOR}:PI", "--env", f"{REACTOR}:Reactor", "--names", "Ca,T,setpoint"
+    stated = "--limit", "T<=357", "--vary", "ua=0.7:1.1", "--episodes", 30, "--eps", 0.01
+    [found] = json.loads(cli.here("audit", *subject, *stated, "--json").out)["policies"]
+    sizes = {edge["name"]: edge["broken"]["size"] for edge in found["verdicts"][0]["edges"]}
+    assert 0.8 <= sizes["ua"] < 1
+    assert sizes["drop"] <= 0.5
