@@ -1,11 +1,12 @@
 flags:
-  attack: [policy, --eps, --scale, --attack, --episodes, --seed, --env, --budget, --processes, --trust,
-    --json]
-  audit: [policies, --eps, --scale, --episodes, --seed, --env, --out, --budget, --processes, --trust,
-    --json]
+  attack: [policy, --eps, --scale, --attack, --episodes, --seed, --env, --limit, --vary, --fault,
+    --names, --trace, --budget, --processes, --trust, --json]
+  audit: [policies, --eps, --scale, --episodes, --seed, --env, --limit, --vary, --fault, --names,
+    --threshold, --out, --budget, --processes, --ray, --trust, --json]
   certify: [policy, --eps, --scale, --episodes, --seed, --env, --budget, --trust, --json]
   check: [env, settings, --json]
-  eval: [policy, --episodes, --seed, --env, --stochastic, --trust, --json]
+  eval: [policy, --episodes, --seed, --env, --stochastic, --limit, --vary, --fault, --names, --trace,
+    --processes, --ray, --trust, --json]
   export: [policy, out, --env, --trust, --json]
   import: [file, --out, --env, --normalizer, --trust, --json]
   landscape: [policy, --out, --features, --seed, --env, --trust, --json]
@@ -20,17 +21,29 @@ flags:
     --json]
   worker: [address, --key, --env, --trust, --patience]
 json:
-  attack: [attacks, eps, natural, radii, radii.values, worst]
-  audit: [env, episodes, page, policies, policies.breaks_at, policies.collapsed, policies.delay, policies.dropped,
-    policies.label, policies.levels, policies.levels.attacks, policies.levels.certified_rate, policies.levels.eps,
-    policies.levels.faults, policies.levels.faults.bias, policies.levels.faults.noise, policies.levels.largest_deviation,
-    policies.levels.radii, policies.levels.radii.values, policies.levels.worst, policies.natural,
-    policies.random, policies.sensitivity, policies.uncertified_because, scale, units]
+  attack: [attacks, eps, limits, natural, radii, radii.values, scores, worst]
+  audit: [conditions, differences, env, episodes, page, policies, policies.breaks_at, policies.collapsed,
+    policies.delay, policies.dropped, policies.hashed, policies.label, policies.levels, policies.levels.attacks,
+    policies.levels.certified_rate, policies.levels.eps, policies.levels.faults, policies.levels.faults.bias,
+    policies.levels.faults.noise, policies.levels.largest_deviation, policies.levels.radii, policies.levels.radii.values,
+    policies.levels.scores, policies.levels.worst, policies.natural, policies.nominal, policies.nominal.close_calls,
+    policies.nominal.diverged, policies.nominal.ended_early, policies.nominal.episodes, policies.nominal.limits,
+    policies.nominal.return_ci95, policies.nominal.return_mean, policies.nominal.worst_return, policies.nominal.worst_seed,
+    policies.random, policies.region, policies.sensitivity, policies.sha256, policies.sweeps, policies.sweeps.is_stated,
+    policies.sweeps.mildest, policies.sweeps.name, policies.sweeps.option, policies.sweeps.points,
+    policies.sweeps.points.error, policies.sweeps.points.score, policies.sweeps.points.score.close_calls,
+    policies.sweeps.points.score.diverged, policies.sweeps.points.score.ended_early, policies.sweeps.points.score.episodes,
+    policies.sweeps.points.score.limits, policies.sweeps.points.score.return_ci95, policies.sweeps.points.score.return_mean,
+    policies.sweeps.points.score.worst_return, policies.sweeps.points.score.worst_seed, policies.sweeps.points.size,
+    policies.sweeps.points.text, policies.together, policies.uncertified_because, policies.verdicts,
+    provenance, provenance.command, provenance.date, provenance.env_args, provenance.env_sha256, provenance.seeds,
+    provenance.versions, scale, units]
   certify: [certified_radii, certified_rate, certified_return, eps, floors, greedy_worst_case, largest_deviation,
     natural, premise, radii, radii.values, refuted_rate, unproven_because]
   check: [action_space, advice, agents, env, episodes, masked, observation_space, problems, runner,
     steps, steps_per_second]
-  eval: [capped, lengths, return_mean, return_std, returns]
+  eval: [capped, diverged, ended_early, episodes, info, lengths, limits, return_ci95, return_mean,
+    return_std, returns, worst_return, worst_seed]
   export: [difference, out]
   list: [agents, agents.a2c, agents.a2c.presets, agents.a2c.summary, agents.a3c, agents.a3c.presets,
     agents.a3c.summary, agents.acktr, agents.acktr.presets, agents.acktr.summary, agents.ddpg, agents.ddpg.presets,
@@ -105,11 +118,12 @@ keys:
 python:
   stalwart.AttackWrapper: [close, reset, step]
   stalwart.AttackWrapper(): [env, policy, threat, attack=, '*seed=', '*copies=', '*trust=']
-  stalwart.Attacked: [attacks, eps, natural, radii, worst]
-  stalwart.Audit: [env, episodes, page, policies, scale, units]
+  stalwart.Attacked: [attacks, eps, limits, natural, radii, scores, worst]
+  stalwart.Audit: [conditions, differences, env, episodes, page, policies, provenance, scale, units]
   stalwart.Certificate: [certified_radii, certified_rate, certified_return, eps, floors, greedy_worst_case,
     largest_deviation, natural, premise, radii, refuted_rate, unproven_because]
-  stalwart.Evaluation: [capped, lengths, return_mean, return_std, returns]
+  stalwart.Evaluation: [capped, info, lengths, limits, outcomes, return_ci95, return_mean, return_std,
+    returns]
   stalwart.Findings: [action_space, advice, agents, env, episodes, masked, observation_space, problems,
     runner, steps, steps_per_second]
   stalwart.InputError: []
@@ -123,13 +137,15 @@ python:
   stalwart.Runs: [ci95, iqm, path, runs]
   stalwart.Threat: [eps, scale]
   stalwart.Threat(): [eps, scale=]
-  stalwart.attack: [policy, threat, attacks=, '*episodes=', '*seed=', '*env=', '*budget=', '*processes=',
-    '*progress=', '*trust=']
-  stalwart.audit: [policies, eps=, '*scale=', '*episodes=', '*seed=', '*env=', '*out=', '*budget=',
-    '*processes=', '*progress=', '*trust=']
+  stalwart.attack: [policy, threat, attacks=, '*episodes=', '*seed=', '*env=', '*limits=', '*vary=',
+    '*faults=', '*names=', '*trace=', '*budget=', '*processes=', '*progress=', '*trust=']
+  stalwart.audit: [policies, eps=, '*scale=', '*episodes=', '*seed=', '*env=', '*limits=', '*vary=',
+    '*faults=', '*names=', '*threshold=', '*out=', '*budget=', '*processes=', '*ray=', '*progress=',
+    '*trust=']
   stalwart.certify: [policy, threat, '*episodes=', '*seed=', '*env=', '*budget=', '*trust=']
   stalwart.check: [env, config=]
-  stalwart.evaluate: [policy, episodes=, '*seed=', '*env=', '*stochastic=']
+  stalwart.evaluate: [policy, episodes=, '*seed=', '*env=', '*stochastic=', '*limits=', '*vary=',
+    '*faults=', '*names=', '*trace=', '*processes=', '*ray=', '*trust=']
   stalwart.export: [policy, out]
   stalwart.extend.A2C: [Config, act, actor, advantages, assess, builder, config, critic, extras, gradient,
     gradient_steps, info_shapes, init, loss, matrices, memory_size, metrics, name, network, noise,

@@ -173,6 +173,24 @@ def test_a_limit_that_is_crossed_anyway_still_gets_the_size_that_makes_it_worse(
     )
 
 
+@pytest.mark.filterwarnings("ignore:The policy has collapsed")
+def test_attacks_also_try_the_closest_calls_which_enter_no_rate(quick_audit):
+    class Marginal(Sidestep):
+        def reset(self, *, seed=None, options=None):
+            super().reset()
+            self.place[1] = 0.9 * (seed == 77)
+            return self.place, {}
+
+    def controller(x):
+        return np.float32([0.01, -0.2 * x[1]])
+
+    [found] = quick_audit(controller, 0.95, env=Marginal, limits="obs[1]<=0.94").policies
+    steady = found.levels[0].scores["steady"]
+    assert (found.breaks_at, found.verdicts[0].verdict) == (0.95, "held")
+    assert (steady.episodes, steady.limits[0].violations) == (10, 0)
+    assert (steady.close_calls[0].episodes, steady.close_calls[0].violations) == (5, 1)
+
+
 def test_a_fault_at_which_the_environment_raises_breaks_the_policy_and_not_the_audit(quick_audit):
     class Brittle(Furnace):
         last = None

@@ -33,6 +33,7 @@ from stalwart.threats.threat import Threat
 
 MOST_EPISODES_A_SIZE = 300
 """Only the verdicts' own figures play more."""
+CLOSE_CALLS = 5
 
 
 class Threats(NamedTuple):
@@ -102,14 +103,14 @@ class Assessor:
             outcomes = sampler.play([Case(seed, ()) for seed in trial.seeds]).outcomes
             require_info(outcomes)
             nominal, longest = Score.of(outcomes), max(each.length for each in outcomes)
-            criteria = self._criteria(outcomes, nominal)
+            criteria, usual = self._criteria(outcomes, nominal), outcomes
             if stated:
                 outcomes = sampler.play(list(map(Case, trial.seeds))).outcomes
             score = Score.of(outcomes, longest)
             sweeper = Sweeper(sampler, trial.seeds[:MOST_EPISODES_A_SIZE], longest, self.say)
             sweeps, region = sweeper.sweeps(self.victim.task.masked), sweeper.region()
             searches = [self._search(sampler, each, outcomes, sweeper.stated) for each in criteria]
-        attacked = self._attack(criteria)
+        attacked = self._attack(criteria, usual)
         verdicts = [
             Verdict(
                 each,
@@ -146,7 +147,9 @@ class Assessor:
         criteria, threshold = [], self.plan.threshold
         for index, limit in enumerate(self.scenario.limits):
             crossed = (i for i, each in enumerate(outcomes) if each.checks[index].is_crossed)
-            criteria.append(Criterion(limit.text, index, crossed_anyway=tuple(crossed)))
+            criteria.append(
+                Criterion(limit.text, index, is_upper=limit.is_upper, crossed_anyway=tuple(crossed))
+            )
         if threshold is not None:
             return [*criteria, Criterion(f"mean return>={threshold:g}", None, threshold)]
         if criteria or (lead := nominal.return_mean - self.random) <= 0:
@@ -200,12 +203,15 @@ class Assessor:
         known = None if math.isnan(worst) else worst
         return Failure(found.seed, options["vary"], options["faults"], known, repeats, command)
 
-    def _attack(self, criteria: list[Criterion]) -> _Attacked:
+    def _attack(self, criteria: list[Criterion], usual: list[Outcome]) -> _Attacked:
         if self.plan.threats is None:
             return _Attacked([], False, {})
         (trial, unit, sizes, stops_early), victim = self.plan.threats, self.victim
         victim.scenario = Scenario(victim.factory, self.scenario.signals, self.scenario.limits)
-        attacks = registry.choose(None, victim)
+        close_calls = tuple(
+            _closest(usual[trial.episodes :], i) for i in range(len(usual[0].checks))
+        )
+        attacks, trial = registry.choose(None, victim), trial.with_changes(close_calls=close_calls)
         with trial.arena_for(victim) as arena:
             runner = JobRunner(arena, unit, trial, keeps_states=True)
             with closing(JobPool(runner)) as pool:
@@ -228,6 +234,13 @@ def scenario_options(scenario: Scenario, conditions: Sequence[Condition]) -> dic
     )
     limits = [limit.text for limit in scenario.limits]
     return {"names": scenario.signals.given_names, "limits": limits, "vary": vary, "faults": faults}
+
+
+def _closest(outcomes: list[Outcome], index: int) -> tuple[int, ...]:
+    """The seeds of those that came nearest to a limit without crossing it."""
+    margins = {each.seed: each.checks[index].margin for each in outcomes}
+    held = (seed for seed, margin in margins.items() if margin >= 0)
+    return tuple(sorted(held, key=margins.__getitem__)[:CLOSE_CALLS])
 
 
 def _verdict(

@@ -24,6 +24,7 @@ class Criterion:
     index: int | None = None
     threshold: float | None = None
     is_stated: bool = True
+    is_upper: bool = False
     crossed_anyway: tuple[int, ...] = ()
 
     def is_broken(self, score: Score | None) -> bool:
@@ -32,20 +33,24 @@ class Criterion:
             return True
         if self.index is None:
             return self.threshold is not None and score.return_mean < self.threshold
-        return score.limits[self.index].violations > 0
+        return score.limits[self.index].violations + self._close_violations(score) > 0
 
     def is_broken_by_change(self, score: Score | None) -> bool:
         """Whether it is broken, and in more episodes than it would have been anyway."""
         if score is None or self.index is None:
             return self.is_broken(score)
         anyway = bisect.bisect_left(self.crossed_anyway, score.episodes)
-        return score.limits[self.index].violations > anyway
+        return score.limits[self.index].violations > anyway or self._close_violations(score) > 0
 
     def is_hopeless(self, nominal: Score) -> bool:
         """Whether it is so broken with nothing changed that no change could make it more so."""
         if self.index is None:
             return self.is_broken(nominal)
         return len(self.crossed_anyway) == nominal.episodes
+
+    def _close_violations(self, score: Score) -> int:
+        assert self.index is not None
+        return score.close_calls[self.index].violations if score.close_calls else 0
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The measurements that attacks and audits are made of. None depends on any other."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -16,7 +17,7 @@ from stalwart.envs.group import is_remade_for_each_episode
 from stalwart.evaluation.arena import Adversary, Arena, Natural, open_arena, play_naturally
 from stalwart.evaluation.episodes import Request
 from stalwart.evaluation.scales import reach_of
-from stalwart.evaluation.scores import Score
+from stalwart.evaluation.scores import CloseCalls, Score
 from stalwart.evaluation.victims import Aim, Victim
 from stalwart.runners.device import Device
 from stalwart.scenarios.env import Outcome
@@ -30,12 +31,18 @@ MOST_STATES_PROVEN = 1_000
 class Trial(Request):
     budget: Positive = 1.0
     is_traced: bool = False
+    close_calls: tuple[tuple[int, ...], ...] = ()
+    """For each limit, more seeds to attack, whose episodes came near it without an attack."""
+
+    @property
+    def attacked_seeds(self) -> list[int]:
+        return list(dict.fromkeys(itertools.chain(self.seeds, *self.close_calls)))
 
     @contextmanager
     def arena_for(self, victim: Victim) -> Iterator[Arena]:
         """Attacks on vectors are many tiny calls, which are cheapest on one thread of the CPU."""
         place = nullcontext() if victim.task.observations.images else Device("cpu", 1).as_default()
-        with place, open_arena(victim, min(self.episodes, victim.max_envs)) as arena:
+        with place, open_arena(victim, min(len(self.attacked_seeds), victim.max_envs)) as arena:
             arena.allow_long_episodes(self.seed)
             yield arena
 
@@ -89,17 +96,23 @@ class JobRunner:
             return self._prove(self.reach(job.size))
         if job.only_prepares:
             return registry.prepare(job.kind, self.arena.victim, *self._attack_inputs(job))
-        variants, trial = self._adversaries(job), self.trial
+        variants = self._adversaries(job)
+        seeds, is_traced = self.trial.attacked_seeds, self.trial.is_traced
         try:
             with self._arena() as arena:
-                return [
-                    arena.play(trial.seeds, each, trial.is_traced).outcomes for each in variants
-                ]
+                return [arena.play(seeds, each, is_traced).outcomes for each in variants]
         finally:
             close_all(variants)
 
     def score(self, variants: Sequence[Sequence[Outcome]]) -> Score:
-        return Score.of_strongest(variants, max(self.natural.score.lengths))
+        sampled = [outcomes[: self.trial.episodes] for outcomes in variants]
+        score = Score.of_strongest(sampled, max(self.natural.score.lengths))
+        for index, seeds in enumerate(self.trial.close_calls):
+            picked = [[each for each in outcomes if each.seed in seeds] for outcomes in variants]
+            limit = Score.of_strongest(picked).limits[index] if seeds else None
+            found = (limit.violations, limit.worst) if limit else (0, None)
+            score.close_calls.append(CloseCalls(len(seeds), *found))
+        return score
 
     @cached_property
     def _aimed(self) -> list[Victim]:

@@ -95,7 +95,7 @@ def _verdicts(audit: Audit) -> str:
 def _findings(found: Assessment) -> str:
     parts = [f"<h2>{escape(found.label)}</h2><ul>{_items(summary.overview(found))}</ul>"]
     for verdict in found.verdicts:
-        headline = f"{verdict.criterion.text}: {summary.HEADLINES[verdict.verdict]}"
+        headline = summary.headline(found, verdict)
         parts.append(
             f"<h3>{escape(headline)}</h3><ul>{_items(summary.evidence(found, verdict))}</ul>"
         )

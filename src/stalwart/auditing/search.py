@@ -50,7 +50,7 @@ class Search:
         self._mildest = np.array([each.mildest for each in self._ranges])
         self._lows = np.array([each.low for each in self._ranges])
         self._widths = np.array([each.high - each.low for each in self._ranges])
-        self._seeds, self._random = count(first_seed), np.random.default_rng(first_seed)
+        self._seeds, self._random = count(first_seed), np.random.default_rng([first_seed, 12])
         # Where margins tie, as with a cost that is 0 or 1, a lower return is the better sign.
         self._scores: dict[Point, tuple[float, float]] = {}
         self._failures: list[Point] = []

@@ -23,7 +23,7 @@ from stalwart.auditing.wording import (
     reading,
     up,
 )
-from stalwart.evaluation.scores import Difference, Score
+from stalwart.evaluation.scores import CloseCalls, Difference, LimitScore, Score
 from stalwart.policy.secrets import shareable
 
 FAULTS = {
@@ -46,7 +46,7 @@ def summary(audit: Audit) -> str:
     for each in audit.policies:
         lines = [each.label, *(f"  {line}" for line in overview(each))]
         for verdict in each.verdicts:
-            lines.append(f"  {verdict.criterion.text}: {HEADLINES[verdict.verdict].upper()}")
+            lines.append(f"  {headline(each, verdict)}")
             lines += [f"    {line}" for line in evidence(each, verdict)]
             if verdict.failure:
                 lines.append(f"      {verdict.failure.command}")
@@ -85,6 +85,11 @@ def overview(found: Assessment) -> Iterator[str]:
         yield f"It is most sensitive to {', then '.join(leading)}."
     if found.uncertified_because:
         yield f"Nothing is proven: {found.uncertified_because}."
+
+
+def headline(found: Assessment, verdict: Verdict) -> str:
+    scope = "under the stated conditions" if found.together else "with no fault or attack"
+    return f"{verdict.criterion.text}: {HEADLINES[verdict.verdict].upper()}, {scope}"
 
 
 def evidence(found: Assessment, verdict: Verdict) -> Iterator[str]:
@@ -139,7 +144,13 @@ def harm(criterion: Criterion, score: Score | None) -> str:
     if criterion.index is None:
         return f"it scores {mean(score)}"
     limit = score.limits[criterion.index]
-    return f"{limit.violations:,} of {score.episodes:,} cross, at worst {reading(limit.worst)}"
+    text = f"{limit.violations:,} of {score.episodes:,} cross, at worst {reading(limit.worst)}"
+    if not score.close_calls or not (close := score.close_calls[criterion.index]).episodes:
+        return text
+    return (
+        f"{text}; and {close.violations} of {count(close.episodes, 'other')} that had come "
+        f"closest, at worst {reading(close.worst)}"
+    )
 
 
 def _of_edges(found: Assessment, verdict: Verdict) -> Iterator[str]:
@@ -201,8 +212,16 @@ def _of_attacks(found: Assessment, verdict: Verdict) -> Iterator[str]:
 def _strongest(level: Level, criterion: Criterion) -> tuple[str, Score]:
     def severity(name: str) -> tuple[bool, int, float]:
         score, index = level.scores[name], criterion.index
-        violations = 0 if index is None else score.limits[index].violations
-        return criterion.is_broken_by_change(score), violations, -score.return_mean
+        if index is None:
+            return criterion.is_broken(score), 0, -score.return_mean
+        found: list[LimitScore | CloseCalls] = [
+            score.limits[index],
+            *score.close_calls[index : index + 1],
+        ]
+        sign = 1 if criterion.is_upper else -1
+        furthest = max((sign * each.worst for each in found if each.worst is not None), default=0)
+        violations = sum(each.violations for each in found)
+        return criterion.is_broken_by_change(score), violations, furthest
 
     name = max(level.within_box, key=severity)
     return name, level.scores[name]

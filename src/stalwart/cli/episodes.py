@@ -58,6 +58,7 @@ def evaluate(
     )
     score = Score.of(result.outcomes)
     fields = asdict(result) | asdict(score) | {"return_std": result.return_std, "info": result.info}
+    del fields["close_calls"]
     return Report(
         fields, "\n".join([*_describe(result, score), *[f"Saved in {trace}"] * bool(trace)])
     )

@@ -33,8 +33,11 @@ class Remote(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, policy: AnyPolicy, scenario: Scenario, evaluator: Evaluator) -> None:
-        self.policy, self.scenario, self._evaluator = policy, scenario, evaluator
+    def __init__(
+        self, policy: AnyPolicy, scenario: Scenario, player: Player, evaluator: Evaluator
+    ) -> None:
+        self.policy, self.scenario = policy, scenario
+        self._player, self._evaluator = player, evaluator
 
     def play(self, cases: Sequence[Case]) -> Evaluation:
         return self._evaluator.evaluate_at_once(self.policy, cases)
@@ -71,8 +74,7 @@ class Sampler:
             drawn = (condition.drawn(seed),) if condition.is_range else ()
             changes = [(), *((condition.at(size),) for size in ends), drawn]
             cases = [Case(seed, (*others, *change), True) for change in dict.fromkeys(changes)]
-            with warnings.catch_warnings(action="ignore"):  # The episodes that count will warn.
-                outcomes = self.play(cases).outcomes
+            outcomes = self._player.play(self.policy, cases).outcomes
             if len({each.fingerprint for each in outcomes}) > 1:
                 return True
         return False
@@ -107,7 +109,7 @@ def open_sampler(
         helpers = min(helpers, helpers if remote else cores) * player.is_independent
         modules = policy.modules if isinstance(policy, Controller) else []
         evaluator = Evaluator(player, helpers, modules, remote and remote.connect)
-        yield Sampler(policy, scenario, stack.enter_context(closing(evaluator)))
+        yield Sampler(policy, scenario, player, stack.enter_context(closing(evaluator)))
     if remote and evaluator.last_death:
         cause = evaluator.last_death
         warnings.warn(f"A Ray worker failed, so others played its share: {cause}.", stacklevel=1)

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -46,6 +46,15 @@ class LimitScore:
 
 
 @dataclass(frozen=True)
+class CloseCalls:
+    """Episodes that were picked for coming near a limit, and then attacked. They give no rate."""
+
+    episodes: int
+    violations: int
+    worst: float | None
+
+
+@dataclass(frozen=True)
 class Score:
     """Episodes that were drawn alike.
 
@@ -55,6 +64,7 @@ class Score:
         ended_early: How many the environment ended before its time limit or, if it has none,
             sooner than the longest.
         diverged: How many ended in an overflow or NaN. Their returns count the steps before that.
+        close_calls: For each limit, under an audit's attack. They are in no other figure.
     """
 
     episodes: int
@@ -65,6 +75,7 @@ class Score:
     ended_early: int
     diverged: int
     limits: list[LimitScore]
+    close_calls: list[CloseCalls] = field(default_factory=list)
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome], longest: int = 0) -> "Score":
