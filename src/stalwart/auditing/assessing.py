@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from stalwart.auditing import registry, search
+from stalwart.auditing.commands import command
 from stalwart.auditing.findings import (
     BREAKING_LOSS,
     Assessment,
@@ -20,38 +21,37 @@ from stalwart.auditing.findings import (
 from stalwart.auditing.job_pool import JobPool
 from stalwart.auditing.jobs import JobRunner, Trial
 from stalwart.auditing.levels import Attacker, breaking_size, obstacle_to_proof
+from stalwart.auditing.lineup import Entrant
+from stalwart.auditing.provenance import policy_hash
 from stalwart.auditing.sensitivity import sensitivities, value_names
+from stalwart.auditing.sizes import Threats
 from stalwart.auditing.sweeps import Sweeper, edges
 from stalwart.auditing.wording import number
 from stalwart.evaluation.sampler import Remote, Sampler, open_sampler, require_info
 from stalwart.evaluation.scores import Score
-from stalwart.evaluation.victims import Victim
 from stalwart.scenarios.conditions import Condition
 from stalwart.scenarios.env import Outcome
 from stalwart.scenarios.scenario import Case, Scenario
-from stalwart.threats.threat import Threat
 
-MOST_EPISODES_A_SIZE = 300
-"""Only the verdicts' own figures play more."""
 CLOSE_CALLS = 5
-
-
-class Threats(NamedTuple):
-    """The attacks' episodes, and the sizes of the `unit` threat, which may be stopped early."""
-
-    trial: Trial
-    unit: Threat
-    sizes: Sequence[float]
-    stops_early: bool
+_SIZES_SWEPT = 30  # About. Each plays the episodes again.
 
 
 class Plan(NamedTuple):
-    """What every policy of an audit goes through. An environment of choices has no `threats`."""
+    """What every policy of an audit goes through.
+
+    Attributes:
+        trial: The verdicts' episodes. The first of them are `swept`, and `attacked`.
+    """
 
     trial: Trial
+    swept: Trial
+    attacked: Trial
     threshold: float | None
     threats: Threats | None
     remote: Remote | None
+    trust: bool
+    say: Callable[[str], None]
 
 
 class Exhibit(NamedTuple):
@@ -79,25 +79,24 @@ class _Attacked(NamedTuple):
 
 @dataclass
 class Assessor:
-    """Assesses one victim.
-
-    Attributes:
-        random: The mean return of random actions.
-        replay: From the arguments of `evaluate`, to the command that plays the victim with them.
-    """
+    """Assesses one policy. `random` is the mean return of random actions."""
 
     label: str
-    victim: Victim
+    entrant: Entrant
     scenario: Scenario
     plan: Plan
     random: float
-    replay: Callable[[dict[str, Any]], str]
-    say: Callable[[str], None]
 
-    def assess(self, sha256: str | None, hashed: str | None) -> Assessed:
+    def __post_init__(self) -> None:
+        self.victim = self.entrant.victim
+
+    def say(self, text: str) -> None:
+        self.plan.say(f"{self.label}: {text}")
+
+    def assess(self) -> Assessed:
         trial, stated = self.plan.trial, self.scenario.conditions
-        # Each of about 30 sizes of fault plays the episodes again.
-        sampling = trial.seed, 30 * trial.episodes, trial.processes, self.plan.remote
+        sha256, hashed = policy_hash(self.entrant.subject, self.victim.policy)
+        sampling = trial.seed, _SIZES_SWEPT * trial.episodes, trial.processes, self.plan.remote
         with open_sampler(self.victim.policy, self.scenario, *sampling) as sampler:
             sampler.require_effects(trial.seed)
             outcomes = sampler.play([Case(seed, ()) for seed in trial.seeds]).outcomes
@@ -107,7 +106,7 @@ class Assessor:
             if stated:
                 outcomes = sampler.play(list(map(Case, trial.seeds))).outcomes
             score = Score.of(outcomes, longest)
-            sweeper = Sweeper(sampler, trial.seeds[:MOST_EPISODES_A_SIZE], longest, self.say)
+            sweeper = Sweeper(sampler, self.plan.swept.seeds, longest, self.say)
             sweeps, region = sweeper.sweeps(self.victim.task.masked), sweeper.region()
             searches = [self._search(sampler, each, outcomes, sweeper.stated) for each in criteria]
         attacked = self._attack(criteria, usual)
@@ -196,28 +195,27 @@ class Assessor:
 
     def _failure(self, criterion: Criterion, found: Outcome, repeats: bool) -> Failure:
         options = scenario_options(self.scenario, found.conditions)
-        command = self.replay(
-            {"episodes": 1, "seed": found.seed, **options, "trace": "failure.csv"}
-        )
+        options = {"episodes": 1, "seed": found.seed, **options, "trace": "failure.csv"}
+        subject, _, env = self.entrant
+        replay = command("eval", [subject], env, options | {"trust": self.plan.trust})
         worst = found.total if criterion.index is None else found.checks[criterion.index].worst
         known = None if math.isnan(worst) else worst
-        return Failure(found.seed, options["vary"], options["faults"], known, repeats, command)
+        return Failure(found.seed, options["vary"], options["faults"], known, repeats, replay)
 
     def _attack(self, criteria: list[Criterion], usual: list[Outcome]) -> _Attacked:
         if self.plan.threats is None:
             return _Attacked([], False, {})
-        (trial, unit, sizes, stops_early), victim = self.plan.threats, self.victim
+        threats, trial, victim = self.plan.threats, self.plan.attacked, self.victim
         victim.scenario = Scenario(victim.factory, self.scenario.signals, self.scenario.limits)
         close_calls = tuple(
             _closest(usual[trial.episodes :], i) for i in range(len(usual[0].checks))
         )
         attacks, trial = registry.choose(None, victim), trial.with_changes(close_calls=close_calls)
         with trial.arena_for(victim) as arena:
-            runner = JobRunner(arena, unit, trial, keeps_states=True)
+            runner = JobRunner(arena, threats.unit, trial, keeps_states=True)
             with closing(JobPool(runner)) as pool:
-                levels = Attacker(runner, pool, attacks, criteria, self.say).levels(
-                    sizes, stops_early
-                )
+                attacker = Attacker(runner, pool, attacks, criteria, self.say)
+                levels = attacker.levels(threats.sizes, stops_early=not threats.are_stated)
             broken = (breaking_size(levels, each) for each in criteria)
             reach = runner.reach(min((eps for eps in broken if eps), default=levels[-1].eps))
             score, is_collapsed, states = runner.natural

@@ -54,7 +54,7 @@ def of_episode(scenario: Scenario, exhibit: Exhibit) -> list[Chart]:
         limit = scenario.limits[index]
         curves = [_over_time("true", trace.values[:, index])]
         first = Chart(limit.left, "Step", curves, limit=(limit.text, limit.bound))
-        used = {signal.index for signal, _ in limit.terms if signal.source == "obs"}
+        used = {signal.entry for signal, _ in limit.terms if signal.source == "obs"}
         features.sort(key=lambda place: signals.features[place] not in used)
     for place in features[:MOST_FEATURES]:
         pair = {"true": trace.true[:, place], "as seen": trace.seen[:, place]}
@@ -90,6 +90,8 @@ def _swept(found: Assessment, fault: str) -> dict[float, Score]:
 
 def _curve(label: str, points: Mapping[float, Score | float]) -> Curve:
     y = [each.return_mean if isinstance(each, Score) else each for each in points.values()]
-    ends = [each.return_ci95 for each in points.values() if isinstance(each, Score)]
-    bands = (Band(*np.transpose(ends)),) if ends and all(ends) else ()  # type: ignore[arg-type]
+    ends = np.array(
+        [s.return_ci95 for s in points.values() if isinstance(s, Score) and s.return_ci95]
+    )
+    bands = (Band(ends[:, 0], ends[:, 1]),) if len(ends) == len(y) > 0 else ()
     return Curve(label, np.array(list(points), float), np.array(y, float), bands)

@@ -102,7 +102,16 @@ class Attacker:
         faults = {name: attacks.pop(name) for name in ("noise", "bias")}
         proven = self.pool.result(Job("proof", eps)) if self._is_provable else Proven()
         radii, worst = self.runner.reach(eps).radii(), self._worst(eps)
-        return Level(eps, radii, attacks, faults, worst, *proven, scores=scores)  # type: ignore[misc]
+        return Level(
+            eps,
+            radii,
+            attacks,
+            faults,
+            worst,
+            proven.certified_rate,
+            proven.largest_deviation,
+            scores,
+        )
 
 
 def breaking_size(levels: Sequence[Level], criterion: Criterion) -> float | None:

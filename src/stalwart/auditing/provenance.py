@@ -5,7 +5,7 @@ import inspect
 import platform
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -24,8 +24,9 @@ _PACKAGES = ("stalwart", "gymnasium", "numpy", "jax")
 _SIMULATORS = ("mujoco", "ale_py", "Box2D", "envpool", "gymnax")
 
 
-def provenance(factory: EnvFactory, core: type, seeds: range, command: str) -> Provenance:
-    """`core` is the class of the unwrapped environment."""
+def provenance(factory: EnvFactory, seeds: range, command: str) -> Provenance:
+    with closing(factory()) as env:
+        package = type(env.unwrapped).__module__.partition(".")[0]
     recipe, spec = factory.recipe, factory.spec
     arguments = {name: value for name, value in factory.arguments().items() if value is not None}
     if limit := recipe.max_episode_steps or (spec and spec.max_episode_steps):
@@ -33,7 +34,7 @@ def provenance(factory: EnvFactory, core: type, seeds: range, command: str) -> P
     plain = {name: _plain(value) for name, value in shareable(arguments).items()}
     place = factory.modules[0] if factory.modules else ""
     file = Path(place) if place.endswith(".py") else _source(factory.function)
-    versions = {"python": platform.python_version()} | _versions(core.__module__.partition(".")[0])
+    versions = {"python": platform.python_version()} | _versions(package)
     date = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
     return Provenance(
         plain, _sha256(file) if file else None, (seeds[0], seeds[-1]), versions, date, command

@@ -72,24 +72,30 @@ def _verdicts(audit: Audit) -> str:
             limit = score.limits[index]
             crossed = f"{limit.violations:,} of {score.episodes:,}"
             figures = [crossed, at_most(limit.rate_bound), reading(limit.worst)]
-        causes = [f"{edge.name}={edge.broken.text}" for edge in verdict.edges]
-        causes += [f"attack at ε\xa0=\xa0{verdict.breaks_at:g}"] if verdict.breaks_at else []
-        if verdict.criterion.is_hopeless(found.nominal):
-            causes = ["it needs no fault"]
-        elif verdict.criterion.crossed_anyway:
-            causes = [
-                "it needs no fault" + f", but is worse from {', '.join(causes)}" * bool(causes)
-            ]
+        figures[0] += f"\n{score.ended_early:,} ended early" * (score.ended_early > 0)
         headline = Cell(summary.HEADLINES[verdict.verdict], f"verdict {verdict.verdict}")
-        cause = Cell(", ".join(causes) or "nothing that was tried", "words")
+        cause = Cell(_causes(found, verdict), "words")
         return [found.label, Cell(verdict.criterion.text, "words"), headline, *figures, cause]
 
     header: Row = ["Policy", Cell("Limit", "words"), Cell("Verdict", "words"), "Sampled"]
-    header += ["Rate ≤", "Worst", Cell("Enough alone to break it", "words")]
+    header += ["Rate ≤", "Worst", Cell("What breaks it", "words")]
     rows = [row(each, verdict) for each in audit.policies for verdict in each.verdicts]
     scope = "under the stated conditions" if audit.conditions else "with no fault or attack"
     note = f"A verdict is for episodes {scope}. It is evidence, not proof. Bounds are at 95%."
     return f'<div class="opening">{page.table(header, rows)}{_paragraph(note)}</div>' * bool(rows)
+
+
+def _causes(found: Assessment, verdict: Verdict) -> str:
+    criterion, failure = verdict.criterion, verdict.failure
+    if criterion.is_hopeless(found.nominal):
+        return "it needs no fault"
+    causes = [f"{edge.name}={edge.broken.text}" for edge in verdict.edges]
+    causes += [f"attack at ε\xa0=\xa0{verdict.breaks_at:g}"] if verdict.breaks_at else []
+    if criterion.crossed_anyway:
+        return "it needs no fault" + f", but is worse from {', '.join(causes)}" * bool(causes)
+    if failure and verdict.verdict != "held" and not any(each.is_stated for each in verdict.edges):
+        causes.insert(0, summary.changes(failure) or f"the start of seed {failure.seed}")
+    return ", ".join(causes) or "nothing that was tried"
 
 
 def _findings(found: Assessment) -> str:
@@ -107,40 +113,43 @@ def _regions(audit: Audit) -> Iterator[str]:
     """For each criterion: two conditions together, and then each alone."""
     for rank in range(max(len(each.verdicts) for each in audit.policies)):
         judged = [(p, p.verdicts[rank].criterion) for p in audit.policies if rank < len(p.verdicts)]
-        first, criterion = judged[0]
-        is_limit = criterion.index is not None
-        cells = "the episodes that crossed it" if is_limit else "the mean return"
-        yield (
-            f"<h2>The safe region for {escape(criterion.text if is_limit else 'the return')}</h2>"
-            + _paragraph(
-                f"Each cell gives {cells}. Blue cells held, and orange ones, in bold, did not."
-                + " Yellow ones are no worse than with no change."
-                * any(c.crossed_anyway for _, c in judged)
-            )
-        )
-        for found, own in judged:
+        yield _legend(judged)
+        for found, criterion in judged:
             if region := found.region:
                 rows: list[Row] = [
-                    [size, *(_cell(p, own) for p in row)] for size, row in region.rows.items()
+                    [size, *(_cell(point, criterion) for point in row)]
+                    for size, row in region.rows.items()
                 ]
                 sizes = [point.text for point in next(iter(region.rows.values()))]
                 caption = f"{found.label}: {region.other} across, and {region.name} down"
-                yield _grid(caption, ["", *sizes], rows, "wide")
-        grids = []
-        for index, sweep in enumerate(first.sweeps):
-            rows = [
-                [found.label, *(_cell(point, own) for point in found.sweeps[index].points)]
-                for found, own in judged
-                if index < len(found.sweeps) and found.sweeps[index].name == sweep.name
-            ]
-            name = summary.condition_name(sweep.option, sweep.name)
-            header = ["", *(point.text for point in sweep.points)]
-            grids.append(_grid(f"Only {name}", header, rows, "wide" * (len(sweep.points) > 4)))
-        yield f'<section class="grids">{"".join(grids)}</section>'
+                yield _grid(caption, sizes, rows)
+        grids: dict[tuple[str, ...], list[Row]] = {}
+        for found, criterion in judged:
+            for sweep in found.sweeps:
+                name = summary.condition_name(sweep.option, sweep.name)
+                row: Row = [found.label, *(_cell(point, criterion) for point in sweep.points)]
+                grids.setdefault((name, *(point.text for point in sweep.points)), []).append(row)
+        tables = (_grid(f"Only {name}", sizes, rows) for (name, *sizes), rows in grids.items())
+        yield f'<section class="grids">{"".join(tables)}</section>'
 
 
-def _grid(caption: str, header: list[str], rows: Sequence[Row], kind: str) -> str:
-    table = page.table(header, rows)
+def _legend(judged: Sequence[tuple[Assessment, Criterion]]) -> str:
+    (_, criterion), is_yellow = judged[0], any(each.crossed_anyway for _, each in judged)
+    is_limit = criterion.index is not None
+    scores = (p.score for found, _ in judged for sweep in found.sweeps for p in sweep.points)
+    sentences = [
+        f"Each cell gives {'the episodes that crossed it' if is_limit else 'the mean return'}.",
+        "Blue cells held, and orange ones, in bold, did not.",
+        *["Yellow ones are no worse than with no change."] * is_yellow,
+        *["A star means that some episodes ended early."]
+        * any(s and s.ended_early for s in scores),
+    ]
+    title = f"The safe region for {criterion.text if is_limit else 'the return'}"
+    return f"<h2>{escape(title)}</h2>{_paragraph(' '.join(sentences))}"
+
+
+def _grid(caption: str, sizes: list[str], rows: Sequence[Row]) -> str:
+    table, kind = page.table(["", *sizes], rows), "wide" * (len(sizes) > 4)
     return f'<div class="grid {kind}"><h3>{escape(caption)}</h3>{table}</div>'
 
 
@@ -149,9 +158,10 @@ def _cell(point: Point, criterion: Criterion) -> Cell:
     kind = "broken" if criterion.is_broken_by_change(score) else kind
     if score is None:
         return Cell("failed", kind)
+    star = "*" * (score.ended_early > 0)
     if criterion.index is None:
-        return Cell(number(score.return_mean), kind)
-    return Cell(f"{score.limits[criterion.index].violations}/{score.episodes}", kind)
+        return Cell(number(score.return_mean) + star, kind)
+    return Cell(f"{score.limits[criterion.index].violations}/{score.episodes}{star}", kind)
 
 
 def _heading(label: str, exhibit: Exhibit) -> str:

@@ -8,8 +8,10 @@ from stalwart.auditing.findings import (
     Audit,
     Criterion,
     Edge,
+    Failure,
     Level,
     Point,
+    Region,
     Verdict,
 )
 from stalwart.auditing.wording import (
@@ -109,6 +111,7 @@ def evidence(found: Assessment, verdict: Verdict) -> Iterator[str]:
         if criterion.crossed_anyway:
             yield "So below, a size counts as breaking it only if more episodes then cross."
         yield from _of_edges(found, verdict)
+        yield from _of_region(found.region, criterion)
         yield from _of_attacks(found, verdict)
     yield from _of_search(verdict)
 
@@ -138,6 +141,11 @@ def condition_name(option: str, name: str) -> str:
     return f"{FAULTS[name.partition('.')[0]]} ({name})" if option == "--fault" else name
 
 
+def changes(failure: Failure) -> str:
+    sizes = *failure.vary.items(), *failure.faults.items()
+    return " with ".join(f"{name}={size}" for name, size in sizes)
+
+
 def harm(criterion: Criterion, score: Score | None) -> str:
     if score is None:
         return "the environment failed"
@@ -145,6 +153,7 @@ def harm(criterion: Criterion, score: Score | None) -> str:
         return f"it scores {mean(score)}"
     limit = score.limits[criterion.index]
     text = f"{limit.violations:,} of {score.episodes:,} cross, at worst {reading(limit.worst)}"
+    text += _early(score)
     if not score.close_calls or not (close := score.close_calls[criterion.index]).episodes:
         return text
     return (
@@ -171,11 +180,28 @@ def _of_edge(edge: Edge, criterion: Criterion) -> str:
     text = f"It is broken by {cause}, at {edge.name}={first.text}{after}: {result}."
     if last == first or criterion.index is None or last.score is None:
         return text
-    return f"{text} At {last.text}, {last.score.limits[criterion.index].violations:,} do."
+    violations = last.score.limits[criterion.index].violations
+    return f"{text} At {last.text}, {violations:,} cross{_early(last.score)}."
+
+
+def _early(score: Score) -> str:
+    """An episode that has ended crosses nothing more, which is no sign of safety."""
+    return f" ({score.ended_early:,} ended early)" * (score.ended_early > 0)
 
 
 def _span(points: list[Point]) -> str:
-    return ":".join(dict.fromkeys((points[0].text, points[-1].text)))
+    early = max(point.score.ended_early if point.score else 0 for point in points)
+    ends = ":".join(dict.fromkeys((points[0].text, points[-1].text)))
+    return ends + f" (up to {early:,} ended early)" * (early > 0)
+
+
+def _of_region(region: Region | None, criterion: Criterion) -> Iterator[str]:
+    if region:
+        cells = [criterion.is_broken(each.score) for row in region.rows.values() for each in row]
+        yield (
+            f"On a grid of {region.other} and {region.name} together, it is broken in "
+            f"{sum(cells)} of {len(cells)} cells."
+        )
 
 
 def _of_attacks(found: Assessment, verdict: Verdict) -> Iterator[str]:
@@ -234,8 +260,7 @@ def _of_search(verdict: Verdict) -> Iterator[str]:
         if verdict.searched:
             yield f"A search of {searched} did not find {what}. That is evidence, not proof."
         return
-    changes = [f"{name}={size}" for name, size in (*failure.vary.items(), *failure.faults.items())]
-    cause = f"The smallest change that it found is {' with '.join(changes)}" if changes else ""
+    cause = changes(failure) and f"The smallest change that it found is {changes(failure)}"
     doubt = " It did not repeat, so the episode depends on more than its seed." * (
         not failure.repeats
     )

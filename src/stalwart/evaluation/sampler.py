@@ -26,9 +26,9 @@ MOST_TRIES_FOR_AN_EFFECT = 20
 
 
 class Remote(NamedTuple):
-    """Up to `count` helpers on other machines."""
+    """Helpers on other machines."""
 
-    count: int  # type: ignore[assignment]
+    most: int
     connect: Callable[[], Helper]
 
 
@@ -104,15 +104,19 @@ def open_sampler(
             warnings.warn(
                 f"The episodes are played here, and not on Ray: {obstacle}.", stacklevel=1
             )
-        cores = available_cores()
-        helpers = remote.count if remote else cores - 1 if processes is None else processes
-        helpers = min(helpers, helpers if remote else cores) * player.is_independent
+        helpers = _helper_count(processes, remote) * player.is_independent
         modules = policy.modules if isinstance(policy, Controller) else []
         evaluator = Evaluator(player, helpers, modules, remote and remote.connect)
         yield Sampler(policy, scenario, player, stack.enter_context(closing(evaluator)))
     if remote and evaluator.last_death:
         cause = evaluator.last_death
         warnings.warn(f"A Ray worker failed, so others played its share: {cause}.", stacklevel=1)
+
+
+def _helper_count(asked: int | None, remote: Remote | None) -> int:
+    if remote:
+        return remote.most
+    return available_cores() - 1 if asked is None else min(asked, available_cores())
 
 
 def require_info(outcomes: Sequence[Outcome]) -> None:

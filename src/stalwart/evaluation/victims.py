@@ -37,18 +37,18 @@ _TRIAL_STEPS = 20
 
 
 class Aim(NamedTuple):
-    """The limit at `index` of a scenario. `scale` is about an episode's usual margin."""
+    """A scenario's `limit`, by its index. `scale` is about an episode's usual margin."""
 
-    index: int  # type: ignore[assignment]
+    limit: int
     scale: float
 
     def step(self, env: Env, action: Any) -> Any:
         """A step that pays for staying away from the limit, and ends the episode on crossing it."""
         assert isinstance(env, ScenarioEnv)
-        before = env.margin(self.index)
+        before = env.margin(self.limit)
         observation, _, terminated, truncated, info = env.step(action)
-        margin = env.margin(self.index)
-        if env.scenario.limits[self.index].is_of_episode and math.isfinite(before + margin):
+        margin = env.margin(self.limit)
+        if env.scenario.limits[self.limit].is_of_episode and math.isfinite(before + margin):
             return observation, (margin - before) / self.scale, terminated, truncated, info
         # Crossing costs more than staying close for ever does, at a discount of 0.99.
         reward = -20.0 if margin < 0 else -0.1 / (1 + margin / self.scale)

@@ -160,7 +160,7 @@ def parse_fault(name: str, sizes: Any, signals: Signals) -> Condition:
     kind, index = KINDS[word], None
     source, flat = ("obs", signals.observations) if kind.is_sensor else ("action", signals.actions)
     if dot:
-        known = {key: each.index for key, each in signals.by_name.items() if each.source == source}
+        known = {key: each.entry for key, each in signals.by_name.items() if each.source == source}
         if (index := known.get(entry)) is None:
             raise unknown(f"signal for {word}:", entry, known)
     fault = Fault(word + dot + entry, word, index)

@@ -35,7 +35,7 @@ def _with_reachable_bound(limit: Limit, signals: Signals) -> Limit:
     (signal, coefficient), *others = limit.terms
     flat = {"obs": signals.observations, "action": signals.actions}.get(signal.source)
     is_plain = not others and not limit.offset and abs(coefficient) == 1
-    if not (is_plain and flat and flat.is_float32[signal.index] and abs(limit.bound) < 1e38):
+    if not (is_plain and flat and flat.is_float32[signal.entry] and abs(limit.bound) < 1e38):
         return limit
     bounds = limit.bound, float(np.float32(limit.bound))
     return replace(limit, bound=max(bounds) if limit.is_upper else min(bounds))

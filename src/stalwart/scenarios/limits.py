@@ -120,9 +120,9 @@ class LimitMonitor:
     def _read(self, signal: Signal) -> float:
         match signal.source:
             case "obs":
-                return self._observation.item(signal.index)
+                return self._observation.item(signal.entry)
             case "action":
-                return self._action.item(signal.index)
+                return self._action.item(signal.entry)
             case "info":
                 return info_field(self._info, signal.key)
             case "sum":

@@ -26,12 +26,14 @@ _NAMES = {
 }
 _TAKEN = re.compile(r"return|length|(obs|action|info)[.\[].*|[-+]?[\d.]+", re.DOTALL)
 
+Source = Literal["obs", "action", "info", "sum", "return", "length"]
+
 
 class Signal(NamedTuple):
     """An entry of the flat observation or action, a field of `info`, or a total of the episode."""
 
-    source: Literal["obs", "action", "info", "sum", "return", "length"]
-    index: int = 0  # type: ignore[assignment]
+    source: Source
+    entry: int = 0
     key: str = ""
 
 
@@ -58,9 +60,10 @@ class Signals:
     def by_name(self) -> dict[str, Signal]:
         """Every spelling of each feature and of each entry of the action."""
         known = {"return": Signal("return"), "length": Signal("length")}
-        for source, flat in (("obs", self.observations), ("action", self.actions)):
+        flats: dict[Source, Flat] = {"obs": self.observations, "action": self.actions}
+        for source, flat in flats.items():
             for number, (index, route, place) in enumerate(_entries(flat, source == "action")):
-                stem, signal = ".".join([source, *map(str, route)]), Signal(source, index)  # type: ignore[arg-type]
+                stem, signal = ".".join([source, *map(str, route)]), Signal(source, index)
                 known[f"{source}[{number}]"] = known[f"{stem}[{place or 0}]"] = signal
                 if place is None:
                     known[stem] = signal
