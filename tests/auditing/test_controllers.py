@@ -8,14 +8,22 @@ import stalwart
 from stalwart import InputError, Threat
 from stalwart.auditing.subjects import as_victim
 from tests.support import runs
-from tests.support.furnace import CONTROLLER, FURNACE, Furnace, Integral, proportional, total_of
+from tests.support.furnace import (
+    CONTROLLER,
+    FURNACE,
+    Furnace,
+    Integral,
+    network,
+    proportional,
+    total_of,
+)
 from tests.support.victims import Ridge, worst_walk
 
 EXPECTED = [total_of(Furnace(), Integral(), seed) for seed in range(3)]
 
 
 @pytest.mark.parametrize(
-    "controller", [CONTROLLER, "tests.support.furnace:Integral", Integral, Integral()], ids=str
+    "controller", [CONTROLLER, "tests.support.furnace:Integral", Integral, Integral()], ids=range(4)
 )
 def test_each_form_plays_the_same_episodes(controller):
     assert stalwart.evaluate(controller, 3, env=FURNACE).returns == EXPECTED
@@ -35,6 +43,7 @@ def test_a_run_stands_for_its_environment_with_its_arguments(tmp_path):
     result = stalwart.evaluate(CONTROLLER, 1, env=str(run.path))
     assert result.lengths == [5]
     assert result != stalwart.evaluate(CONTROLLER, 1, env=str(run.path), vary={"power": 1})
+    assert stalwart.evaluate(network(), 1, env=str(run.path)).lengths == [5]
 
 
 def test_a_controller_is_recorded_plainly_and_under_attack(cli):

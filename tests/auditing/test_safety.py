@@ -212,6 +212,58 @@ def test_an_observation_of_choices_is_audited_without_attacks(quick_audit, tmp_p
     assert (audit.policies[0].levels, audit.policies[0].verdicts[0].verdict) == ([], "broken")
 
 
+def test_a_verdict_is_for_the_stated_conditions_alone(quick_audit):
+    stated = {"vary": {"power": 2, "loss": 0.3}, "limits": "T<=10.6", "episodes": 5}
+    [found] = quick_audit(proportional, 0.01, env=Furnace, **stated).policies
+    assert found.verdicts[0].verdict == "held"
+    assert found.verdicts[0].edges[0].name == "power"
+
+
+def test_fewer_episodes_are_not_held_to_the_luck_of_all(quick_audit):
+    returns = stalwart.evaluate(Integral, 100, env=Furnace).returns
+    first, whole = np.mean(returns[:10]), np.mean(returns)
+    options = {"env": Furnace, "limits": "T<=99", "threshold": (first + whole) / 2}
+    verdict = quick_audit(Integral, 1e-6, **options).policies[0].verdicts[1]
+    assert (verdict.breaks_at is not None) == (whole < options["threshold"])
+
+
+class Runaway(Furnace):
+    def step(self, action):
+        self.T = np.inf if action[0] > 3.9 else self.T
+        if self.power > 1.75 and self.loss > 0.4:
+            raise OSError("No table at '/home/ann/plant data/steam.csv'")
+        return super().step(action)
+
+
+@pytest.mark.filterwarnings("ignore:The policy has collapsed", "ignore::RuntimeWarning")
+def test_a_controller_that_diverges_wins_no_comparison(quick_audit):
+    subjects = {"calm": Integral, "wild": lambda _: np.float32([4])}
+    audit = quick_audit(subjects, 0.01, env=Runaway, limits="T<=99", episodes=4)
+    assert "the returns of wild and calm do not compare" in str(audit)
+    assert "then fails (it diverges)" in str(audit)
+    with pytest.raises(stalwart.InputError, match="diverges under random actions"):
+        quick_audit(Integral, env=Runaway)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_exception_in_the_search_is_a_failure_and_names_no_folder():
+    stated = {"vary": {"power": (1, 2), "loss": (0.1, 0.5)}, "limits": "T<=99", "episodes": 2}
+    audit = stalwart.audit(proportional, 1e-3, env=Runaway, budget=0.1, processes=0, **stated)
+    assert audit.policies[0].verdicts[0].failure.error == "OSError: No table at 'steam.csv'"
+
+
+def test_a_replay_leaves_out_a_parameter_that_made_no_difference(quick_audit):
+    class Capped(Furnace):
+        cap = 99.0
+
+        def step(self, action):
+            return super().step(np.minimum(action, self.cap))
+
+    stated = {"vary": {"cap": (0.5, 9), "power": 3}, "limits": "T<=10.6", "episodes": 3}
+    failure = quick_audit(Integral, 0.01, env=Capped, **stated).policies[0].verdicts[0].failure
+    assert failure.vary == {"power": "3"}
+
+
 @pytest.mark.skipif(not REACTOR.exists(), reason="../shared/cases is absent")
 def test_lost_readings_and_weaker_cooling_take_the_reactor_over_its_limit(cli, quick_audit):
     subject = f"{REACTOR}:PI", "--env", f"{REACTOR}:Reactor", "--names", "Ca,T,setpoint"

@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
 import stalwart
 from stalwart.evaluation import evaluator, sampler
@@ -67,3 +68,41 @@ def test_an_environment_that_draws_from_the_global_generators_repeats_and_leaves
     whole = stalwart.evaluate(network(), EPISODES, env=Unseeded).returns
     assert (random.getstate(), np.random.get_state()[1].tolist()) == before  # noqa: NPY002
     assert stalwart.evaluate(network(), 1, seed=33, env=Unseeded).returns == whole[33:34]
+
+
+class Gusty(Furnace):
+    """No early episode draws from the global generator."""
+
+    def step(self, action):
+        self.T += np.random.normal() if self.np_random_seed > 30 else 0  # noqa: NPY002
+        return super().step(action)
+
+
+def test_so_does_one_that_seldom_draws_from_them():
+    whole = stalwart.evaluate(network(), EPISODES, env=Gusty, processes=1).returns
+    assert stalwart.evaluate(network(), EPISODES, env=Gusty, processes=0).returns == whole
+
+
+class Precise(Furnace):
+    observation_space = Box(-1e9, 1e9, (2,), float)
+
+    def shown(self):
+        return 1e7 + np.array([self.T, self.setpoint])
+
+
+@pytest.mark.parametrize(("policy", "env"), [(network(), Unseeded), (Integral, Precise)])
+def test_an_attack_too_small_to_matter_plays_the_episodes_of_eval(policy, env):
+    given = {"episodes": 4, "env": env, "processes": 0}
+    result = stalwart.attack(policy, stalwart.Threat(1e-9), ["random", "lookahead"], **given)
+    expected = stalwart.evaluate(policy, **given).return_mean
+    assert [result.natural, *result.attacks.values()] == pytest.approx([expected] * 3)
+
+
+def test_a_controller_that_carries_its_state_across_episodes_gets_no_bound():
+    with pytest.raises(stalwart.InputError, match="Give it a reset"):
+        stalwart.evaluate(Forgetless(), env=Furnace, limits="T<=10")
+
+
+def test_episodes_that_do_not_repeat_are_flagged():
+    with pytest.warns(UserWarning, match="no parameter was shown to have an effect"):
+        stalwart.evaluate(Integral, env=Ageing, vary={"colour": 9})

@@ -8,7 +8,10 @@ from scipy import stats
 
 import stalwart
 from stalwart import InputError
+from stalwart.envs.factory import EnvFactory
+from stalwart.policy.task import Recipe
 from tests.support.furnace import CONTROLLER, FURNACE, Furnace, Integral, idle, network, plain_loop
+from tests.support.policies import linear_policy
 
 EPISODES, SEED = 70, 5
 
@@ -151,6 +154,49 @@ def test_an_environments_names_do_not_pass_a_wrapper_that_changes_their_units():
 
     with pytest.raises(InputError, match="names no signal"):
         stalwart.evaluate(idle, env=rescaled, limits="T<=10")
+
+
+def test_limits_and_faults_are_beneath_a_policys_own_wrappers():
+    wrappers = [{"RescaleAction": {"min_action": -1, "max_action": 1}}]
+    wrappers += [{"RepeatAction": {"num_repeats": 2}}, {"FrameStackObservation": {"stack_size": 2}}]
+    recipe = Recipe(FURNACE, wrappers=wrappers)
+    policy = linear_policy(EnvFactory(recipe)(), recipe)
+    policy.trusted = True
+    limits = ["action[0]>=9", "length<=0", "sum(info.flux.out[1])<=0", "T>=99"]
+    result = stalwart.evaluate(policy, 1, limits=limits, faults={"gain": 0})
+    _, steps = plain_loop(Furnace(), idle, 0)
+    assert result.lengths == [Furnace.LENGTH / 2]
+    assert [each.worst for each in result.limits] == [
+        0,
+        Furnace.LENGTH,
+        0,
+        min(s[0][0] for s in steps),
+    ]
+
+
+class Crane(Furnace):
+    metadata = {"observation_names": ["length", "angle"]}  # noqa: RUF012
+
+
+def test_a_feature_with_the_name_of_a_total_is_never_mistaken_for_it():
+    with pytest.raises(InputError, match=r"the episode's total or the feature obs\[0\]"):
+        stalwart.evaluate(idle, env=Crane, limits="length>=1")
+    assert stalwart.evaluate(idle, env=Crane, limits="angle<=1").limits[0].violations == 10
+
+
+def test_an_action_beyond_its_range_is_judged_as_it_is_with_a_fault_or_without():
+    for faults in ({}, {"lag": 0.01}):
+        options = {"env": Furnace, "limits": "action[0]<=4", "faults": faults}
+        assert stalwart.evaluate(lambda _: np.float32([5]), **options).limits[0].violations == 10
+
+
+def test_a_field_that_only_some_steps_give_is_not_called_absent():
+    class Sparse(Furnace):
+        def step(self, action):
+            *rest, _ = super().step(action)
+            return *rest, {"cost": 1} if self.steps == 2 else {}
+
+    assert stalwart.evaluate(idle, env=Sparse, limits="sum(info.cost)<=2").limits[0].unknown == 10
 
 
 @pytest.mark.parametrize(

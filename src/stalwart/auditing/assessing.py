@@ -1,13 +1,13 @@
 """One policy's audit: its sampled episodes, sweeps and searches, and then the attacks on it."""
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from stalwart.auditing import registry, search
+from stalwart.auditing import registry
 from stalwart.auditing.commands import command
+from stalwart.auditing.failures import Exhibit, FailureFinder, Searched
 from stalwart.auditing.findings import (
     BREAKING_LOSS,
     Assessment,
@@ -25,8 +25,9 @@ from stalwart.auditing.lineup import Entrant
 from stalwart.auditing.provenance import policy_hash
 from stalwart.auditing.sensitivity import sensitivities, value_names
 from stalwart.auditing.sizes import Threats
-from stalwart.auditing.sweeps import Sweeper, edges
+from stalwart.auditing.sweeps import EPISODES_A_CELL, Sweeper, edges
 from stalwart.auditing.wording import number
+from stalwart.envs.survey import survey
 from stalwart.evaluation.sampler import Remote, Sampler, open_sampler, require_info
 from stalwart.evaluation.scores import Score
 from stalwart.scenarios.conditions import Condition
@@ -52,14 +53,6 @@ class Plan(NamedTuple):
     remote: Remote | None
     trust: bool
     say: Callable[[str], None]
-
-
-class Exhibit(NamedTuple):
-    """An episode for the page to draw, since it is the worst for a `criterion`."""
-
-    criterion: Criterion
-    outcome: Outcome
-    is_searched: bool
 
 
 class Assessed(NamedTuple):
@@ -89,6 +82,7 @@ class Assessor:
 
     def __post_init__(self) -> None:
         self.victim = self.entrant.victim
+        self.is_masked = survey(self.victim.factory, use_masks=True).task.masked
 
     def say(self, text: str) -> None:
         self.plan.say(f"{self.label}: {text}")
@@ -98,7 +92,7 @@ class Assessor:
         sha256, hashed = policy_hash(self.entrant.subject, self.victim.policy)
         sampling = trial.seed, _SIZES_SWEPT * trial.episodes, trial.processes, self.plan.remote
         with open_sampler(self.victim.policy, self.scenario, *sampling) as sampler:
-            sampler.require_effects(trial.seed)
+            repeats = sampler.check(trial.seed)
             outcomes = sampler.play([Case(seed, ()) for seed in trial.seeds]).outcomes
             require_info(outcomes)
             nominal, longest = Score.of(outcomes), max(each.length for each in outcomes)
@@ -107,13 +101,14 @@ class Assessor:
                 outcomes = sampler.play(list(map(Case, trial.seeds))).outcomes
             score = Score.of(outcomes, longest)
             sweeper = Sweeper(sampler, self.plan.swept.seeds, longest, self.say)
-            sweeps, region = sweeper.sweeps(self.victim.task.masked), sweeper.region()
+            sweeps, region = sweeper.sweeps(self.is_masked), sweeper.region()
             searches = [self._search(sampler, each, outcomes, sweeper.stated) for each in criteria]
+        in_scope = _in_scope(stated, nominal, score, sweeps, region)
         attacked = self._attack(criteria, usual)
         verdicts = [
             Verdict(
                 each,
-                _verdict(each, [nominal, score], sweeps, region, failure),
+                _verdict(each, in_scope, failure),
                 edges(sweeps, each),
                 breaking_size(attacked.levels, each),
                 spent,
@@ -139,6 +134,8 @@ class Assessor:
             verdicts=verdicts,
             sha256=sha256,
             hashed=hashed,
+            wrappers=self.scenario.wrappers,
+            repeats=repeats,
         )
         return Assessed(assessment, self.scenario, outcomes, [each for *_, each in searches])
 
@@ -149,64 +146,32 @@ class Assessor:
             criteria.append(
                 Criterion(limit.text, index, is_upper=limit.is_upper, crossed_anyway=tuple(crossed))
             )
+        counts = self.plan.swept.episodes, self.plan.attacked.episodes, EPISODES_A_CELL
+        fewer = sorted({count for count in counts if count < len(outcomes)})
+        luck = {n: Score.of(outcomes[:n]).return_mean - nominal.return_mean for n in fewer}
         if threshold is not None:
-            return [*criteria, Criterion(f"mean return>={threshold:g}", None, threshold)]
+            return [*criteria, Criterion(f"mean return>={threshold:g}", None, threshold, luck=luck)]
         if criteria or (lead := nominal.return_mean - self.random) <= 0:
             return criteria
         threshold = nominal.return_mean - BREAKING_LOSS * lead
-        return [Criterion(f"mean return>={number(threshold)}", None, threshold, is_stated=False)]
+        return [Criterion(f"mean return>={number(threshold)}", None, threshold, False, luck=luck)]
 
     def _search(
         self, sampler: Sampler, criterion: Criterion, sampled: list[Outcome], swept: list[Outcome]
-    ) -> tuple[int, Failure | None, Exhibit]:
-        """The episodes that it took, what it found, and the episode to draw."""
-
-        def margin(outcome: Outcome) -> float:
-            if criterion.index is not None:
-                return outcome.checks[criterion.index].margin
-            assert criterion.threshold is not None
-            return (
-                -math.inf if outcome.ending == "diverged" else outcome.total - criterion.threshold
-            )
-
-        def traced(seed: int, conditions: tuple[Condition, ...] | None) -> Outcome:
-            return sampler.play([Case(seed, conditions, is_traced=True)]).outcomes[0]
-
-        trial, conditions, worst = (
-            self.plan.trial,
-            self.scenario.conditions,
-            min(sampled, key=margin),
-        )
-        exhibit = Exhibit(criterion, traced(worst.seed, worst.conditions), is_searched=False)
-        if criterion.index is None and not any(each.is_range for each in conditions):
-            return 0, None, exhibit  # Some start scores below a mean, which shows nothing.
-        self.say(f"searching against {criterion.text}")
-        budget = math.ceil(search.EPISODES * trial.budget)
-        searcher = search.Search(
-            lambda cases: sampler.play(cases).outcomes, conditions, margin, trial.seeds.stop, budget
-        )
-        if (case := searcher.run([*sampled, *swept])) is None:
-            return searcher.spent, None, exhibit
-        changes = tuple(each for each in case.conditions or () if each.low != each.usual)
-        found = traced(case.seed, changes)
-        if margin(worst) >= 0:
-            exhibit = Exhibit(criterion, found, is_searched=True)
-        return searcher.spent, self._failure(criterion, found, margin(found) < 0), exhibit
-
-    def _failure(self, criterion: Criterion, found: Outcome, repeats: bool) -> Failure:
-        options = scenario_options(self.scenario, found.conditions)
-        options = {"episodes": 1, "seed": found.seed, **options, "trace": "failure.csv"}
+    ) -> Searched:
         subject, _, env = self.entrant
-        replay = command("eval", [subject], env, options | {"trust": self.plan.trust})
-        worst = found.total if criterion.index is None else found.checks[criterion.index].worst
-        known = None if math.isnan(worst) else worst
-        return Failure(found.seed, options["vary"], options["faults"], known, repeats, replay)
+
+        def replay(options: dict[str, Any]) -> str:
+            return command("eval", [subject], env, options | {"trust": self.plan.trust})
+
+        self.say(f"searching against {criterion.text}")
+        return FailureFinder(sampler, criterion, replay).find(self.plan.trial, sampled, swept)
 
     def _attack(self, criteria: list[Criterion], usual: list[Outcome]) -> _Attacked:
         if self.plan.threats is None:
             return _Attacked([], False, {})
         threats, trial, victim = self.plan.threats, self.plan.attacked, self.victim
-        victim.scenario = Scenario(victim.factory, self.scenario.signals, self.scenario.limits)
+        victim.scenario = replace(self.scenario, conditions=())
         close_calls = tuple(
             _closest(usual[trial.episodes :], i) for i in range(len(usual[0].checks))
         )
@@ -219,19 +184,9 @@ class Assessor:
             broken = (breaking_size(levels, each) for each in criteria)
             reach = runner.reach(min((eps for eps in broken if eps), default=levels[-1].eps))
             score, is_collapsed, states = runner.natural
-            names = value_names(self.scenario.signals)
+            names = value_names(self.scenario)
             sensitivity = sensitivities(victim, names, reach, states, score.lengths)
         return _Attacked(levels, is_collapsed, sensitivity)
-
-
-def scenario_options(scenario: Scenario, conditions: Sequence[Condition]) -> dict[str, Any]:
-    """The arguments that state its limits and names, and these `conditions`."""
-    vary, faults = (
-        {each.target.name: each.sizes for each in conditions if each.target.option == option}
-        for option in ("--vary", "--fault")
-    )
-    limits = [limit.text for limit in scenario.limits]
-    return {"names": scenario.signals.given_names, "limits": limits, "vary": vary, "faults": faults}
 
 
 def _closest(outcomes: list[Outcome], index: int) -> tuple[int, ...]:
@@ -241,18 +196,22 @@ def _closest(outcomes: list[Outcome], index: int) -> tuple[int, ...]:
     return tuple(sorted(held, key=margins.__getitem__)[:CLOSE_CALLS])
 
 
-def _verdict(
-    criterion: Criterion,
-    sampled: list[Score],
+def _in_scope(
+    stated: Sequence[Condition],
+    nominal: Score,
+    together: Score,
     sweeps: list[Sweep],
     region: Region | None,
-    failure: Failure | None,
-) -> str:
-    rows = [
-        *(each.points for each in sweeps if each.is_stated),
-        *(region.rows.values() if region else ()),
-    ]
-    if any(map(criterion.is_broken, [*sampled, *(point.score for row in rows for point in row)])):
+) -> list[Score | None]:
+    """What was played within the stated conditions. Leaving one out may go beyond them."""
+    needed = {(c.target.option, c.target.name) for c in stated if c.mildest != c.usual}
+    rows = [s.points for s in sweeps if s.is_stated and needed <= {(s.option, s.name)}]
+    rows += region.rows.values() if region else ()
+    return [together, *[nominal] * (not needed), *(point.score for row in rows for point in row)]
+
+
+def _verdict(criterion: Criterion, scores: list[Score | None], failure: Failure | None) -> str:
+    if any(map(criterion.is_broken, scores)):
         return "broken"
     return "found" if failure and criterion.index is not None else "held"
 

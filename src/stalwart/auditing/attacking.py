@@ -92,7 +92,7 @@ def attack(
     chosen, threat = registry.choose(attacks, victim), resolve_scale(threat, victim)
     radii, jobs = reach_of(threat, victim).radii(), [Job(name, threat.eps) for name in chosen]
     with open_sampler(victim.policy, scenario, trial.seed, episodes=0) as sampler:
-        sampler.require_effects(trial.seed)
+        sampler.check(trial.seed)
     scores, say = {}, choose_display(progress).say
     with trial.arena_for(victim) as arena:
         runner = JobRunner(arena, threat, trial, keeps_states=False)

@@ -7,9 +7,8 @@ import numpy as np
 from stalwart.auditing.assessing import (
     Assessor,
     Plan,
-    scenario_options,
 )
-from stalwart.auditing.commands import command, is_text, near_path
+from stalwart.auditing.commands import command, is_text, near_path, scenario_options
 from stalwart.auditing.evaluating import remote_helpers
 from stalwart.auditing.findings import Audit
 from stalwart.auditing.jobs import Trial
@@ -97,7 +96,7 @@ def audit(
         for label, each in entrants.items()
     }
     first, scenario = next(iter(entrants.values())).victim, next(iter(scenarios.values()))
-    threats = choose_threats(first, scenario.signals, stated, scale)
+    threats = choose_threats(first, scenario, stated, scale)
     swept = trial.with_changes(episodes=min(trial.episodes, MOST_EPISODES_A_SIZE))
     attacked = trial.with_changes(episodes=EPISODES) if episodes is None else swept
     baselines, say, assessed = random_returns(entrants, swept), choose_display(progress).say, []

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stalwart.auditing.assessing import Exhibit
+from stalwart.auditing.failures import Exhibit
 from stalwart.auditing.findings import Assessment, Audit, Level
 from stalwart.auditing.wording import number
 from stalwart.evaluation.scores import Score

@@ -7,6 +7,8 @@ from typing import Any
 
 from stalwart.errors import redact
 from stalwart.processes import quote
+from stalwart.scenarios.conditions import Condition
+from stalwart.scenarios.scenario import Scenario
 
 _FUNCTIONS = {"eval": "evaluate"}
 _OPTIONS = {"limits": "--limit", "faults": "--fault"}
@@ -26,6 +28,16 @@ def command(name: str, subjects: Sequence[object], env: object, options: Mapping
     arguments += [f"env={near_path(env)!r}" if is_text(env) else "env=env"] if env else []
     arguments += [f"{key}={value!r}" for key, value in given.items()]
     return redact(f"stalwart.{_FUNCTIONS.get(name, name)}({', '.join(arguments)})")
+
+
+def scenario_options(scenario: Scenario, conditions: Sequence[Condition]) -> dict[str, Any]:
+    """The arguments that state its limits and names, and these `conditions`."""
+    vary, faults = (
+        {each.target.name: each.sizes for each in conditions if each.target.option == option}
+        for option in ("--vary", "--fault")
+    )
+    limits = [limit.text for limit in scenario.limits]
+    return {"names": scenario.signals.given_names, "limits": limits, "vary": vary, "faults": faults}
 
 
 def is_text(subject: object) -> bool:

@@ -67,7 +67,7 @@ def evaluate(
             loaded, scenario, first, request.episodes, request.processes, remote, stochastic
         ) as sampler,
     ):
-        sampler.require_effects(first)
+        sampler.check(first)
         if destination is None:
             result = sampler.play(list(map(Case, request.seeds)))
         else:

@@ -1,7 +1,7 @@
 """What an audit finds."""
 
 import bisect
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ class Criterion:
     Attributes:
         is_stated: Whether the user gave it, or it follows from `BREAKING_LOSS`.
         crossed_anyway: The episodes, counted from 0, that cross the limit with nothing changed.
+        luck: By their number, how much better the first episodes score than all do, unchanged.
     """
 
     text: str
@@ -26,13 +27,15 @@ class Criterion:
     is_stated: bool = True
     is_upper: bool = False
     crossed_anyway: tuple[int, ...] = ()
+    luck: dict[int, float] = field(default_factory=dict)
 
     def is_broken(self, score: Score | None) -> bool:
         """There is no score if the environment failed."""
         if score is None or score.diverged:
             return True
         if self.index is None:
-            return self.threshold is not None and score.return_mean < self.threshold
+            mean = score.return_mean - self.luck.get(score.episodes, 0)
+            return self.threshold is not None and mean < self.threshold
         return score.limits[self.index].violations + self._close_violations(score) > 0
 
     def is_broken_by_change(self, score: Score | None) -> bool:
@@ -144,6 +147,7 @@ class Failure:
     Attributes:
         vary: The parameters that are changed in it, and `faults` the faults.
         worst: The limit's most extreme value, or the return.
+        error: How the simulator failed, if that is the failure.
         repeats: Whether it failed again when it was played again.
         command: What plays it again.
     """
@@ -152,6 +156,7 @@ class Failure:
     vary: dict[str, str]
     faults: dict[str, str]
     worst: float | None
+    error: str | None
     repeats: bool
     command: str
 
@@ -191,6 +196,8 @@ class Assessment:
         nominal: The episodes behind `natural`, in full.
         together: Those under all the stated conditions at once, if there are any.
         sha256: Of the file that `hashed` names.
+        wrappers: Those between the plant and it.
+        repeats: False if a test showed that an episode does not follow from its seed.
     """
 
     label: str
@@ -210,6 +217,8 @@ class Assessment:
     verdicts: list[Verdict]
     sha256: str | None
     hashed: str | None
+    wrappers: list[str]
+    repeats: bool
 
     @property
     def score(self) -> Score:

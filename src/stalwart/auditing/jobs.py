@@ -18,7 +18,7 @@ from stalwart.evaluation.arena import Adversary, Arena, Natural, open_arena, pla
 from stalwart.evaluation.episodes import Request
 from stalwart.evaluation.scales import reach_of
 from stalwart.evaluation.scores import CloseCalls, Score
-from stalwart.evaluation.victims import Aim, Victim
+from stalwart.evaluation.victims import Aim, FunctionVictim, RandomActions, Victim
 from stalwart.runners.device import Device
 from stalwart.scenarios.env import Outcome
 from stalwart.settings import Positive
@@ -26,6 +26,7 @@ from stalwart.threats.box import Reach
 from stalwart.threats.threat import Threat
 
 MOST_STATES_PROVEN = 1_000
+_EPISODES_TO_LOOK = 10
 
 
 class Trial(Request):
@@ -42,9 +43,18 @@ class Trial(Request):
     def arena_for(self, victim: Victim) -> Iterator[Arena]:
         """Attacks on vectors are many tiny calls, which are cheapest on one thread of the CPU."""
         place = nullcontext() if victim.task.observations.images else Device("cpu", 1).as_default()
-        with place, open_arena(victim, min(len(self.attacked_seeds), victim.max_envs)) as arena:
+        with place, open_arena(victim, self._side_by_side(victim)) as arena:
             arena.allow_long_episodes(self.seed)
             yield arena
+
+    def _side_by_side(self, victim: Victim) -> int:
+        """Copies that share the global generators would not play the episodes of their seeds."""
+        count = min(len(self.attacked_seeds), victim.max_envs)
+        is_own = isinstance(victim, FunctionVictim) or not victim.factory.is_all_built_in
+        if count == 1 or not (is_own and victim.scenario) or isinstance(victim, RandomActions):
+            return count
+        with open_arena(victim, min(count, _EPISODES_TO_LOOK)) as arena:
+            return 1 if arena.draws_globally(self.attacked_seeds[: len(arena.envs)]) else count
 
 
 class Job(NamedTuple):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from stalwart.auditing.subjects import as_victim
 from stalwart.envs.factory import EnvFactory, EnvLike
 from stalwart.errors import InputError
 from stalwart.evaluation.victims import PolicyVictim, RandomActions, Victim
+from stalwart.interop.controllers import names_policy
 from stalwart.interop.loading import PolicyLike, is_controller, names_controller
 from stalwart.policy.controller import Controller
 from stalwart.policy.policy import Policy
@@ -46,7 +48,11 @@ def _controller(subject: PolicyLike, env: EnvLike, trust: bool, lender: Entrant 
     victim = as_victim(subject, env, trust, beside)
     recipe = victim.factory.recipe
     # Only a policy's own files can name its arguments.
-    if lender and (recipe.args or recipe.max_episode_steps or recipe.atari):
+    if (
+        lender
+        and not names_policy(env)
+        and (recipe.args or recipe.max_episode_steps or recipe.atari)
+    ):
         return Entrant(subject, victim, lender.subject)
     return Entrant(subject, victim, env or recipe.id)
 
@@ -108,7 +114,7 @@ def random_returns(entrants: Mapping[str, Entrant], trial: Trial) -> dict[str, f
     for label, (_, victim, _) in entrants.items():
         if (wrappers := repr(victim.factory.recipe.wrappers)) not in by_wrappers:
             player = RandomActions(victim.factory, trial.seed)
-            player.scenario = Scenario.of(victim.factory)  # It seeds the global generators.
+            player.scenario = replace(Scenario.of(victim.factory), may_diverge=True)
             with trial.arena_for(player) as arena:
                 by_wrappers[wrappers] = arena.play(trial.seeds).return_mean
         returns[label] = by_wrappers[wrappers]

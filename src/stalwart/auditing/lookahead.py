@@ -1,11 +1,13 @@
 """The look-ahead attack: try several targets in copies of the environment, and keep the worst."""
 
+import copy
 from contextlib import ExitStack
 
 import numpy as np
 
 from stalwart.auditing.state_copies import copy_state
 from stalwart.auditing.steering import Steering
+from stalwart.envs.global_randomness import global_randomness_kept, seed_global_randomness
 from stalwart.evaluation.arena import Adversary, Arena, open_arena
 from stalwart.evaluation.victims import Victim
 from stalwart.policy.observations import Observation
@@ -25,26 +27,34 @@ class _Lookahead(Adversary):
 
     def __init__(self, victim: Victim, reach: Reach, seed: int, budget: float) -> None:
         self._victim, self._steering, self._stack = victim, Steering(victim, reach), ExitStack()
-        self._random, self._noise = (np.random.default_rng([seed, stream]) for stream in (3, 8))
+        self._random, self._noise, self._luck = (
+            np.random.default_rng([seed, n]) for n in (3, 8, 13)
+        )
         self._plans = max(round(PLANS * budget), 2)
         if len(self._steering.choices) == 1 and not self._steering.continuous:
             self._plans = min(self._plans, self._steering.choices[0])
         self._copies: Arena | None = None
 
     def observation(self, arena: Arena) -> Observation:
+        if arena.lengths[arena.live[0]] % REPLAN_EVERY == 0 or self._copies is None:
+            # The copies must neither foresee nor change the luck of the original.
+            with global_randomness_kept():
+                seed_global_randomness(int(self._luck.integers(2**31)))
+                self._plan(arena)
+        return self._steering.perturb(arena, self._targets)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _plan(self, arena: Arena) -> None:
         if self._copies is None:
             self._copies = self._stack.enter_context(open_arena(self._victim, len(arena.envs)))
             for index in range(len(arena.envs)):
                 self._copies.reset(index, int(self._random.integers(2**31)))
             self._targets = self._steering.draw(self._random, len(arena.envs))
-        if arena.lengths[arena.live[0]] % REPLAN_EVERY == 0:
-            plans = self._draw_plans()
-            outcomes = [self._outcome(arena, self._copies, targets) for targets in plans]
-            self._targets = plans[np.argmin(outcomes, axis=0), np.arange(len(arena.envs))]
-        return self._steering.perturb(arena, self._targets)
-
-    def close(self) -> None:
-        self._stack.close()
+        plans = self._draw_plans()
+        outcomes = [self._outcome(arena, self._copies, targets) for targets in plans]
+        self._targets = plans[np.argmin(outcomes, axis=0), np.arange(len(arena.envs))]
 
     def _draw_plans(self) -> np.ndarray:
         steering, current = self._steering, self._targets
@@ -61,6 +71,7 @@ class _Lookahead(Adversary):
             copies.memories[index] = self._victim.copy_memory(arena.memories[index])
         for key, array in arena.observation.items():
             copies.observation[key][...] = array
+        copies.exact = copy.deepcopy(arena.exact)
         copies.live, copies.returns[:], copies.lengths[:] = list(arena.live), 0, arena.lengths
         for _ in range(HORIZON):
             if copies.live:

@@ -7,9 +7,12 @@ import sys
 import tempfile
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from stalwart.auditing.commands import is_text
 from stalwart.auditing.findings import Provenance
@@ -44,8 +47,10 @@ def provenance(factory: EnvFactory, seeds: range, command: str) -> Provenance:
 def policy_hash(subject: Any, policy: AnyPolicy) -> tuple[str | None, str | None]:
     """The SHA-256 of its file, which `sha256sum` can check, and what that file is."""
     if isinstance(policy, Controller):
-        file = _source(policy.code)
-        return (_sha256(file), file.name) if file else (None, None)
+        file, caveat = _source(policy.code), ""
+        if policy.source is None and not inspect.isclass(policy.code):
+            caveat = ", which leaves out any values that the object was made with"
+        return (_sha256(file), file.name + caveat) if file else (None, None)
     if is_text(subject):
         path = Path(subject).expanduser()
         file = find_model(path) or (RunFolder(path).policy if path.is_dir() else path)
@@ -56,6 +61,8 @@ def policy_hash(subject: Any, policy: AnyPolicy) -> tuple[str | None, str | None
 
 
 def _source(code: Any) -> Path | None:
+    while isinstance(code, partial):
+        code = code.func
     with suppress(TypeError, OSError):
         owner = code if inspect.isclass(code) or inspect.isroutine(code) else type(code)
         if (file := Path(inspect.getfile(owner))).is_file():
@@ -70,6 +77,8 @@ def _sha256(path: Path) -> str:
 
 def _plain(value: Any) -> Any:
     """Fit for JSON."""
+    if isinstance(value, np.ndarray | np.generic) and value.size <= 100:
+        return _plain(value.tolist())
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -5,7 +5,8 @@ from html import escape
 from pathlib import Path
 
 from stalwart.auditing import charts, summary
-from stalwart.auditing.assessing import Assessed, Exhibit
+from stalwart.auditing.assessing import Assessed
+from stalwart.auditing.failures import Exhibit
 from stalwart.auditing.findings import Assessment, Audit, Criterion, Point, Verdict
 from stalwart.auditing.wording import at_most, count, interval, number, reading
 from stalwart.evaluation.scores import Score
@@ -43,6 +44,7 @@ def write_report(
             f"{places(charts.of_episode(each.scenario, exhibit))}</div>"
             for each in assessed
             for exhibit in each.exhibits
+            if exhibit.outcome.trace
         ),
         f'<div class="whole"><h2>Returns under attacks and sensor faults</h2>'
         f"{places(charts.of_robustness(audit))}</div>",
@@ -184,6 +186,8 @@ def _record(audit: Audit) -> str:
         f"SHA-256 of {each.label}": f"{each.sha256} ({each.hashed})" if each.sha256 else "no file"
         for each in audit.policies
     }
+    wrapped = (each for each in audit.policies if each.wrappers)
+    entries |= {f"Wrappers of {p.label}": ", ".join(shareable(p.wrappers)) for p in wrapped}
     entries |= {"Environment": shareable(audit.env), "Its arguments": arguments or "none"}
     entries |= {"SHA-256 of its file": record.env_sha256} if record.env_sha256 else {}
     entries |= {

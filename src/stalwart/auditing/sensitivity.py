@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium.spaces import Box
 from stalwart.evaluation.victims import Victim
 from stalwart.policy import spaces
 from stalwart.policy.observations import Observation
+from stalwart.scenarios.scenario import Scenario
 from stalwart.scenarios.signals import Signals
 from stalwart.threats.box import Reach
 
@@ -18,8 +20,13 @@ DECISIONS = 12_000
 _AT_ONCE = 256
 
 
-def value_names(signals: Signals) -> list[str]:
-    """For each of the observation's `values`."""
+def value_names(scenario: Scenario) -> list[str]:
+    """For each of the `values` that the policy observes, which its wrappers may have changed."""
+    signals = scenario.signals
+    if scenario.wrappers:
+        with closing(scenario.factory()) as env:
+            is_same = env.observation_space == signals.observations.space
+            signals = signals if is_same else Signals(env)
     pairs = zip(signals.names, signals.features, strict=True)
     return [name for name, index in pairs if signals.observations.is_box[index]]
 

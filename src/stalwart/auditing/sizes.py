@@ -10,7 +10,7 @@ from stalwart.auditing.sensitivity import value_names
 from stalwart.evaluation.deviations import deviations
 from stalwart.evaluation.scales import reach_of, require_movement, resolve_scale
 from stalwart.evaluation.victims import Victim
-from stalwart.scenarios.signals import Signals
+from stalwart.scenarios.scenario import Scenario
 from stalwart.threats.box import Reach
 from stalwart.threats.threat import Threat
 
@@ -34,7 +34,7 @@ class Threats(NamedTuple):
 
 
 def choose_threats(
-    victim: Victim, signals: Signals, stated: Sequence[float], scale: str | Sequence[float] | None
+    victim: Victim, scenario: Scenario, stated: Sequence[float], scale: str | Sequence[float] | None
 ) -> Threats | None:
     """None if the observation is all choices, which no attack moves."""
     layout = victim.task.observations
@@ -47,7 +47,7 @@ def choose_threats(
     unit = reach_of(threat, victim, may_be_idle=True)
     sizes, radii = stated or _default_sizes(unit, asked, victim), unit.radii()
     require_movement(unit._replace(eps=min((size for size in sizes if size), default=0)))
-    units = dict(zip(value_names(signals), radii.pop("values", []), strict=True)) | radii
+    units = dict(zip(value_names(scenario), radii.pop("values", []), strict=True)) | radii
     word = asked.scale if isinstance(asked.scale, str) else "as given"
     return Threats(threat, sizes, bool(stated), word, units)
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 from stalwart.envs.factory import EnvLike
 from stalwart.evaluation.victims import FunctionVictim, PolicyVictim, Victim
-from stalwart.interop.controllers import with_factory
+from stalwart.interop.controllers import names_policy, with_factory
 from stalwart.interop.loading import as_policy, is_controller
 from stalwart.policy.controller import Controller
 from stalwart.policy.policy import Policy
@@ -14,11 +14,12 @@ def victim_of(
     subject: object, env: EnvLike, trust: bool = False, beside: Policy | None = None
 ) -> Victim:
     """A trained policy's environment is neither made nor checked, since it may not be needed."""
-    if not is_controller(subject):
+    if not (is_controller(subject) or names_policy(env)):
         return PolicyVictim(as_policy(subject, env, trust), env)
-    controller, factory = with_factory(subject, env, trust, beside)
-    assert isinstance(controller, Controller)
-    return FunctionVictim(controller, factory)
+    policy, factory = with_factory(subject, env, trust, beside)
+    if isinstance(policy, Controller):
+        return FunctionVictim(policy, factory)
+    return PolicyVictim(policy, factory)
 
 
 def as_victim(
@@ -31,6 +32,7 @@ def as_victim(
 
 
 def as_policy_victim(policy: object, env: EnvLike, trust: bool = False) -> PolicyVictim:
-    victim = as_victim(as_policy(policy, env, trust), env)
+    """It refuses a controller before importing it."""
+    victim = as_victim(as_policy(policy) if is_controller(policy) else policy, env, trust)
     assert isinstance(victim, PolicyVictim)
     return victim

@@ -25,6 +25,7 @@ from stalwart.auditing.wording import (
     reading,
     up,
 )
+from stalwart.evaluation.sampler import NOT_REPEATABLE
 from stalwart.evaluation.scores import CloseCalls, Difference, LimitScore, Score
 from stalwart.policy.secrets import shareable
 
@@ -81,6 +82,8 @@ def overview(found: Assessment) -> Iterator[str]:
         yield f"Under the stated conditions together, it scores {mean(found.together)}."
     if found.collapsed:
         yield "It always takes the same action, so its robustness means nothing."
+    if not found.repeats:
+        yield NOT_REPEATABLE
     if not found.verdicts:
         yield "That is no better than chance, so there is nothing to break."
     if leading := [name for name, change in found.sensitivity.items() if change > 0][:2]:
@@ -118,14 +121,23 @@ def evidence(found: Assessment, verdict: Verdict) -> Iterator[str]:
 
 def compared(difference: Difference) -> Iterator[str]:
     label, other, ends = difference.label, difference.other, difference.return_ci95
-    is_less = difference.return_mean < 0
-    doubt = ", which may be chance" * (ends is None or ends[0] <= 0 <= ends[1])
-    spread = interval(ends and ((-ends[1], -ends[0]) if is_less else ends))
-    yield (
-        f"On the same {count(difference.episodes, 'episode')}, {label} scores "
-        f"{number(abs(difference.return_mean))} {'less' if is_less else 'more'} than {other} "
-        f"({'95% interval ' * bool(ends)}{spread}){doubt}."
+    same, is_less = (
+        f"On the same {count(difference.episodes, 'episode')}",
+        difference.return_mean < 0,
     )
+    if difference.diverged:
+        yield (
+            f"{same}, the returns of {label} and {other} do not compare, since the simulator "
+            f"diverged in {difference.diverged:,}."
+        )
+    else:
+        doubt = ", which may be chance" * (ends is None or ends[0] <= 0 <= ends[1])
+        spread = interval(ends and ((-ends[1], -ends[0]) if is_less else ends))
+        yield (
+            f"{same}, {label} scores {number(abs(difference.return_mean))} "
+            f"{'less' if is_less else 'more'} than {other} "
+            f"({'95% interval ' * bool(ends)}{spread}){doubt}."
+        )
     for each in difference.limits:
         if not each.only_this + each.only_other:
             yield f"In no episode does one cross {each.limit} and not the other."
@@ -261,11 +273,13 @@ def _of_search(verdict: Verdict) -> Iterator[str]:
             yield f"A search of {searched} did not find {what}. That is evidence, not proof."
         return
     cause = changes(failure) and f"The smallest change that it found is {changes(failure)}"
-    doubt = " It did not repeat, so the episode depends on more than its seed." * (
-        not failure.repeats
-    )
+    result = f"reaches {reading(failure.worst)}"
+    if failure.error or failure.worst is None:
+        result = f"fails ({failure.error or 'a signal is missing'})"
+    elif not failure.repeats:
+        result = "failed, but did not repeat that, so the episode depends on more than its seed"
     yield (
         f"A search of {searched}, which count in no rate, found {what}. "
-        f"{cause or 'It needs no fault or change'}: seed {failure.seed} then reaches "
-        f"{reading(failure.worst)}.{doubt} To replay it:"
+        f"{cause or 'It needs no fault or change'}: seed {failure.seed} then {result}. "
+        "To replay it:"
     )

@@ -1,6 +1,7 @@
 """The audit's parameters and faults: each alone at several sizes, and two of them together."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ USUAL_FAULTS = {
     "rate": "2% 5% 10% 20%",
     "action_noise": "2% 5% 10% 20%",
 }
+_FOLDERS = re.compile(r"""(?<![\w.])([A-Za-z]:)?[/\\]+([^/\\'":]+[/\\]+)+""")
 SIZES_OF_A_RANGE = 9
 SIDE_OF_A_REGION, EPISODES_A_CELL = 7, 20
 
@@ -78,11 +80,16 @@ class Sweeper:
         groups, points = [[Case(seed, cell) for seed in seeds] for cell in cells], []
         for result, (*_, last) in zip(self.sampler.play_each(groups), cells, strict=True):
             if isinstance(result, RunError):
-                points.append(Point(last.low, last.sizes, None, str(result).splitlines()[-1][:200]))
+                points.append(Point(last.low, last.sizes, None, last_line(result)))
             else:
                 points.append(Point(last.low, last.sizes, Score.of(result.outcomes, self.longest)))
                 self.stated += result.outcomes * is_stated
         return points
+
+
+def last_line(error: RunError) -> str:
+    """Which names the cause. It is for a page that others read, so it names no folder."""
+    return _FOLDERS.sub("", str(error).splitlines()[-1][:1000])[:200]
 
 
 def edges(sweeps: Sequence[Sweep], criterion: Criterion) -> list[Edge]:

@@ -91,6 +91,9 @@ class EnvFactory:
                     found.setdefault(name, None if each.default is each.empty else each.default)
         return found | (self.spec.kwargs if self.spec else {}) | self.recipe.args
 
+    def without_wrappers(self) -> "EnvFactory":
+        return EnvFactory(replace(self.recipe, wrappers=[]), self.function)
+
     def __call__(self, **extra_args: Any) -> Env:
         return self.finish(self.make(**extra_args))
 
@@ -104,6 +107,9 @@ class EnvFactory:
         require_gymnasium(env, self.name)
         if limit is not None:
             env = gymnasium.wrappers.TimeLimit(env, limit)
+        return self.wrap(env)
+
+    def wrap(self, env: Env) -> Env:
         for wrapper in self.recipe.wrappers:
             for name, args in wrapper.items():
                 env = _wrap(env, name, args)

@@ -21,3 +21,8 @@ def global_randomness_kept() -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)  # noqa: NPY002
+
+
+def seed_global_randomness(seed: int) -> None:
+    np.random.seed([seed % 2**32, seed >> 32])  # noqa: NPY002
+    random.seed(seed)

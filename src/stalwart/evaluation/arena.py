@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.closing import close_all
 from stalwart.envs.factory import Env, env_errors
-from stalwart.envs.global_randomness import global_randomness_kept
+from stalwart.envs.global_randomness import global_randomness, global_randomness_kept
 from stalwart.envs.readings import as_reward, checked_mask, read_mask
 from stalwart.errors import NonFiniteError
 from stalwart.evaluation.episodes import (
@@ -64,6 +64,10 @@ class Arena:
         self.observation = victim.task.blank_observation(len(envs))
         writer = victim.task.observations.writer
         self._writers = [writer(self.observation, index) for index in range(len(envs))]
+        # A plain function may read more digits than the float32 that attacks work in.
+        self.exact: Observation | None = None
+        if victim.reads_float64:
+            self.exact = {key: array.astype(float) for key, array in self.observation.items()}
         self.memories = [victim.initial_memory() for _ in envs]
         self.returns, self.lengths = np.zeros(len(envs)), np.zeros(len(envs), int)
         self.terminated = np.zeros(len(envs), bool)
@@ -108,6 +112,16 @@ class Arena:
             )
         return Evaluation(returns, lengths, self.capped, outcomes)
 
+    def draws_globally(self, seeds: Sequence[int]) -> bool:
+        """Whether these episodes, of one batch, use the global generators after their resets."""
+        self.live = []
+        for index, seed in enumerate(seeds):
+            self.reset(index, seed)
+        before = global_randomness()
+        while self.live:
+            self.step(self.act(self.observation))
+        return global_randomness() != before
+
     def allow_long_episodes(self, seed: int) -> None:
         """Wait as long as evaluation does, if the episode of `seed` is long but does end."""
         if self._cap == STEP_CAP:
@@ -133,6 +147,8 @@ class Arena:
     ) -> None:
         task = self.victim.task
         self._writers[index](observation)
+        if self.exact:
+            task.observations.write(observation, self.exact, index)
         if info.get(TERMINAL) and self.victim.model is not None:  # As in training and evaluation.
             self.memories[index] = self.victim.initial_memory()
         if task.masked:
@@ -141,6 +157,9 @@ class Arena:
 
     def act(self, shown: Observation) -> Sequence[Any]:
         """The victim's action in each live environment. Its memory moves on."""
+        if self.exact:
+            moves = shown["values"] - self.observation["values"]
+            shown = shown | {"values": self.exact["values"] + moves}
         if len(self.live) < len(self.envs):
             shown = {key: array[self.live] for key, array in shown.items()}
         actions, memories = self.victim.act(shown, [self.memories[index] for index in self.live])

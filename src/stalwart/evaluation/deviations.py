@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 
 from stalwart.envs.factory import Env, EnvFactory
+from stalwart.errors import InputError, NonFiniteError
 from stalwart.evaluation.arena import Arena, open_arena
 from stalwart.evaluation.victims import RandomActions
 from stalwart.policy.observations import ObservationLayout
@@ -113,4 +114,10 @@ def _play(arena: Arena) -> Iterator[np.ndarray]:
             arena.reset(0, seed)
             seed += 1
         yield arena.observation["values"][0].copy()
-        arena.step(arena.act(arena.observation))
+        try:
+            arena.step(arena.act(arena.observation))
+        except NonFiniteError:
+            raise InputError(
+                f"{arena.victim.factory.name} diverges under random actions, so scale=std has no "
+                "deviations to count in. Give the scale as raw, range or a list."
+            ) from None

@@ -17,6 +17,7 @@ from stalwart.envs.closing import close_all
 from stalwart.envs.copies import can_coexist
 from stalwart.envs.definitions import definitions_of
 from stalwart.envs.factory import Env, EnvFactory
+from stalwart.envs.global_randomness import global_randomness
 from stalwart.envs.group import is_remade_for_each_episode
 from stalwart.errors import InputError, RunError
 from stalwart.evaluation.episodes import (
@@ -92,8 +93,8 @@ class Player:
         if not can_coexist(self.factory):
             return f"copies of {self.factory.name} may not leave each other alone"
         self.is_independent, self.evidence = True, (policy, cases, expected)
-        if not self.repeats_evidence() and self.is_side_by_side(policy):
-            self._may_interleave = False  # The copies may draw from one global generator.
+        if not self.repeats_evidence():
+            self._may_interleave = False  # The copies may share something.
         if self.repeats_evidence():
             return None
         self.close()
@@ -115,7 +116,9 @@ class Player:
         if isinstance(policy, Policy) and self.is_side_by_side(policy):
             envs = self._copies(policy, len(cases))
             with suppress(Exception):  # Played singly, the episode that fails says where and why.
-                return _play_side_by_side(envs, policy, cases)
+                if played := _play_side_by_side(envs, policy, cases):
+                    return played
+                self._may_interleave = False
         return joined(
             play_episodes(self._copies(policy, 1)[0], policy, [case], self._stochastic)
             for case in cases
@@ -159,13 +162,17 @@ class HelpingPlayer:
             self._player.close()
 
 
-def _play_side_by_side(envs: list[Env], policy: Policy, cases: Sequence[Case]) -> Evaluation:
-    """Each row has products of its own, so its actions are those of `Policy.act`, bit for bit."""
+def _play_side_by_side(envs: list[Env], policy: Policy, cases: Sequence[Case]) -> Evaluation | None:
+    """Each row has products of its own, so its actions are those of `Policy.act`, bit for bit.
+
+    It gives nothing if the copies drew from the global generators, which they share.
+    """
     layout, decode = policy.task.observations, policy.task.actions.decode
     seen = layout.zeros(len(envs))
     writers = [layout.writer(seen, row) for row in range(len(envs))]
     for env, write, case in zip(envs, writers, cases, strict=True):
         write(env.reset(seed=announce(env, case))[0])
+    before = isinstance(envs[0], ScenarioEnv) and global_randomness()
     memory = np.zeros((len(envs), policy.network.memory_size), np.float32)
     returns, lengths, length = [0.0] * len(envs), [0] * len(envs), 0
     live, cap = list(range(len(envs))), step_cap(envs[0])
@@ -187,4 +194,6 @@ def _play_side_by_side(envs: list[Env], policy: Policy, cases: Sequence[Case]) -
         live = [row for row in live if not lengths[row]]
     if not math.isfinite(sum(returns)):
         raise FloatingPointError
+    if before and before != global_randomness():
+        return None
     return Evaluation(returns, lengths, 0, outcomes_of(envs))

@@ -1,6 +1,5 @@
 """Playing any number of a scenario's episodes with one policy, on every core or on a cluster."""
 
-import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -23,6 +22,10 @@ from stalwart.scenarios.scenario import Case, Scenario
 FEWEST_TO_SHARE = 64
 """With fewer episodes, finding out whether they are independent would cost more than it saves."""
 MOST_TRIES_FOR_AN_EFFECT = 20
+NOT_REPEATABLE = (
+    "An episode does not follow from its seed alone. So none can be replayed, no parameter was "
+    "shown to have an effect, and a bound holds only if episodes do not affect each other."
+)
 
 
 class Remote(NamedTuple):
@@ -53,16 +56,47 @@ class Sampler:
                 yield error
             self._evaluator.drop_oldest()
 
-    def require_effects(self, seed: int) -> None:
-        """Refuse a parameter that changes nothing, since every policy would look robust to it."""
-        for condition in self.scenario.conditions:
-            if isinstance(condition.target, Parameter) and not self._has_effect(condition, seed):
+    def check(self, seed: int) -> bool:
+        """Refuse what would flatter the policy. Returns False if episodes do not repeat."""
+        varied = [c for c in self.scenario.conditions if isinstance(c.target, Parameter)]
+        if not (self.scenario.limits or varied):
+            return True
+        if not self._player.is_independent and not self._repeats(seed):
+            warnings.warn(NOT_REPEATABLE, stacklevel=3)
+            return False
+        for condition in varied:
+            if not self._has_effect(condition, seed):
                 raise InputError(
                     f"A change of {condition.target.name} has no effect: "
                     f"{MOST_TRIES_FOR_AN_EFFECT} episodes were the same, step for step, with "
                     f"{condition} as without. If the environment reads it only as it is made, "
                     "make it an argument of the constructor."
                 )
+        return True
+
+    def _repeats(self, seed: int) -> bool:
+        one, two = self._player.play(self.policy, [Case(seed, is_traced=True)] * 2).outcomes
+        if one.fingerprint == two.fingerprint:
+            return True
+        policy, first, second = self.policy, one.trace, two.trace
+        assert first is not None
+        assert second is not None
+        # Where the two part, it chose differently although it had been shown the same.
+        steps = min(len(first.seen), len(second.seen))
+        is_alike = (first.seen[:steps] == second.seen[:steps]).all(axis=1).cumprod() > 0
+        has_parted = (first.chosen[:steps] != second.chosen[:steps])[is_alike].any()
+        if (
+            has_parted
+            and first.seen.size
+            and isinstance(policy, Controller)
+            and not policy.restarts
+        ):
+            raise InputError(
+                f"The controller {policy.agent} acts differently when an episode is played again, "
+                "so one episode may affect the next, and no rate could be trusted. Give it a "
+                "reset() that clears its state, or pass its class."
+            )
+        return False
 
     def _has_effect(self, condition: Condition, first: int) -> bool:
         """The others are drawn as stated, since it may act only beside them."""
@@ -121,15 +155,13 @@ def _helper_count(asked: int | None, remote: Remote | None) -> int:
 
 def require_info(outcomes: Sequence[Outcome]) -> None:
     """Refuse a limit on a field that no step gave, which is most likely misspelt."""
-    for index, check in enumerate(outcomes[0].checks):
-        keys = [signal.key for signal, _ in check.limit.terms if signal.key]
-        given = dict.fromkeys(itertools.chain.from_iterable(each.info for each in outcomes))
-        missing = [key for key in keys if key not in given]
-        is_whole = all(each.ending != "diverged" for each in outcomes)
-        if missing and is_whole and all(not each.checks[index].was_ever_known for each in outcomes):
-            guess = nearest(missing[0], given)
+    whole = [each for each in outcomes if each.ending != "diverged"]
+    given = dict.fromkeys(key for each in whole for key in each.info)
+    for checks in zip(*(each.checks for each in whole), strict=True):
+        for key in sorted(checks[0].absent.intersection(*(c.absent for c in checks)) - {*given}):
+            guess = nearest(key, given)
             cure = f"Did you mean 'info.{guess}'?" if guess else f"It has: {', '.join(given)}."
             raise InputError(
-                f"The limit {check.limit.text!r} names no signal: no step's info had a number at "
-                f"{missing[0]!r}. {cure if given else 'It is empty.'}"
+                f"The limit {checks[0].limit.text!r} names no signal: no step's info had a number "
+                f"at {key!r}. {cure if given else ''}".strip()
             )

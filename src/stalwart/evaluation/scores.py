@@ -34,7 +34,7 @@ class LimitScore:
     def of(cls, outcomes: Sequence[Outcome], index: int) -> "LimitScore":
         checks = [outcome.checks[index] for outcome in outcomes]
         limit, violations = checks[0].limit, sum(check.is_crossed for check in checks)
-        values = [check.worst for check in checks if check.was_ever_known]
+        values = [check.worst for check in checks if not math.isnan(check.worst)]
         return cls(
             limit.text,
             violations,
@@ -124,7 +124,11 @@ class LimitDifference:
 
 @dataclass(frozen=True)
 class Difference:
-    """The policy `label` less the `other`, episode by episode, which cancels their shared luck."""
+    """The policy `label` less the `other`, episode by episode, which cancels their shared luck.
+
+    Attributes:
+        diverged: The episodes in which either did. If there are any, the returns do not compare.
+    """
 
     label: str
     other: str
@@ -132,6 +136,7 @@ class Difference:
     return_mean: float
     return_ci95: tuple[float, float] | None
     limits: list[LimitDifference]
+    diverged: int
 
     @classmethod
     def of(
@@ -146,7 +151,10 @@ class Difference:
         for check, one, two in zip(ours[0].checks, this, that, strict=True):
             counts = int((one & ~two).sum()), int((two & ~one).sum())
             limits.append(LimitDifference(check.limit.text, *counts, sign_test(*counts)))
-        return cls(label, other, len(gaps), statistics.fmean(gaps), mean_interval(gaps), limits)
+        pairs = zip(ours, theirs, strict=True)
+        diverged = sum("diverged" in (one.ending, two.ending) for one, two in pairs)
+        mean, interval = statistics.fmean(gaps), mean_interval(gaps)
+        return cls(label, other, len(gaps), mean, interval, limits, diverged)
 
 
 def info_means(outcomes: Sequence[Outcome]) -> dict[str, float]:

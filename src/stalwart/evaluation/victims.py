@@ -21,7 +21,7 @@ from stalwart.evaluation.episodes import require_fit
 from stalwart.policy.controller import AnyPolicy, Controller
 from stalwart.policy.observations import Features, Observation
 from stalwart.policy.policy import Policy
-from stalwart.policy.spaces import Space
+from stalwart.policy.spaces import Space, leaves
 from stalwart.policy.task import Task
 from stalwart.scenarios.env import ScenarioEnv
 from stalwart.scenarios.scenario import Scenario
@@ -74,6 +74,7 @@ class Victim(abc.ABC):
     max_envs: int = 1
     scenario: Scenario | None = None
     aim: Aim | None = None
+    reads_float64: bool = False
 
     @property
     def modules(self) -> list[str]:
@@ -159,6 +160,8 @@ class FunctionVictim(Victim):
     def __init__(self, controller: Controller, factory: EnvFactory) -> None:
         self.policy, self.task, self.factory = controller, controller.task, factory
         self.true_space = self.task.observations.space
+        is_wide = any(leaf.dtype == np.float64 for _, leaf in leaves(self.true_space))
+        self.reads_float64 = is_wide and self.task.observations.values > 0
 
     @property
     def modules(self) -> list[str]:

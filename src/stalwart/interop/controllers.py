@@ -11,7 +11,7 @@ import gymnasium
 
 from stalwart.envs.factory import EnvFactory, EnvLike, canonical_id
 from stalwart.envs.imports import absolute, load_object
-from stalwart.envs.trust import factory_for
+from stalwart.envs.trust import factory_for, recipe_for
 from stalwart.errors import InputError
 from stalwart.interop.loading import as_policy, is_controller, load_trained
 from stalwart.policy.controller import AnyPolicy, Controller
@@ -20,40 +20,47 @@ from stalwart.policy.task import Recipe, Task
 from stalwart.storage.folder import RunFolder
 
 
-def as_any_policy(
+def with_factory(
     subject: object, env: EnvLike = None, trust: bool = False, beside: Policy | None = None
-) -> AnyPolicy:
-    """A policy, or a plain controller, which plays the task of any policy that it is `beside`."""
-    if not is_controller(subject):
-        return as_policy(subject, env, trust)
-    if isinstance(subject, Controller):
-        return subject
+) -> tuple[AnyPolicy, EnvFactory]:
+    """A policy or a plain controller, and the environment that it is to play.
+
+    A controller plays the task of any policy that it is `beside`, as all do that of an `env` which
+    `names_policy`. That policy's wrappers stay its own.
+    """
     if isinstance(env, str) and names_policy(env):
-        beside, env = load_trained(env, trust=trust), None
-    if beside is not None:  # Its wrappers would change what the controller reads and commands.
-        factory = factory_for(replace(beside, recipe=replace(beside.recipe, wrappers=[])), env)
+        task = _task_of(load_trained(env, trust=trust), None)
+    elif beside is not None and is_controller(subject):
+        task = _task_of(beside, env)
+    elif isinstance(subject, Controller):
+        return subject, factory_for(subject, env)
+    elif not is_controller(subject):
+        policy = as_policy(subject, env, trust)
+        return policy, factory_for(policy, env)
     elif env is None:
         raise InputError(
             "A plain function does not know its environment. Give it as env= or --env."
         )
     elif isinstance(env, str):
-        factory = EnvFactory(Recipe(absolute(canonical_id(env))))
+        task = EnvFactory(Recipe(absolute(canonical_id(env))))
     else:
-        factory = EnvFactory(Recipe(), env)
-    return _make_controller(subject if callable(subject) else str(subject), factory)
+        task = EnvFactory(Recipe(), env)
+    if isinstance(subject, Controller):
+        return subject, task
+    if is_controller(subject):
+        return _make_controller(subject if callable(subject) else str(subject), task), task
+    policy = as_policy(subject, task, trust)
+    return policy, EnvFactory(replace(task.recipe, wrappers=recipe_for(policy, task).wrappers))
 
 
-def with_factory(
-    subject: object, env: EnvLike = None, trust: bool = False, beside: Policy | None = None
-) -> tuple[AnyPolicy, EnvFactory]:
-    """Any policy, and the environment that it is to play."""
-    policy = as_any_policy(subject, env, trust, beside)
-    is_borrowed = isinstance(policy, Controller) and isinstance(env, str) and names_policy(env)
-    return policy, factory_for(policy, None if is_borrowed else env)
+def _task_of(policy: Policy, env: EnvLike) -> EnvFactory:
+    return factory_for(replace(policy, recipe=replace(policy.recipe, wrappers=[])), env)
 
 
-def names_policy(env: str) -> bool:
+def names_policy(env: object) -> bool:
     """Whether `env` is a run folder or a policy file, which stands for its environment."""
+    if not isinstance(env, str):
+        return False
     path = Path(env).expanduser()
     return path.suffix in (".safetensors", ".zip") or (
         ":" not in path.name and RunFolder(path).holds_run()

@@ -55,9 +55,9 @@ def load(
             they are read when needed, from variables such as `STALWART_ENV_API_KEY`.
     """
     if names_controller(path):
-        from stalwart.interop.controllers import as_any_policy
+        from stalwart.interop.controllers import with_factory
 
-        return as_any_policy(path, env, trust)
+        return with_factory(path, env, trust)[0]
     return load_trained(
         path, env=env, normalizer=normalizer, trust=trust, network=network, secrets=secrets
     )

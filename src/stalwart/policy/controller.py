@@ -51,6 +51,11 @@ class Controller:
         return [self.source.rpartition(":")[0]] if self.source else []
 
     @property
+    def restarts(self) -> bool:
+        """Whether it has a way to start an episode afresh."""
+        return inspect.isclass(self.code) or hasattr(self.code, "reset")
+
+    @property
     def function(self) -> Callable[[Any], Any]:
         """As it stands in this episode. A class with no `reset()` is made anew for each."""
         if self._is_due:

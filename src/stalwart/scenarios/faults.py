@@ -191,7 +191,6 @@ class Channel:
     def __init__(
         self, flat: Flat, conditions: Sequence[Condition], seed: int, is_sensor: bool
     ) -> None:
-        self._flat, self._is_sensor = flat, is_sensor
         self._stages: list[tuple[_Filter, np.ndarray | None]] = []
         faults = [(c.target, c) for c in conditions if isinstance(c.target, Fault)]
         faults.sort(key=lambda pair: (list(KINDS).index(pair[0].kind), pair[0].name))
@@ -207,8 +206,6 @@ class Channel:
         return bool(self._stages)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        if not self._is_sensor:  # An actuator saturates before it lags.
-            x = np.minimum(np.maximum(x, self._flat.low), self._flat.high)
         for stage, entries in self._stages:
             x = stage(x) if entries is None else np.where(entries, stage(x), x)
         return x

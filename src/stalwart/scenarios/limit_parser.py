@@ -46,7 +46,7 @@ class _Parser:
 
     def __init__(self, text: str, signals: Signals) -> None:
         self._text, self._known, self._at, self._depth = text, signals.by_name, 0, 0
-        self._features = signals.names
+        self._signals = signals
 
     def limit(self) -> Limit:
         is_absolute = bool(self._take(r"abs\s*\("))
@@ -111,6 +111,9 @@ class _Parser:
         for end in range(len(self._text), self._at, -1):
             signal = self._known.get(self._text[self._at : end])
             if signal and not re.match(r"[\w.\[]", self._text[end:]):
+                is_total = signal.source in ("return", "length")
+                if is_total and (feature := self._signals.feature_named(signal.source)):
+                    self._fail(f"may mean the episode's total or the feature {feature}", self._at)
                 self._at = end
                 return signal
         return None
@@ -128,7 +131,9 @@ class _Parser:
             self._fail("may have abs() only around the whole left side", at)
         word = self._expect(_WORD, "a signal or a number")
         guess = nearest(word, self._known)
-        examples = ", ".join([*self._features[:8], "action[0]", "info.KEY", "return", "length"])
+        examples = ", ".join(
+            [*self._signals.names[:8], "action[0]", "info.KEY", "return", "length"]
+        )
         cure = f"Did you mean {guess!r}?" if guess else f"Signals include {examples}."
         raise InputError(f"The limit {self._text!r} names no signal with {word!r}. {cure}")
 

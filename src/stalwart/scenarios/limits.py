@@ -35,6 +35,11 @@ class Limit:
         return {signal.source for signal, _ in self.terms}
 
     @cached_property
+    def keys(self) -> frozenset[str]:
+        """Those that it reads from `info`."""
+        return frozenset(signal.key for signal, _ in self.terms if signal.key)
+
+    @cached_property
     def is_of_episode(self) -> bool:
         """Whether it is judged once, at the end."""
         return self.sources <= {"return", "length", "sum"}
@@ -50,19 +55,17 @@ class Check(NamedTuple):
     Attributes:
         worst: The left side's most extreme value, of those that were known, or else NaN.
         is_known: Whether its signals were always there, and finite.
+        absent: The keys that it reads, and at which no step's `info` had a number.
     """
 
     limit: Limit
     worst: float
     is_known: bool
+    absent: frozenset[str] = frozenset()
 
     @property
     def margin(self) -> float:
         return self.limit.margin(self.worst) if self.is_known else -math.inf
-
-    @property
-    def was_ever_known(self) -> bool:
-        return not math.isnan(self.worst)
 
     @property
     def is_crossed(self) -> bool:
@@ -80,8 +83,8 @@ class LimitMonitor:
         self.limits = limits
         self.values, self._worst = [math.nan] * len(limits), [math.nan] * len(limits)
         self._is_known = [True] * len(limits)
-        terms = (signal for limit in limits for signal, _ in limit.terms)
-        self._sums = {signal.key: 0.0 for signal in terms if signal.source == "sum"}
+        self._fields = {key: math.nan for limit in limits for key in limit.keys}
+        self._sums, self._absent = dict.fromkeys(self._fields, 0.0), set(self._fields)
         self._observation, self._total, self._length = observation, 0.0, 0
         for index, limit in enumerate(limits):
             if limit.is_of_episode or limit.sources == {"obs"}:  # The others need a step.
@@ -90,18 +93,21 @@ class LimitMonitor:
     def step(
         self, observation: np.ndarray, action: np.ndarray, reward: float, info: Mapping[str, Any]
     ) -> None:
-        self._observation, self._action, self._info = observation, action, info
+        self._observation, self._action = observation, action
         self._total, self._length = self._total + reward, self._length + 1
         for key in self._sums:
-            self._sums[key] += info_field(info, key)
+            self._fields[key] = value = info_field(info, key)
+            self._sums[key] += value
+            if not math.isnan(value):
+                self._absent.discard(key)
         for index, limit in enumerate(self.limits):
             self._judge(index, limit)
-        del self._info  # It may hold anything, and attacks copy this object.
 
     def checks(self, has_diverged: bool = False) -> tuple[Check, ...]:
         rows = zip(self.limits, self._worst, self._is_known, strict=True)
         return tuple(
-            Check(limit, worst, known and not has_diverged) for limit, worst, known in rows
+            Check(limit, worst, known and not has_diverged, limit.keys & self._absent)
+            for limit, worst, known in rows
         )
 
     def _judge(self, index: int, limit: Limit) -> None:
@@ -124,7 +130,7 @@ class LimitMonitor:
             case "action":
                 return self._action.item(signal.entry)
             case "info":
-                return info_field(self._info, signal.key)
+                return self._fields[signal.key]
             case "sum":
                 return self._sums[signal.key]
             case "return":

@@ -1,7 +1,7 @@
 """An environment, the conditions that it is played under, and the limits that it is judged by."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -31,10 +31,25 @@ class Case(NamedTuple):
 
 @dataclass(frozen=True)
 class Scenario:
+    """Limits and faults apply beneath the wrappers of the `factory`, so all policies share them.
+
+    Attributes:
+        plant: Makes what is beneath. If only those wrappers give it usable spaces, it has them.
+        may_diverge: Whether an overflow ends an episode even with no limit or condition.
+    """
+
     factory: EnvFactory
+    plant: EnvFactory
     signals: Signals
     limits: tuple[Limit, ...] = ()
     conditions: tuple[Condition, ...] = ()
+    may_diverge: bool = False
+
+    @property
+    def wrappers(self) -> list[str]:
+        """The names of those that stand between the plant and the policy."""
+        between = self.factory.recipe.wrappers[len(self.plant.recipe.wrappers) :]
+        return [name for wrapper in between for name in wrapper]
 
     @classmethod
     def of(
@@ -47,22 +62,31 @@ class Scenario:
     ) -> "Scenario":
         """From what the user typed."""
         is_masked, vary, faults = False, _mapping("vary", vary), _mapping("faults", faults)
-        with global_randomness_kept(), closing(factory()) as env:
+        plant = _plant_of(factory)
+        with global_randomness_kept(), closing(plant()) as env:
             signals = Signals(env, names)
             if vary or faults:  # Some attributes exist only after a reset.
                 with env_errors(lambda: f"Resetting {factory.name}"):
                     is_masked = read_mask(env, env.reset(seed=0)[1]) is not None
-            varied = [parse_parameter(*pair, factory, env.unwrapped) for pair in vary.items()]
+            varied = [parse_parameter(*pair, plant, env.unwrapped) for pair in vary.items()]
             for condition in varied:
                 require_kept(condition, env)
-        conditions = [with_whole_sizes_if_needed(each, factory) for each in varied]
+        conditions = [with_whole_sizes_if_needed(each, plant) for each in varied]
         conditions += [parse_fault(*pair, signals) for pair in faults.items()]
         _require_sound(conditions, is_masked)
         texts = [limits] if isinstance(limits, str) else () if limits is None else limits
         if not isinstance(texts, Iterable):
             raise InputError(f"limits should be a list of texts, not {limits!r:.60}.")
         parsed = dict.fromkeys(parse_limit(text, signals) for text in texts)
-        return cls(factory, signals, tuple(parsed), tuple(conditions))
+        return cls(factory, plant, signals, tuple(parsed), tuple(conditions))
+
+
+def _plant_of(factory: EnvFactory) -> EnvFactory:
+    if factory.recipe.wrappers:
+        with suppress(InputError), closing((bare := factory.without_wrappers())()) as env:
+            Signals(env)
+            return bare
+    return factory
 
 
 def _mapping(name: str, given: Sizes) -> Mapping[str, Any]:

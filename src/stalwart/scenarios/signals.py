@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import gymnasium
+import numpy as np
 from gymnasium.spaces import Box
 
 from stalwart.envs.conforming import layers
@@ -46,11 +47,22 @@ class Signals:
         self.given_names = None if names is None else _checked(names, len(self.features))
         self._own_names = _own_names(env, len(self.features))
 
+    def feature_named(self, word: str) -> str | None:
+        """How to write a feature that has the name of a total, such as `length`."""
+        if self.given_names:
+            return None
+        if word in (own := self._own_names or []):
+            return f"obs[{own.index(word)}]"
+        return f"obs.{word}" if f"obs.{word}[0]" in self.by_name else None
+
     @cached_property
     def names(self) -> list[str]:
         """Of the features."""
         usual = (_usual_name(route, place) for _, route, place in _entries(self.observations))
-        return self.given_names or self._own_names or list(usual)
+        if self.given_names or not self._own_names:
+            return self.given_names or list(usual)
+        pairs = zip(self._own_names, usual, strict=True)
+        return [other if _TAKEN.fullmatch(own) else own for own, other in pairs]
 
     @property
     def action_names(self) -> list[str]:
@@ -93,8 +105,7 @@ def _usual_name(route: Route, place: int | None) -> str:
 
 
 def _checked(given: str | Sequence[str], count: int) -> list[str]:
-    parts = re.split("[,;]", given.rstrip(",; ")) if isinstance(given, str) else given
-    names = [str(name).strip() for name in parts]
+    names = _split(given)
     if len(names) != count:
         raise InputError(f"names has {len(names)} names, but the observation has {count} features.")
     seen = set()
@@ -118,7 +129,10 @@ def _own_names(env: Env, count: int) -> list[str] | None:
     kind, names = type(core), (env.metadata or {}).get("observation_names")
     if names is None and kind.__module__.startswith("gymnasium."):
         names = _NAMES.get(kind.__name__)
-    try:
-        return None if names is None else _checked(names, count)
-    except (InputError, TypeError):  # They are only labels, and every feature has another name.
-        return None
+    own = _split(names) if isinstance(names, str | Sequence | np.ndarray) else []
+    return own if len(set(own) - {""}) == len(own) == count else None
+
+
+def _split(given: Any) -> list[str]:
+    parts = re.split("[,;]", given.rstrip(",; ")) if isinstance(given, str) else given
+    return [str(name).strip() for name in parts]
