@@ -29,15 +29,15 @@ json:
     policies.levels.scores, policies.levels.worst, policies.natural, policies.nominal, policies.nominal.close_calls,
     policies.nominal.diverged, policies.nominal.ended_early, policies.nominal.episodes, policies.nominal.limits,
     policies.nominal.return_ci95, policies.nominal.return_mean, policies.nominal.worst_return, policies.nominal.worst_seed,
-    policies.random, policies.region, policies.sensitivity, policies.sha256, policies.sweeps, policies.sweeps.is_stated,
-    policies.sweeps.mildest, policies.sweeps.name, policies.sweeps.option, policies.sweeps.points,
-    policies.sweeps.points.error, policies.sweeps.points.score, policies.sweeps.points.score.close_calls,
+    policies.random, policies.region, policies.repeats, policies.sensitivity, policies.sha256, policies.sweeps,
+    policies.sweeps.is_stated, policies.sweeps.mildest, policies.sweeps.name, policies.sweeps.option,
+    policies.sweeps.points, policies.sweeps.points.error, policies.sweeps.points.score, policies.sweeps.points.score.close_calls,
     policies.sweeps.points.score.diverged, policies.sweeps.points.score.ended_early, policies.sweeps.points.score.episodes,
     policies.sweeps.points.score.limits, policies.sweeps.points.score.return_ci95, policies.sweeps.points.score.return_mean,
     policies.sweeps.points.score.worst_return, policies.sweeps.points.score.worst_seed, policies.sweeps.points.size,
     policies.sweeps.points.text, policies.together, policies.uncertified_because, policies.verdicts,
-    provenance, provenance.command, provenance.date, provenance.env_args, provenance.env_sha256, provenance.seeds,
-    provenance.versions, scale, units]
+    policies.wrappers, provenance, provenance.command, provenance.date, provenance.env_args, provenance.env_sha256,
+    provenance.seeds, provenance.versions, scale, units]
   certify: [certified_radii, certified_rate, certified_return, eps, floors, greedy_worst_case, largest_deviation,
     natural, premise, radii, radii.values, refuted_rate, unproven_because]
   check: [action_space, advice, agents, env, episodes, masked, observation_space, problems, runner,

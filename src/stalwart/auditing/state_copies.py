@@ -25,7 +25,7 @@ from stalwart.auditing.randomness import SharedGenerators, has_sticky_actions
 from stalwart.envs.conforming import Conforming
 from stalwart.envs.factory import Env
 from stalwart.envs.readings import as_reward
-from stalwart.errors import InputError
+from stalwart.errors import InputError, NonFiniteError
 from stalwart.evaluation.arena import open_arena
 from stalwart.evaluation.victims import RandomActions, Victim
 from stalwart.scenarios.conditions import Condition
@@ -101,7 +101,11 @@ def obstacle(victim: Victim) -> str | None:
             except Exception as error:
                 return f"the state of {name} cannot be copied ({error!r:.80})"
             is_noisy = is_sticky or shared.states() != before
-            [reward] = arena.step([action])
+            try:
+                [reward] = arena.step([action])
+            except NonFiniteError:  # Random actions may well make an unstable plant diverge.
+                arena.live = []
+                continue
             first, second = outcomes
             is_alike = data_equivalence(first, second, exact=True) and reward == as_reward(first[1])
             seen = victim.task.observations.gather(first[0])
