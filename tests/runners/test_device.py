@@ -11,14 +11,15 @@ from tests.support.cli import finish, wait_until
 
 
 def add_up(_, numbers):
-    return numbers.sum()
+    """A product, since from JAX 0.11 a plain sum is the same on any number of threads."""
+    return numbers.T @ numbers
 
 
 def sums(threads):
     """Of several arrays, since two orders of adding one may round alike."""
-    arrays = np.random.default_rng(0).normal(size=(8, 2**21)).astype(np.float32)
+    arrays = np.random.default_rng(0).normal(size=(8, 2**16, 32)).astype(np.float32)
     add = Device("cpu", threads).compile(add_up, None, arrays[0])
-    return [float(add(numbers)) for numbers in arrays]
+    return [float(add(numbers)[0, 1]) for numbers in arrays]
 
 
 def test_sums_depend_on_the_threads_of_the_run_and_not_of_the_process(cli):
