@@ -12,6 +12,8 @@ from tests.support.cli import Cli
 # a flag that it does not know. To test the optimised programs, set XLA_FLAGS to nothing.
 _OLD_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * version("jax").startswith("0.10.")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLD_EMITTERS)
+# Otherwise the first process to use a GPU would leave too little of it to the others.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -35,6 +37,15 @@ def _private_signing_key(tmp_path_factory):
     """The runs that tests train are signed, but not with the user's own key."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
+@pytest.fixture
+def full_precision():
+    """For maths that is held to float32's rounding. By default, a GPU's products are coarser."""
+    import jax
+
+    with jax.default_matmul_precision("highest"):
         yield
 
 

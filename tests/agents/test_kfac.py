@@ -30,6 +30,7 @@ def explicit_fisher(scores):
     return rows.T @ rows / len(rows)
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_the_factors_are_exact_where_inputs_and_gradients_are_independent():
     model = Dense(normal(3, 4), normal(4)), Dense(normal(4, 2), normal(2))
     # A linear network with a Gaussian output, on every pairing of some inputs and some noises.
@@ -44,6 +45,7 @@ def test_the_factors_are_exact_where_inputs_and_gradients_are_independent():
         np.testing.assert_allclose(np.kron(*factors), explicit_fisher(layer), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_a_convolutions_factors_are_exact_where_positions_are_uncorrelated():
     conv, images = Conv(normal(2, 2, 2, 3), normal(3), stride=2), normal(3, 4, 4, 2)
     # Rows of a Hadamard matrix: over them, the noises at two positions are exactly uncorrelated.

@@ -88,6 +88,7 @@ def test_a_terminal_reward_projects_onto_its_neighbouring_atoms(reward, mass):
     np.testing.assert_allclose(projected[0], mass, atol=1e-6)
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_a_projection_keeps_the_mass_and_within_its_range_the_mean():
     rng, histogram = np.random.default_rng(0), Histogram(11, -5.0, 5.0)
     mass, reward = f32(rng.dirichlet(np.ones(11), 50)), f32(rng.uniform(-2, 2, 50))

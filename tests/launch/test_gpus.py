@@ -53,7 +53,10 @@ def test_a_gpu_that_keeps_no_count_of_its_memory_is_taken_and_one_that_does_is_b
         prepare(gpus.look_here, buffer=10**8, device="gpu:2")
 
 
-def test_only_the_children_of_many_seeds_open_the_gpu_and_none_takes_most_of_it(cli, tmp_path):
+def test_only_the_children_of_many_seeds_open_the_gpu_and_none_takes_most_of_it(
+    cli, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE")
     arguments = *runs.arguments(config={"device": "auto"}), "--steps", 40, "--seeds", 2
     parent = cli.start(*arguments, "--out", "many", "--json", env=gpu_plugin.install(tmp_path))
     assert [run["device"] for run in finish(parent).json["runs"]] == ["gpu:0"] * 2

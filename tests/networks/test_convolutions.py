@@ -39,6 +39,7 @@ def example(image, kernel, stride):
     [((2, 3, 11, 14), (4, 3), 2), ((6, 5), (3, 2), 1), ((2, 9, 12), (2, 4), 3), LARGE],
     ids=["pixels left over", "no batch", "gaps between windows", "in chunks"],
 )
+@pytest.mark.usefixtures("full_precision")
 def test_values_and_gradients_are_those_of_xlas_convolution(image, kernel, stride):
     conv, x, _ = inputs = example(image, kernel, stride)
     expected = with_gradients(by_xla)(*inputs)
@@ -56,9 +57,10 @@ def test_only_a_gpu_gets_xlas_convolution():
     assert ("convolution" in gpu, "dot_general" in gpu) == (True, False)
 
 
-def test_a_large_batch_never_holds_all_its_patches():
+def test_on_a_cpu_a_large_batch_never_holds_all_its_patches():
     conv, x, _ = inputs = example((270, 41, 40), *LARGE[1:])
-    program = with_gradients(Conv.__call__).lower(*inputs).compile()
+    with jax.default_device("cpu"):
+        program = with_gradients(Conv.__call__).lower(*inputs).compile()
     assert program.memory_analysis().temp_size_in_bytes < conv.patches(x).nbytes / 3
 
 

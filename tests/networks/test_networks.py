@@ -137,6 +137,7 @@ def test_hidden_layers_match_jaxs_own_functions(activation):
     np.testing.assert_allclose(apply(layers, x), expected, atol=1e-5)
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_unrolling_equals_acting_step_by_step_and_forgets_at_ends():
     model = ActorCritic.build(Builder(RNG, (4,), "tanh", True), TASK, memory=3, log_std=0)
     seen, ended, memory = normal(6, 2, 1), f32(np.arange(12).reshape(6, 2) == 4), normal(2, 6)

@@ -58,6 +58,7 @@ def bounds_and_attack(model, box, rows):
 
 
 @pytest.mark.parametrize("make", [through_a_clip, curved, dueling_histogram, image_and_vector])
+@pytest.mark.usefixtures("full_precision")
 def test_no_sample_corner_or_attack_is_outside_any_bound(make):
     for seed in range(6):
         rng = np.random.default_rng(seed)
