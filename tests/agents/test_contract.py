@@ -19,7 +19,6 @@ SHARED = {
     "checkpoint.every": 0,
     "log.every": 128,
     "processes": 0,
-    "device": "cpu",
 }
 ON_POLICY = {**SHARED, "envs": 16, "rollout": 4}
 OFF_POLICY = {**SHARED, "envs": 8, "batch": 32, "train_every": 4, "warmup": 300, "buffer": 600}

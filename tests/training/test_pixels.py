@@ -27,7 +27,6 @@ SHARED = {
     "hidden": [],
     "processes": 0,
     "threads": 1,
-    "device": "cpu",
     "eval.every": 0,
     "checkpoint.every": 160,
     "log.every": 160,

@@ -29,7 +29,6 @@ SHARED = {
     "eval.episodes": 2,
     "log.every": 256,
     "processes": 0,
-    "device": "cpu",
 }
 OFF_POLICY = {**SHARED, "train_every": 4, "warmup": 200, "buffer": 1000}
 SETTINGS = {

@@ -55,7 +55,7 @@ class Spaces(gymnasium.Env):
 
 
 def prepare(agent, env, /, is_new=True, **settings):
-    settings = {"device": "cpu", "processes": 0, **settings}
+    settings = {"processes": 0, **settings}
     return Experiment.prepare(Sources(agent, env), settings, is_new)
 
 
