@@ -18,6 +18,8 @@ if jax.__version__.startswith("0.10."):  # XLA refuses an option that it does no
             "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_ELTWISE"
         ),
     }
+# By default a GPU may add in any order, and then an attack would not follow from its seed.
+_REPEATABLY = {"xla_gpu_deterministic_ops": True}
 
 
 def bind(function: Callable[..., Any], static: Any, fixed: Any, quickly: bool) -> Any:
@@ -36,6 +38,7 @@ def _program(function: Callable[..., Any], static: Any, structure: Any, quickly:
         return function(static, structure.unflatten(leaves), *args)
 
     flags = os.environ.get("XLA_FLAGS", "")  # They have the last word.
-    options = {name: value for name, value in _QUICKLY.items() if quickly and name not in flags}
+    wanted = _REPEATABLY | (_QUICKLY if quickly else {})
+    options = {name: value for name, value in wanted.items() if name not in flags}
     program.__name__ = function.__name__
     return jax.jit(program, compiler_options=options or None)
