@@ -23,7 +23,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 import stalwart
-from stalwart.auditing.search import EPISODES, Search
+from stalwart.auditing.audit.search import EPISODES, Search
 from stalwart.envs.factory import EnvFactory
 from stalwart.envs.imports import load_object
 from stalwart.evaluation.sampler import open_sampler

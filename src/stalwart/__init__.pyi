@@ -1,12 +1,12 @@
 from .auditing.attacking import Attacked as Attacked, attack as attack
-from .auditing.audit import audit as audit
+from .auditing.audit.api import audit as audit
+from .auditing.audit.findings import Audit as Audit
 from .auditing.certifying import (
     Certificate as Certificate,
     certify as certify,
     is_certified as is_certified,
 )
 from .auditing.evaluating import evaluate as evaluate
-from .auditing.findings import Audit as Audit
 from .auditing.perturbing import AttackWrapper as AttackWrapper, perturb as perturb
 from .distributed.worker import work as work
 from .errors import InputError as InputError, RunError as RunError

@@ -148,7 +148,7 @@ def test_an_attack_plans_under_the_same_parameters_and_faults():
 
 @pytest.fixture
 def quick_audit(monkeypatch):
-    monkeypatch.setattr("stalwart.auditing.levels.SLOW", ())
+    monkeypatch.setattr("stalwart.auditing.audit.levels.SLOW", ())
     return lambda *args, **options: stalwart.audit(*args, budget=0.01, processes=0, **options)
 
 

@@ -10,7 +10,7 @@ CUBE = dict.fromkeys("abc", (0, 1))
 
 @pytest.fixture(autouse=True)
 def _no_slow_attacks(monkeypatch):
-    monkeypatch.setattr("stalwart.auditing.levels.SLOW", ())
+    monkeypatch.setattr("stalwart.auditing.audit.levels.SLOW", ())
 
 
 def searched(env, vary=CUBE, **options):

@@ -138,7 +138,7 @@ def audit(
     if processes != 0:
         helpers.start_early(helpers.AUDITING)
     with helpers.importing():
-        from stalwart.auditing import audit as auditing
+        from stalwart.auditing.audit import api as auditing
 
     result = auditing.audit(
         policies,

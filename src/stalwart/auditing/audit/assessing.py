@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from stalwart.auditing import registry
-from stalwart.auditing.commands import command
-from stalwart.auditing.failures import Exhibit, FailureFinder, Searched
-from stalwart.auditing.findings import (
+from stalwart.auditing.audit.commands import command
+from stalwart.auditing.audit.failures import Exhibit, FailureFinder, Searched
+from stalwart.auditing.audit.findings import (
     BREAKING_LOSS,
     Assessment,
     Criterion,
@@ -18,14 +18,14 @@ from stalwart.auditing.findings import (
     Sweep,
     Verdict,
 )
+from stalwart.auditing.audit.levels import Attacker, breaking_size, obstacle_to_proof
+from stalwart.auditing.audit.lineup import Entrant
+from stalwart.auditing.audit.provenance import policy_hash
+from stalwart.auditing.audit.sizes import Threats
+from stalwart.auditing.audit.sweeps import EPISODES_A_CELL, Sweeper, edges
 from stalwart.auditing.job_pool import JobPool
 from stalwart.auditing.jobs import JobRunner, Trial
-from stalwart.auditing.levels import Attacker, breaking_size, obstacle_to_proof
-from stalwart.auditing.lineup import Entrant
-from stalwart.auditing.provenance import policy_hash
 from stalwart.auditing.sensitivity import sensitivities, value_names
-from stalwart.auditing.sizes import Threats
-from stalwart.auditing.sweeps import EPISODES_A_CELL, Sweeper, edges
 from stalwart.auditing.wording import number
 from stalwart.envs.survey import survey
 from stalwart.evaluation.sampler import Remote, Sampler, open_sampler, require_info

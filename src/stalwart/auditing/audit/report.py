@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 
-from stalwart.auditing import charts, summary
-from stalwart.auditing.assessing import Assessed
-from stalwart.auditing.failures import Exhibit
-from stalwart.auditing.findings import Assessment, Audit, Criterion, Point, Verdict
+from stalwart.auditing.audit import charts, summary
+from stalwart.auditing.audit.assessing import Assessed
+from stalwart.auditing.audit.failures import Exhibit
+from stalwart.auditing.audit.findings import Assessment, Audit, Criterion, Point, Verdict
 from stalwart.auditing.wording import at_most, count, interval, number, reading
 from stalwart.evaluation.scores import Score
 from stalwart.policy.secrets import shareable

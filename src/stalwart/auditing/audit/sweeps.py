@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from stalwart.auditing.findings import Criterion, Edge, Point, Region, Sweep
+from stalwart.auditing.audit.findings import Criterion, Edge, Point, Region, Sweep
 from stalwart.errors import InputError, RunError
 from stalwart.evaluation.sampler import Sampler
 from stalwart.evaluation.scores import Score

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stalwart.auditing.findings import (
+from stalwart.auditing.audit.findings import (
     BREAKING_LOSS,
     Assessment,
     Audit,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from stalwart.auditing.findings import Criterion, Level
+from stalwart.auditing.audit.findings import Criterion, Level
 from stalwart.auditing.job_pool import JobPool
 from stalwart.auditing.jobs import Job, JobRunner, Proven
 from stalwart.auditing.registry import QUICK, SLOW

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from stalwart.auditing import search
-from stalwart.auditing.commands import scenario_options
-from stalwart.auditing.findings import Criterion, Failure
+from stalwart.auditing.audit import search
+from stalwart.auditing.audit.commands import scenario_options
+from stalwart.auditing.audit.findings import Criterion, Failure
+from stalwart.auditing.audit.sweeps import last_line
 from stalwart.auditing.jobs import Trial
-from stalwart.auditing.sweeps import last_line
 from stalwart.errors import RunError
 from stalwart.evaluation.sampler import Sampler
 from stalwart.scenarios.conditions import Condition

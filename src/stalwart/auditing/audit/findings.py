@@ -261,6 +261,6 @@ class Audit:
     page: Path | None = None
 
     def __str__(self) -> str:
-        from stalwart.auditing.summary import summary
+        from stalwart.auditing.audit.summary import summary
 
         return summary(self)

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from stalwart.auditing.assessing import (
+from stalwart.auditing.audit.assessing import (
     Assessor,
     Plan,
 )
-from stalwart.auditing.commands import command, is_text, near_path, scenario_options
+from stalwart.auditing.audit.commands import command, is_text, near_path, scenario_options
+from stalwart.auditing.audit.findings import Audit
+from stalwart.auditing.audit.lineup import line_up, random_returns
+from stalwart.auditing.audit.provenance import provenance
+from stalwart.auditing.audit.report import PAGES, write_report
+from stalwart.auditing.audit.sizes import choose_threats
 from stalwart.auditing.evaluating import remote_helpers
-from stalwart.auditing.findings import Audit
 from stalwart.auditing.jobs import Trial
-from stalwart.auditing.lineup import line_up, random_returns
-from stalwart.auditing.provenance import provenance
-from stalwart.auditing.report import PAGES, write_report
-from stalwart.auditing.sizes import choose_threats
 from stalwart.envs.factory import EnvLike
 from stalwart.evaluation.scores import Difference
 from stalwart.files import PathLike

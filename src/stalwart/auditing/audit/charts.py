@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from stalwart.auditing.failures import Exhibit
-from stalwart.auditing.findings import Assessment, Audit, Level
+from stalwart.auditing.audit.failures import Exhibit
+from stalwart.auditing.audit.findings import Assessment, Audit, Level
 from stalwart.auditing.wording import number
 from stalwart.evaluation.scores import Score
 from stalwart.scenarios.scenario import Scenario

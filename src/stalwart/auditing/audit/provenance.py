@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from stalwart.auditing.commands import is_text
-from stalwart.auditing.findings import Provenance
+from stalwart.auditing.audit.commands import is_text
+from stalwart.auditing.audit.findings import Provenance
 from stalwart.envs.factory import EnvFactory
 from stalwart.interop.loading import find_model
 from stalwart.policy.controller import AnyPolicy, Controller
