@@ -1,13 +1,19 @@
 """The members of any space as vectors of float64, which is what faults and limits work on."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box
 
 from stalwart.policy import spaces
 from stalwart.policy.spaces import Leaf, Space
+
+
+class _Slot(NamedTuple):
+    span: slice
+    dtype: Any
+    shape: tuple[int, ...]
 
 
 class Flat:
@@ -30,6 +36,8 @@ class Flat:
             self.is_box[span] = isinstance(leaf, Box)
             self.is_float32[span] = leaf.dtype == np.float32
         self._is_leaf = not self.parts[0][0]
+        slots = (_Slot(span, leaf.dtype, leaf.shape or ()) for _, leaf, span in self.parts)
+        self._template = spaces.assemble(space, slots)
 
     @property
     def is_bounded(self) -> np.ndarray:
@@ -40,15 +48,24 @@ class Flat:
             return np.array(member, float).reshape(self.size)
         vector = np.empty(self.size)
         for route, _, span in self.parts:
-            vector[span] = np.ravel(spaces.follow(member, route))
+            value = spaces.follow(member, route)
+            vector[span] = value if getattr(value, "ndim", 2) == 1 else np.ravel(value)
         return vector
 
     def write(self, vector: np.ndarray) -> Any:
         """The reverse of `read`. Whole numbers are rounded."""
-        if self._is_leaf:
-            return _as_member(self.parts[0][1], vector)
-        leaves = (_as_member(leaf, vector[span]) for _, leaf, span in self.parts)
-        return spaces.assemble(self.space, leaves)
+        return _filled(self._template, vector)
+
+
+def _filled(template: Any, vector: np.ndarray) -> Any:
+    """It is on the path of every step, and several times as quick as `spaces.assemble`."""
+    if type(template) is _Slot:
+        span, dtype, shape = template
+        entries = (vector[span] if dtype.kind == "f" else vector[span].round()).astype(dtype)
+        return entries if len(shape) == 1 else entries.reshape(shape)[()]
+    if type(template) is dict:
+        return {key: _filled(part, vector) for key, part in template.items()}
+    return tuple(_filled(part, vector) for part in template)
 
 
 def _bounds(leaf: Leaf) -> np.ndarray:
@@ -56,8 +73,3 @@ def _bounds(leaf: Leaf) -> np.ndarray:
         return np.array([leaf.low.ravel(), leaf.high.ravel()], float)
     starts, counts = spaces.choices(leaf)
     return np.array([starts, starts + counts - 1], float)
-
-
-def _as_member(leaf: Any, entries: np.ndarray) -> Any:
-    values = entries if leaf.dtype.kind == "f" else entries.round()
-    return values.astype(leaf.dtype).reshape(leaf.shape)[()]

@@ -85,5 +85,5 @@ class Plant(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._sensed(observation, true), reward, terminated, truncated, info
 
     def _sensed(self, observation: Any, true: np.ndarray) -> Any:
-        self.seen = self._sensors(true) if self._sensors else true
-        return self._signals.observations.write(self.seen) if self._sensors else observation
+        self.seen = self._sensors(true)
+        return observation if self.seen is true else self._signals.observations.write(self.seen)
