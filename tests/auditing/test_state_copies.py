@@ -62,5 +62,5 @@ def test_a_copy_does_not_foresee_the_luck_of_the_original():
     stalwart.attack(walker(), Threat(0.1), "lookahead", seed=77, env=make)
     repeated = [rewards for story, rewards in Spy.rewards.items() if story[0] >= 77]
     assert any(rewards[3:] for rewards in repeated)
-    # Only the natural episode and the attacked one share their luck.
-    assert all(len(set(rewards)) >= len(rewards) - 1 for rewards in repeated)
+    # Only the natural episode, its trial run and the attacked one share their luck.
+    assert all(len(set(rewards)) >= len(rewards) - 2 for rewards in repeated)
