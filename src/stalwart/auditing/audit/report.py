@@ -90,11 +90,11 @@ def _verdicts(audit: Audit) -> str:
 def _causes(found: Assessment, verdict: Verdict) -> str:
     criterion, failure = verdict.criterion, verdict.failure
     if criterion.is_hopeless(found.nominal):
-        return "it needs no fault"
+        return "it needs no fault or attack"
     causes = [f"{edge.name}={edge.broken.text}" for edge in verdict.edges]
     causes += [f"attack at ε\xa0=\xa0{verdict.breaks_at:g}"] if verdict.breaks_at else []
     if criterion.crossed_anyway:
-        return "it needs no fault" + f", but is worse from {', '.join(causes)}" * bool(causes)
+        return "some starts alone" + f". It is worse from {', '.join(causes)}" * bool(causes)
     if failure and verdict.verdict != "held" and not any(each.is_stated for each in verdict.edges):
         causes.insert(0, summary.changes(failure) or f"the start of seed {failure.seed}")
     return ", ".join(causes) or "nothing that was tried"

@@ -193,7 +193,7 @@ def _of_edge(edge: Edge, criterion: Criterion) -> str:
     if last == first or criterion.index is None or last.score is None:
         return text
     violations = last.score.limits[criterion.index].violations
-    return f"{text} At {last.text}, {violations:,} cross{_early(last.score)}."
+    return f"{text} At {last.text} it is {violations:,}{_early(last.score)}."
 
 
 def _early(score: Score) -> str:
