@@ -130,6 +130,8 @@ def compared(difference: Difference) -> Iterator[str]:
             f"{same}, the returns of {label} and {other} do not compare, since the simulator "
             f"diverged in {difference.diverged:,}."
         )
+    elif ends == (0, 0):
+        yield f"{same}, {label} and {other} score the same in each."
     else:
         doubt = ", which may be chance" * (ends is None or ends[0] <= 0 <= ends[1])
         spread = interval(ends and ((-ends[1], -ends[0]) if is_less else ends))
