@@ -5,7 +5,7 @@ from contextlib import closing
 from stalwart.envs.factory import EnvLike
 from stalwart.evaluation.victims import FunctionVictim, PolicyVictim, Victim
 from stalwart.interop.controllers import names_policy, with_factory
-from stalwart.interop.loading import as_policy, is_controller
+from stalwart.interop.loading import as_policy, is_controller, refuse_controller
 from stalwart.policy.controller import Controller
 from stalwart.policy.policy import Policy
 
@@ -32,7 +32,7 @@ def as_victim(
 
 
 def as_policy_victim(policy: object, env: EnvLike, trust: bool = False) -> PolicyVictim:
-    """It refuses a controller before importing it."""
-    victim = as_victim(as_policy(policy) if is_controller(policy) else policy, env, trust)
+    refuse_controller(policy)
+    victim = as_victim(policy, env, trust)
     assert isinstance(victim, PolicyVictim)
     return victim

@@ -12,10 +12,11 @@ import typer
 from stalwart import helpers
 from stalwart.auditing.registry import ATTACKS
 from stalwart.cli.options import FirstSeed, OtherEnv, PolicyPath, Trust
-from stalwart.cli.output import Report, count, reported
+from stalwart.cli.output import Report, reported
 from stalwart.cli.process import tune_process
 from stalwart.cli.scenarios import Faults, Limits, Names, Ray, Trace, Vary, sizes_of
 from stalwart.cli.threats import Budget, Episodes, Eps, Processes, Scale, listed, threat_of
+from stalwart.formatting import at_most, count, down, interval, number, reading, up
 
 if TYPE_CHECKING:
     from stalwart.auditing.attacking import Attacked
@@ -163,7 +164,6 @@ def audit(
 
 
 def _describe_attacks(result: "Attacked") -> Iterator[str]:
-    from stalwart.auditing.wording import at_most, interval, number, reading
 
     rows = [["", "mean", "95% interval", "worst episode", "ended early"]]
     rows[0] += [f"{limit.limit}: crossed, rate at most, worst" for limit in result.limits]
@@ -182,7 +182,6 @@ def _describe_attacks(result: "Attacked") -> Iterator[str]:
 
 
 def _describe_certificate(result: "Certificate") -> Iterator[str]:
-    from stalwart.auditing.wording import down, up
     from stalwart.threats.threat import describe_radii
 
     episodes, radii = count(len(result.floors), "episode"), result.certified_radii

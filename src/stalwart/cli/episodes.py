@@ -8,9 +8,10 @@ import typer
 
 import stalwart
 from stalwart.cli.options import FirstSeed, OtherEnv, PolicyPath, Stochastic, Trust
-from stalwart.cli.output import Report, count, reported
+from stalwart.cli.output import Report, reported
 from stalwart.cli.scenarios import Faults, Limits, Names, Ray, Trace, Vary, sizes_of
 from stalwart.cli.threats import OneAttack, OptionalEps, Processes, Scale, optional_threat
+from stalwart.formatting import count, interval, number
 
 if TYPE_CHECKING:
     from stalwart.evaluation.episodes import Evaluation
@@ -147,7 +148,7 @@ def _summary(score: "Evaluation") -> str:
 
 
 def _describe(result: "Evaluation", score: "Score") -> Iterator[str]:
-    from stalwart.auditing.wording import crossings, interval, more_episodes, number
+    from stalwart.auditing.wording import crossings, more_episodes
 
     episodes = score.episodes
     yield (

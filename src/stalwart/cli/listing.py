@@ -8,7 +8,8 @@ import typer
 
 import stalwart
 from stalwart.cli.options import EnvName
-from stalwart.cli.output import Report, count, reported
+from stalwart.cli.output import Report, reported
+from stalwart.formatting import count
 
 
 @reported

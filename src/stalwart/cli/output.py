@@ -42,10 +42,6 @@ def reported(command: Callable[..., Report]) -> Callable[..., None]:
     return run
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 @contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
     """For whatever an environment prints, even from C."""

@@ -52,6 +52,7 @@ def _is_value(option: str, word: str) -> bool:
         return set(word) <= set("0123456789./,e-") and word.strip("./e-") != ""
     if option == "--attack":
         return word.lower().strip(",") in ATTACKS
+    # `Path.exists` would raise for a limit that is too long to be a file's name.
     return "=" in word and not word.startswith("-") and not os.path.exists(word)  # noqa: PTH110
 
 

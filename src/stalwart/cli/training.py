@@ -11,9 +11,10 @@ import typer
 import stalwart
 from stalwart import helpers
 from stalwart.cli.options import EnvName, OtherEnv, Trust
-from stalwart.cli.output import Report, count, reported
+from stalwart.cli.output import Report, reported
 from stalwart.cli.process import tune_process
 from stalwart.errors import InputError
+from stalwart.formatting import count
 from stalwart.processes import quote
 
 if TYPE_CHECKING:

@@ -18,18 +18,21 @@ class OldInterfaceError(InputError):
     """The environment was written for Gym before its version 0.26."""
 
 
-class Conforming(gymnasium.Wrapper[Any, Any, Any, Any]):
+class Transparent(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A wrapper that the user did not ask for, and so hides none of their attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "env":
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+
+class Conforming(Transparent):
     """Gives `info` as a dictionary, tensors as arrays, and an observation's mask in `info`."""
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         super().__init__(env)
         self._copies_mask = _observes_mask(env) and not env.has_wrapper_attr("action_masks")
-
-    def __getattr__(self, name: str) -> Any:
-        """The user did not ask for this wrapper, so it hides none of their attributes."""
-        if name.startswith("_") or name == "env":
-            raise AttributeError(name)
-        return getattr(self.env, name)
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         started = self.env.reset(**options)

@@ -18,7 +18,7 @@ from gymnasium.error import DependencyNotInstalled
 from stalwart.envs.atari.making import is_game, make_game, register_games
 from stalwart.envs.atari.protocol import Atari
 from stalwart.envs.conforming import BUILT_IN, conform, require_gymnasium, require_new_interface
-from stalwart.envs.imports import load_module, load_object, missing_extra
+from stalwart.envs.imports import absolute, load_module, load_object, missing_extra
 from stalwart.envs.payload import portable
 from stalwart.envs.suites import canonical_in_suite, is_game_in_suite, make_in_suite, suite_of
 from stalwart.envs.vectors import FirstOfVector
@@ -53,6 +53,13 @@ class EnvFactory:
         plays_atari = is_game_in_suite(self.name) if self.suite else is_game(self.spec)
         self.atari = Atari.read(recipe.atari) if plays_atari else None
 
+    @classmethod
+    def of(cls, env: str | EnvFunction) -> "EnvFactory":
+        """For an id as the user typed it, or a function, with no arguments or wrappers."""
+        if isinstance(env, str):
+            return cls(Recipe(absolute(canonical_id(env))))
+        return cls(Recipe(), env)
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         # Another process can find a file's classes only once it has loaded that file too.
         if self.function is None and ".py:" in str(self.recipe.id):
@@ -62,6 +69,11 @@ class EnvFactory:
     @property
     def name(self) -> str:
         return self.recipe.id or getattr(self.function, "__name__", "custom").strip("<>")
+
+    @property
+    def max_episode_steps(self) -> int | None:
+        """The recipe's time limit, or else the registered one."""
+        return self.recipe.max_episode_steps or (self.spec.max_episode_steps if self.spec else None)
 
     @property
     def modules(self) -> list[str]:
@@ -131,10 +143,9 @@ class EnvFactory:
             if isinstance(creator, type):
                 require_new_interface(creator)
             _route_mujoco_warnings()
-            limit = self.recipe.max_episode_steps or self.spec.max_episode_steps
             # Gymnasium's checks slow every step, and the runners make their own.
             unchecked: dict[str, Any] = {"disable_env_checker": True, "order_enforce": False}
-            spec = replace(self.spec, max_episode_steps=limit, **unchecked)
+            spec = replace(self.spec, max_episode_steps=self.max_episode_steps, **unchecked)
             if self.atari is None:
                 return gymnasium.make(spec, **args)
             frames = partial(gymnasium.make, replace(spec, max_episode_steps=None))

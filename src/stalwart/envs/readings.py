@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stalwart.envs.conforming import detached
-from stalwart.envs.factory import Env
+from stalwart.envs.factory import Env, env_errors
 from stalwart.errors import InputError, NonFiniteError
 from stalwart.policy.masks import MASK
 from stalwart.policy.task import Task
@@ -31,6 +31,12 @@ def read_mask(env: Env, info: dict[str, Any]) -> Any:
     if env.has_wrapper_attr("action_masks"):
         return env.get_wrapper_attr("action_masks")()
     return None
+
+
+def starts_with_mask(env: Env, name: str) -> bool:
+    """It resets `env` to find out."""
+    with env_errors(lambda: f"Resetting {name}"):
+        return read_mask(env, env.reset(seed=0)[1]) is not None
 
 
 def checked_mask(task: Task, mask: Any, is_last: bool) -> np.ndarray | bool:

@@ -46,7 +46,7 @@ def has_independent_episodes(factory: EnvFactory) -> bool:
         return False
     if spec is None:  # A suite's copy costs nothing until it is reset.
         return isinstance(factory(), TimeLimit)
-    return bool(recipe.max_episode_steps or spec.max_episode_steps or has_frame_limit(spec))
+    return bool(factory.max_episode_steps or has_frame_limit(spec))
 
 
 class Player:

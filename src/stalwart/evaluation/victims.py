@@ -14,7 +14,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from stalwart.envs.copies import can_coexist
 from stalwart.envs.factory import Env, EnvFactory, EnvLike, env_error
-from stalwart.envs.global_randomness import global_randomness_kept
+from stalwart.envs.global_randomness import global_randomness_kept, seed_global_randomness
 from stalwart.envs.survey import survey
 from stalwart.envs.trust import factory_for
 from stalwart.evaluation.episodes import require_fit
@@ -206,7 +206,8 @@ class FunctionVictim(Victim):
     def _trial(self, function: Callable[[Any], Any], has_copies: bool = False) -> list[Any]:
         """The actions of a short episode. Meanwhile, copies may be shown its first observation."""
         actions = []
-        with closing(ScenarioEnv(Scenario.of(self.factory))) as env:
+        with closing(self.factory()) as env:
+            seed_global_randomness(0)
             observation, _ = env.reset(seed=0)
             first = copy.deepcopy(observation)
             for _ in range(_TRIAL_STEPS):

@@ -9,14 +9,14 @@ from typing import Any
 
 import gymnasium
 
-from stalwart.envs.factory import EnvFactory, EnvLike, canonical_id
+from stalwart.envs.factory import EnvFactory, EnvLike
 from stalwart.envs.imports import absolute, load_object
 from stalwart.envs.trust import factory_for, recipe_for
 from stalwart.errors import InputError
 from stalwart.interop.loading import as_policy, is_controller, load_trained
 from stalwart.policy.controller import AnyPolicy, Controller
 from stalwart.policy.policy import Policy
-from stalwart.policy.task import Recipe, Task
+from stalwart.policy.task import Task
 from stalwart.storage.folder import RunFolder
 
 
@@ -41,10 +41,8 @@ def with_factory(
         raise InputError(
             "A plain function does not know its environment. Give it as env= or --env."
         )
-    elif isinstance(env, str):
-        task = EnvFactory(Recipe(absolute(canonical_id(env))))
     else:
-        task = EnvFactory(Recipe(), env)
+        task = EnvFactory.of(env)
     if isinstance(subject, Controller):
         return subject, task
     if is_controller(subject):

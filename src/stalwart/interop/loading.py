@@ -73,8 +73,7 @@ def load_trained(
     secrets: Secrets | None = None,
 ) -> Policy:
     """`load`, where a network is needed. It imports no controller, as a stranger may name one."""
-    if names_controller(path):
-        raise _no_network(path)
+    refuse_controller(path)
     folder = RunFolder(Path(path).expanduser())
     if model := find_model(folder.path):
         from stalwart.interop.sb3.importing import import_model
@@ -131,8 +130,7 @@ def as_policy(policy: object, env: "EnvLike" = None, trust: bool = False) -> Pol
     """`policy` itself, or the one at that path."""
     if isinstance(policy, str | os.PathLike):
         return load_trained(policy, env=env, trust=trust)
-    if is_controller(policy):
-        raise _no_network(policy)
+    refuse_controller(policy)
     if not isinstance(policy, Policy):
         kind = type(policy).__name__
         raise InputError(f"The policy must be a Policy or a path, not of type {kind}.")
@@ -153,12 +151,14 @@ def is_controller(subject: object) -> bool:
     return callable(subject) or isinstance(subject, Controller) or names_controller(subject)
 
 
-def _no_network(subject: object) -> InputError:
-    name = subject if isinstance(subject, str | os.PathLike) else "That"
-    return InputError(
-        f"{name} is a plain controller, and this needs a network. A controller can be evaluated, "
-        "attacked, audited, watched and recorded."
-    )
+def refuse_controller(subject: object) -> None:
+    """Where a network is needed. It imports nothing."""
+    if is_controller(subject):
+        name = subject if isinstance(subject, str | os.PathLike) else "That"
+        raise InputError(
+            f"{name} is a plain controller, and this needs a network. A controller can be "
+            "evaluated, attacked, audited, watched and recorded."
+        )
 
 
 def save(policy: AnyPolicy, out: PathLike) -> None:
@@ -170,8 +170,7 @@ def save(policy: AnyPolicy, out: PathLike) -> None:
 
 
 def require_network(policy: object, function: str) -> Policy:
-    if is_controller(policy):
-        raise _no_network(policy)
+    refuse_controller(policy)
     if not isinstance(policy, Policy):
         raise InputError(f"{function}() takes a policy. Get one from stalwart.load or run.policy.")
     return policy

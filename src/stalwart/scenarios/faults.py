@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -77,20 +78,21 @@ class _Hold(_Filter):
 class _Gain(_Filter):
     """About 0 or, if a command cannot be 0, about the middle of its range."""
 
+    @cached_property
+    def _centre(self) -> np.ndarray:
+        low, high = self.flat.low, self.flat.high
+        is_off_zero = self.flat.is_bounded & ((low > 0) | (high < 0))
+        return np.where(is_off_zero, low, 0) / 2 + np.where(is_off_zero, high, 0) / 2
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        if self.last is None:
-            low, high = self.flat.low, self.flat.high
-            is_off_zero = self.flat.is_bounded & ((low > 0) | (high < 0))
-            self.last = np.where(is_off_zero, low, 0) / 2 + np.where(is_off_zero, high, 0) / 2
-        return self.within_space(self.last + self.size * (x - self.last), x)
+        return self.within_space(self._centre + self.size * (x - self._centre), x)
 
 
 class _Lag(_Filter):
     """Of the first order, with the size as its time constant in steps."""
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        is_prompt = self.last is None or not self.size
-        self.last = x if is_prompt else x + math.exp(-1 / self.size) * (self.last - x)
+        self.last = x if self.last is None else x + math.exp(-1 / self.size) * (self.last - x)
         return self.last
 
 
@@ -195,10 +197,13 @@ class Channel:
         faults = [(c.target, c) for c in conditions if isinstance(c.target, Fault)]
         faults.sort(key=lambda pair: (list(KINDS).index(pair[0].kind), pair[0].name))
         for fault, condition in faults:
-            kind, entries = KINDS[fault.kind], fault.entries(flat)
+            kind = KINDS[fault.kind]
             if kind.is_sensor == is_sensor and condition.low != kind.usual:
                 size = _amounts(condition, flat) if kind.measure == "amount" else condition.low
-                stage = kind.filter(size, flat, condition.random(seed, 1))
+                stage, entries = (
+                    kind.filter(size, flat, condition.random(seed, 1)),
+                    fault.entries(flat),
+                )
                 self._stages.append((stage, None if entries.all() else entries))
 
     def __bool__(self) -> bool:

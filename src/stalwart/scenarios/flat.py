@@ -58,7 +58,7 @@ class Flat:
 
 
 def _filled(template: Any, vector: np.ndarray) -> Any:
-    """It is on the path of every step, and several times as quick as `spaces.assemble`."""
+    """It is on the path of every step, so it does not walk the space as `spaces.assemble` does."""
     if type(template) is _Slot:
         span, dtype, shape = template
         entries = (vector[span] if dtype.kind == "f" else vector[span].round()).astype(dtype)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
 
+from stalwart.envs.conforming import Transparent
 from stalwart.envs.factory import Env
 from stalwart.envs.readings import as_reward
 from stalwart.scenarios.conditions import Condition
@@ -17,7 +17,7 @@ from stalwart.scenarios.trace import Tracer
 _LARGEST_SQUARE = float(np.finfo(np.float32).max) ** 2  # No policy can read more.
 
 
-class Plant(gymnasium.Wrapper[Any, Any, Any, Any]):
+class Plant(Transparent):
     """Gives readings as faulty sensors would, and judges the true ones.
 
     Where there is a limit or a condition, a simulator that overflows has diverged: its episode
@@ -32,12 +32,6 @@ class Plant(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._scenario, self._signals = scenario, scenario.signals
         self.prepare(0, (), is_traced=False)
-
-    def __getattr__(self, name: str) -> Any:
-        """The user did not ask for this wrapper, so it hides none of their attributes."""
-        if name.startswith("_") or name == "env":
-            raise AttributeError(name)
-        return getattr(self.env, name)
 
     def prepare(self, seed: int, conditions: Sequence[Condition], is_traced: bool) -> None:
         """For the next episode, whose `conditions` are fixed."""

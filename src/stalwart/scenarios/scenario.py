@@ -5,9 +5,9 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from stalwart.envs.factory import EnvFactory, env_errors
+from stalwart.envs.factory import EnvFactory
 from stalwart.envs.global_randomness import global_randomness_kept
-from stalwart.envs.readings import read_mask
+from stalwart.envs.readings import starts_with_mask
 from stalwart.errors import InputError
 from stalwart.scenarios.conditions import Condition
 from stalwart.scenarios.faults import KINDS, Fault, parse_fault
@@ -66,8 +66,7 @@ class Scenario:
         with global_randomness_kept(), closing(plant()) as env:
             signals = Signals(env, names)
             if vary or faults:  # Some attributes exist only after a reset.
-                with env_errors(lambda: f"Resetting {factory.name}"):
-                    is_masked = read_mask(env, env.reset(seed=0)[1]) is not None
+                is_masked = starts_with_mask(env, factory.name)
             varied = [parse_parameter(*pair, plant, env.unwrapped) for pair in vary.items()]
             for condition in varied:
                 require_kept(condition, env)

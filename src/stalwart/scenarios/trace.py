@@ -49,7 +49,7 @@ class Tracer:
         for column, entries in zip(self._columns[1:-1], row, strict=True):
             column.extend(entries)
         self._steps += 1
-        self._arrive(observation, [*values])
+        self._arrive(observation, values)
         self._digest = zlib.crc32(np.float64(reward).tobytes(), self._digest)
 
     def trace(self) -> Trace:

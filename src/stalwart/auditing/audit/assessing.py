@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from stalwart.auditing import registry
@@ -17,6 +18,7 @@ from stalwart.auditing.audit.findings import (
     Region,
     Sweep,
     Verdict,
+    scores_under,
 )
 from stalwart.auditing.audit.levels import Attacker, breaking_size, obstacle_to_proof
 from stalwart.auditing.audit.lineup import Entrant
@@ -26,10 +28,10 @@ from stalwart.auditing.audit.sweeps import EPISODES_A_CELL, Sweeper, edges
 from stalwart.auditing.job_pool import JobPool
 from stalwart.auditing.jobs import JobRunner, Trial
 from stalwart.auditing.sensitivity import sensitivities, value_names
-from stalwart.auditing.wording import number
 from stalwart.envs.survey import survey
 from stalwart.evaluation.sampler import Remote, Sampler, open_sampler, require_info
 from stalwart.evaluation.scores import Score
+from stalwart.formatting import number
 from stalwart.scenarios.conditions import Condition
 from stalwart.scenarios.env import Outcome
 from stalwart.scenarios.scenario import Case, Scenario
@@ -148,7 +150,7 @@ class Assessor:
             )
         counts = self.plan.swept.episodes, self.plan.attacked.episodes, EPISODES_A_CELL
         fewer = sorted({count for count in counts if count < len(outcomes)})
-        luck = {n: Score.of(outcomes[:n]).return_mean - nominal.return_mean for n in fewer}
+        luck = {n: fmean(each.total for each in outcomes[:n]) - nominal.return_mean for n in fewer}
         if threshold is not None:
             return [*criteria, Criterion(f"mean return>={threshold:g}", None, threshold, luck=luck)]
         if criteria or (lead := nominal.return_mean - self.random) <= 0:
@@ -217,7 +219,4 @@ def _verdict(criterion: Criterion, scores: list[Score | None], failure: Failure 
 
 
 def _returns(sweeps: list[Sweep], fault: str) -> dict[float, float]:
-    points = (
-        p for each in sweeps if (each.option, each.name) == ("--fault", fault) for p in each.points
-    )
-    return {point.size: point.score.return_mean for point in points if point.score}
+    return {size: score.return_mean for size, score in scores_under(sweeps, fault).items()}

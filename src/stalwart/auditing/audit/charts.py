@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from stalwart.auditing.audit.failures import Exhibit
-from stalwart.auditing.audit.findings import Assessment, Audit, Level
-from stalwart.auditing.wording import number
+from stalwart.auditing.audit.findings import Audit, Level, scores_under
 from stalwart.evaluation.scores import Score
+from stalwart.formatting import number
 from stalwart.scenarios.scenario import Scenario
 from stalwart.views.curves import Band, Chart, Curve
 
@@ -26,7 +26,10 @@ def of_robustness(audit: Audit) -> list[Chart]:
         return Chart(quantity, f"ε ({audit.scale})", curves, note, True, is_logarithmic=True)
 
     def by_size(quantity: str, against: str, fault: str) -> Chart:
-        curves = [_curve(each.label, _swept(each, fault)) for each in audit.policies]
+        curves = [
+            _curve(each.label, {0: each.nominal} | scores_under(each.sweeps, fault))
+            for each in audit.policies
+        ]
         return Chart(quantity, against, curves, "95% intervals", has_legend=True)
 
     naturals = ", ".join(f"{each.label} {number(each.natural)}" for each in audit.policies)
@@ -81,11 +84,6 @@ def _over_time(label: str, values: np.ndarray) -> Curve:
         stretches = np.array_split(steps, MOST_POINTS // 2)
         steps = np.unique([s[[values[s].argmin(), values[s].argmax()]] for s in stretches])
     return Curve(label, steps.astype(float), values[steps])
-
-
-def _swept(found: Assessment, fault: str) -> dict[float, Score]:
-    sweeps = (each for each in found.sweeps if (each.option, each.name) == ("--fault", fault))
-    return {0: found.nominal} | {p.size: p.score for each in sweeps for p in each.points if p.score}
 
 
 def _curve(label: str, points: Mapping[float, Score | float]) -> Curve:

@@ -119,6 +119,12 @@ class Sweep:
         return [side for side in (below, above) if any(p.size != mildest for p in side)] or [above]
 
 
+def scores_under(sweeps: list[Sweep], fault: str) -> dict[float, Score]:
+    """By the fault's size."""
+    own = (each for each in sweeps if (each.option, each.name) == ("--fault", fault))
+    return {point.size: point.score for each in own for point in each.points if point.score}
+
+
 @dataclass(frozen=True)
 class Region:
     """Two conditions together: for each size of the one `name`, a sweep of the `other`."""

@@ -8,9 +8,9 @@ from stalwart.auditing.audit.findings import Criterion, Level
 from stalwart.auditing.job_pool import JobPool
 from stalwart.auditing.jobs import Job, JobRunner, Proven
 from stalwart.auditing.registry import QUICK, SLOW
-from stalwart.auditing.wording import number
 from stalwart.evaluation.scores import Score
 from stalwart.evaluation.victims import Victim
+from stalwart.formatting import number
 from stalwart.threats.bounds import unreadable
 
 

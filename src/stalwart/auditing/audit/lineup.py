@@ -104,7 +104,7 @@ def _require_alike(victims: Mapping[str, Victim]) -> None:
 def _variant(factory: EnvFactory) -> dict[str, Any]:
     recipe, spec = factory.recipe, factory.spec
     args = {**(spec.kwargs if spec else {}), **recipe.args}
-    limit = recipe.max_episode_steps or (spec and spec.max_episode_steps)
+    limit = factory.max_episode_steps
     return {f"env.{key}": value for key, value in args.items()} | {"max_episode_steps": limit}
 
 

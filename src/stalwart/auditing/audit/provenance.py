@@ -30,9 +30,8 @@ _SIMULATORS = ("mujoco", "ale_py", "Box2D", "envpool", "gymnax")
 def provenance(factory: EnvFactory, seeds: range, command: str) -> Provenance:
     with closing(factory()) as env:
         package = type(env.unwrapped).__module__.partition(".")[0]
-    recipe, spec = factory.recipe, factory.spec
     arguments = {name: value for name, value in factory.arguments().items() if value is not None}
-    if limit := recipe.max_episode_steps or (spec and spec.max_episode_steps):
+    if limit := factory.max_episode_steps:
         arguments["max_episode_steps"] = limit
     plain = {name: _plain(value) for name, value in shareable(arguments).items()}
     place = factory.modules[0] if factory.modules else ""

@@ -8,8 +8,8 @@ from stalwart.auditing.audit import charts, summary
 from stalwart.auditing.audit.assessing import Assessed
 from stalwart.auditing.audit.failures import Exhibit
 from stalwart.auditing.audit.findings import Assessment, Audit, Criterion, Point, Verdict
-from stalwart.auditing.wording import at_most, count, interval, number, reading
 from stalwart.evaluation.scores import Score
+from stalwart.formatting import at_most, count, interval, number, reading
 from stalwart.policy.secrets import shareable
 from stalwart.views import page, pictures
 from stalwart.views.curves import Chart
@@ -82,7 +82,7 @@ def _verdicts(audit: Audit) -> str:
     header: Row = ["Policy", Cell("Limit", "words"), Cell("Verdict", "words"), "Sampled"]
     header += ["Rate ≤", "Worst", Cell("What breaks it", "words")]
     rows = [row(each, verdict) for each in audit.policies for verdict in each.verdicts]
-    scope = "under the stated conditions" if audit.conditions else "with no fault or attack"
+    scope = summary.scope(audit.policies[0])
     note = f"A verdict is for episodes {scope}. It is evidence, not proof. Bounds are at 95%."
     return f'<div class="opening">{page.table(header, rows)}{_paragraph(note)}</div>' * bool(rows)
 

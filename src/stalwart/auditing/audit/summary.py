@@ -14,19 +14,10 @@ from stalwart.auditing.audit.findings import (
     Region,
     Verdict,
 )
-from stalwart.auditing.wording import (
-    count,
-    crossings,
-    down,
-    interval,
-    mean,
-    more_episodes,
-    number,
-    reading,
-    up,
-)
+from stalwart.auditing.wording import crossings, mean, more_episodes
 from stalwart.evaluation.sampler import NOT_REPEATABLE
 from stalwart.evaluation.scores import CloseCalls, Difference, LimitScore, Score
+from stalwart.formatting import count, down, interval, number, reading, up
 from stalwart.policy.secrets import shareable
 
 FAULTS = {
@@ -92,9 +83,13 @@ def overview(found: Assessment) -> Iterator[str]:
         yield f"Nothing is proven: {found.uncertified_because}."
 
 
+def scope(found: Assessment) -> str:
+    """What its verdicts are for."""
+    return "under the stated conditions" if found.together else "with no fault or attack"
+
+
 def headline(found: Assessment, verdict: Verdict) -> str:
-    scope = "under the stated conditions" if found.together else "with no fault or attack"
-    return f"{verdict.criterion.text}: {HEADLINES[verdict.verdict].upper()}, {scope}"
+    return f"{verdict.criterion.text}: {HEADLINES[verdict.verdict].upper()}, {scope(found)}"
 
 
 def evidence(found: Assessment, verdict: Verdict) -> Iterator[str]:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from stalwart.envs.factory import EnvFactory, EnvLike, canonical_id
-from stalwart.envs.imports import absolute, missing_extra
+from stalwart.envs.factory import EnvFactory, EnvLike
+from stalwart.envs.imports import missing_extra
 from stalwart.errors import InputError
 from stalwart.interop.refusals import errors_naming
 from stalwart.policy.layers import Flatten, Network
 from stalwart.policy.policy import Policy
-from stalwart.policy.task import Recipe, Task
+from stalwart.policy.task import Task
 
 try:
     from stalwart.interop.onnx.reading.acting import actor
@@ -26,7 +26,9 @@ except ImportError as error:
 def import_onnx(path: Path, env: EnvLike) -> Policy:
     with errors_naming(path):
         model = read_model(path)
-    factory = _factory(path, env)
+    if env is None:
+        raise InputError(f"{path} does not know its environment. Give it as --env, or env=.")
+    factory = EnvFactory.of(env)
     with closing(factory()) as made:
         task = Task.of(made.observation_space, made.action_space)
     with errors_naming(path), _pointing_to_source(model.producer_name), budget():
@@ -43,14 +45,6 @@ def import_onnx(path: Path, env: EnvLike) -> Policy:
         recipe=factory.recipe,
         trusted=True,  # The environment is the caller's choice, and the file names nothing.
     )
-
-
-def _factory(path: Path, env: EnvLike) -> EnvFactory:
-    if env is None:
-        raise InputError(f"{path} does not know its environment. Give it as --env, or env=.")
-    if isinstance(env, str):
-        return EnvFactory(Recipe(absolute(canonical_id(env))))
-    return EnvFactory(Recipe(), env)
 
 
 @contextmanager

@@ -11,9 +11,9 @@ from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from stalwart.envs.conforming import layers
-from stalwart.envs.factory import Env, EnvFactory, EnvFunction, EnvLike, env_errors, find_spec
+from stalwart.envs.factory import Env, EnvFactory, EnvFunction, EnvLike, find_spec
 from stalwart.envs.imports import load_object
-from stalwart.envs.readings import read_mask
+from stalwart.envs.readings import starts_with_mask
 from stalwart.envs.suites import suite_of
 from stalwart.envs.trust import factory_for, is_only_words
 from stalwart.errors import InputError
@@ -77,9 +77,7 @@ def import_model(path: Path, env: EnvLike, statistics_path: Path | None, trust: 
 
 
 def _require_masks(path: Path, env: Env, name: str) -> None:
-    with env_errors(lambda: f"Resetting {name}"):
-        mask = read_mask(env, env.reset(seed=0)[1])
-    if mask is None:
+    if not starts_with_mask(env, name):
         raise InputError(
             f"{path} is a MaskablePPO model, and would take forbidden actions, since {name} gives "
             "no action masks. Give an environment with an action_masks() method, or a function "
