@@ -66,7 +66,10 @@ class A2C(PolicyGradientAgent):
     ) -> tuple[Array, Metrics]:
         """The whole loss on a rollout, and its metrics."""
         log_pi_t, entropy_t, v_t = batch.under(model, preprocess)
-        policy, entropy = self.policy_loss(log_pi_t, batch.advantage), entropy_t.mean()
+        policy, entropy = (
+            self.policy_loss(log_pi_t, batch.weighted(batch.advantage)),
+            entropy_t.mean(),
+        )
         value = self.value_loss(v_t, batch.target)
         total = policy + self.config.value_weight * value - self.config.entropy * entropy
         return total, {"policy_loss": policy, "value_loss": value, "entropy": entropy}

@@ -10,6 +10,7 @@ from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
 from stalwart import settings
 from stalwart.networks.encoders import EncoderName
+from stalwart.policy.history import MOST_STEPS
 from stalwart.settings import Count, Listed, NonNegative, Positive, PositiveCount, Settings, Share
 
 Width = Annotated[PositiveCount, Field(le=16_384)]
@@ -85,12 +86,16 @@ class AgentConfig(Hyperparameters):
     """The discount."""
     gamma_final: Share | None = None
     """A discount to move to by the end of the run, so that the horizon grows as skill does."""
+    actor_start: Share | None = None
+    """The share of the run in which only the critic learns, if the agent has one."""
     max_grad_norm: Positive | None = None
     """Gradients longer than this are shortened to it."""
     hidden: Widths = (64, 64)
     """The widths of the hidden layers."""
     activation: ActivationName = "relu"
     """The hidden layers' activation."""
+    history: Annotated[Count, Field(le=MOST_STEPS)] = 0
+    """How many of its own last actions the policy also sees."""
     layer_norm: bool = False
     """Normalise each hidden layer before its activation."""
     dropout: Annotated[NonNegative, Field(lt=1)] = 0.0

@@ -12,6 +12,7 @@ from stalwart.agents.config import OffPolicyConfig, OnPolicyConfig
 from stalwart.agents.hooks import NO_HOOKS, Hooks
 from stalwart.agents.schedules import Clock
 from stalwart.policy.arrays import Array
+from stalwart.policy.history import History
 from stalwart.policy.observations import Preprocessor
 from stalwart.policy.rules import Actor
 from stalwart.replay.buffer import ReplayBuffer, ReplayState
@@ -28,11 +29,29 @@ class Rollout(NamedTuple):
     hooks: Hooks = NO_HOOKS
     # Under `overlap`, the older actor that played, and what it saw through. Else it is the state's.
     behaviour: tuple[Actor, Preprocessor] | None = None
+    weight: Array | None = None  # For each step's loss. At 0, the agent did not choose the action.
 
     @property
     def reach(self) -> Reach | None:
         """The threat in force, in robust training."""
         return self.hooks.reach
+
+
+def with_history(history: History, steps: Transition, memory: Array) -> tuple[Transition, Array]:
+    """A rollout that began with `memory`, as its policy met it; and the rest of that memory."""
+    if not history.steps:
+        return steps, memory
+
+    def follow(before: Array, step: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+        action, ended = step
+        after = history.after(before, action)
+        return after * (1 - ended)[:, None], (before, after)
+
+    first, memory = history.recall({}, memory)
+    before, after = jax.lax.scan(follow, first["history"], (steps.action, steps.ended))[1]
+    observation = steps.observation | {"history": before}
+    following = steps.next_observation | {"history": after}
+    return steps._replace(observation=observation, next_observation=following), memory
 
 
 class Sample(NamedTuple):

@@ -1,28 +1,32 @@
 """Making room in each transition for what an agent keeps beside the usual fields."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
 import numpy as np
 
 from stalwart.agents.base import Agent, untrained_actor
+from stalwart.agents.robust.base import robust_of
 from stalwart.errors import InputError
 from stalwart.policy.observations import Preprocessor
 from stalwart.policy.task import Extra
 
 
-def with_extras(agent: Agent) -> Agent:
-    """`agent`, with a task that lists them."""
+def with_extras(agent: Agent, others: Sequence[Extra] = ()) -> Agent:
+    """`agent`, with a task that lists them, and the `others` that its environments give."""
     extras = [Extra(name, tuple(shape), True) for name, shape in agent.info_shapes.items()]
     if type(agent).extras is not Agent.extras:  # Else there is no need to draw any weights.
         extras += _from_acting(agent)
-    return replace(agent, task=replace(agent.task, extras=tuple(extras)))
+    if robust := robust_of(agent.config):
+        extras += robust.hooks.extras(agent)
+    return replace(agent, task=replace(agent.task, extras=(*extras, *others)))
 
 
 def _from_acting(agent: Agent) -> list[Extra]:
     task, envs = agent.task, agent.config.envs
     actor = untrained_actor(agent)
-    observation = task.blank_observation(envs)
+    observation = task.blank_input(envs)
     widths = agent.memory_size(actor), task.actions.width
     memory, action = (np.zeros((envs, width), np.float32) for width in widths)
     features = Preprocessor(task.observations)(observation)

@@ -1,6 +1,6 @@
 """The places at which robust training may change an agent. `robust/` holds the methods that do."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import equinox as eqx
 
@@ -10,6 +10,19 @@ from stalwart.policy.layers import Network
 from stalwart.policy.observations import Observation, Preprocessor
 from stalwart.policy.rules import Actor
 from stalwart.threats.box import Reach
+
+if TYPE_CHECKING:
+    from stalwart.agents.experience import Rollout
+
+Acted: TypeAlias = tuple[Array, Array, dict[str, Array]]
+"""An exploring action, the next memory, and what to keep in `Transition.extras`."""
+
+SHOWN = "shown_values"
+"""In an observation that was attacked as it was played: what the actor saw for its `values`."""
+
+
+def as_shown(observation: Observation) -> Observation:
+    return observation | {"values": observation[SHOWN]} if SHOWN in observation else observation
 
 
 class Hooks(eqx.Module):
@@ -41,10 +54,24 @@ class Hooks(eqx.Module):
         observation: Observation,
         memory: Array,
         noise: Array,
-    ) -> tuple[Array, Array]:
-        """An exploring action, and the next memory."""
+    ) -> Acted:
         features, mask = preprocess(observation), observation.get("mask")
-        return type(agent).act(agent, actor, features, memory, noise, mask)
+        action, memory = type(agent).act(agent, actor, features, memory, noise, mask)
+        return action, memory, {}
+
+    def noise(self, own: Array, key: Array) -> Array:
+        """The random numbers that `act` needs, given the agent's."""
+        return own
+
+    def prepare(self, rollout: "Rollout") -> "Rollout":
+        """The latest rollout, as the agent is to learn from it."""
+        return rollout
+
+    def train_adversary(
+        self, agent: Any, state: Any, adversary: Any, rollout: "Rollout", key: Array, clock: Clock
+    ) -> Any:
+        """The next state of an adversary that learns, given the agent's before its update."""
+        return adversary
 
     def update(self, agent: Any, state: Any, batch: Any, key: Array, clock: Clock) -> Any:
         """The agent's update. A method that learns something else altogether replaces it."""

@@ -11,6 +11,7 @@ from stalwart.agents import batching
 from stalwart.agents.base import Critic, OnPolicyAgent
 from stalwart.agents.config import RecurrentConfig
 from stalwart.agents.experience import Rollout
+from stalwart.agents.hooks import SHOWN, as_shown
 from stalwart.agents.optimizers import Optimizer
 from stalwart.networks.actor_critic import ActorCritic
 from stalwart.networks.distributions import entropy, log_prob
@@ -36,10 +37,17 @@ class Batch(NamedTuple):
     advantage: Array
     target: Array  # For the critic.
     extras: dict[str, Array]
+    weight: Array | None = None  # As in `Rollout`.
+
+    def weighted(self, terms: Array) -> Array:
+        return terms if self.weight is None else self.weight * terms
 
     def under(self, model: ActorCritic, preprocess: Preprocessor) -> tuple[Array, Array, Array]:
         """Each step's log-probability, entropy and value under the model being trained."""
         outputs, value, _ = model.unroll(preprocess(self.observation), self.memory[0], self.ended)
+        if SHOWN in self.observation:  # Only the critic reads the truth.
+            features = preprocess(as_shown(self.observation))
+            outputs = model.unroll(features, self.memory[0], self.ended)[0]
         rule, mask = model.rule, self.observation.get("mask")
         return log_prob(rule, outputs, mask, self.action), entropy(rule, outputs, mask), value
 
@@ -94,10 +102,17 @@ class PolicyGradientAgent(OnPolicyAgent):
         config, steps, weight = self.config, rollout.transitions, None
         most = config.batch_steps
         outputs, value, memories, next_value = batching.score(model, rollout, most)
+        if SHOWN in steps.observation:
+            rollout = rollout._replace(
+                transitions=steps._replace(observation=as_shown(steps.observation))
+            )
+            outputs = batching.unroll(model, rollout, most)[0]
         acted = log_prob(model.rule, outputs, steps.observation.get("mask"), steps.action)
         if rollout.behaviour is not None:
             current, acted = acted, _behaviour_log_prob(*rollout.behaviour, rollout, most)
             weight = jnp.exp(jnp.minimum(current - acted, 0)) if reweighs else None
+        if rollout.weight is not None:  # The return of an action that was not the agent's is cut.
+            weight = (rollout.weight > 0) * (1.0 if weight is None else weight)
         decays = config.gamma, config.gae_lambda
         advantage = self.advantages(steps, value, next_value, *decays, weight)
         carried = memories * (1 - steps.ended)[..., None]
@@ -110,6 +125,7 @@ class PolicyGradientAgent(OnPolicyAgent):
             advantage=advantage,
             target=value + advantage,
             extras=steps.extras,
+            weight=rollout.weight,
         )
 
     def _new_model(self, rng: np.random.Generator) -> ActorCritic:

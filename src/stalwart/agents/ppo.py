@@ -120,8 +120,10 @@ class PPO(PolicyGradientAgent):
         advantage_t = (batch.advantage - batch.advantage.mean()) / (batch.advantage.std() + 1e-8)
         # Bounded so that an action which has become far likelier cannot overflow.
         log_ratio_t = jnp.minimum(log_pi_t - batch.log_prob, 20.0)
+        if batch.weight is not None:
+            log_ratio_t = jnp.where(batch.weight > 0, log_ratio_t, 0)
         ratio_t = jnp.exp(log_ratio_t)
-        policy = self.policy_loss(ratio_t, advantage_t, clip)
+        policy = self.policy_loss(ratio_t, batch.weighted(advantage_t), clip)
         value, entropy = self.value_loss(v_t, batch.target), entropy_t.mean()
         return policy + self.config.value_weight * value - self.config.entropy * entropy, {
             "policy_loss": policy,

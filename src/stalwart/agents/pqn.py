@@ -123,15 +123,20 @@ class PQN(OnPolicyAgent):
         lambda_t = config.q_lambda * (1 - steps.ended)  # The next episode stays out of the return.
         v_t = _next_values(state.network, rollout)
         targets = self.lambda_returns(steps.reward, discount_t, v_t, lambda_t)
-        rows = batching.flatten_time((steps.observation, steps.action[..., 0], targets))
+        rows = batching.flatten_time(
+            (steps.observation, steps.action[..., 0], targets, rollout.weight)
+        )
 
         def descend(state: State, draw: tuple[Array, Array]) -> tuple[State, Metrics]:
             chosen, key = draw
-            observation, a_tm1, target = jax.tree.map(lambda x: jnp.asarray(x)[chosen], rows)
+            observation, a_tm1, target, weight = jax.tree.map(
+                lambda x: jnp.asarray(x)[chosen], rows
+            )
 
             def objective(network: Network) -> tuple[Array, Metrics]:
                 q_tm1 = pick(with_noise(network, key)(rollout.preprocess(observation)), a_tm1)
-                loss = self.value_loss(q_tm1, target)
+                root = 1.0 if weight is None else jnp.sqrt(weight)  # The errors are squared.
+                loss = self.value_loss(root * q_tm1, root * target)
                 return loss, {"loss": loss, "value": q_tm1.mean()}
 
             grads, metrics = jax.grad(objective, has_aux=True)(state.network)

@@ -8,6 +8,7 @@ from gymnasium.spaces import Dict
 from stalwart.errors import InputError
 from stalwart.policy import spaces
 from stalwart.policy.observations import Observation
+from stalwart.policy.policy import Policy
 from stalwart.policy.task import Task
 from stalwart.threats.box import Reach
 
@@ -42,6 +43,11 @@ class RawBatch:
             if not all(map(task.actions.allows_an_action, flags)):
                 raise InputError("An action mask forbids every action.")
             self.observation["mask"] = np.array(flags, np.float32)
+
+    def met_by(self, policy: Policy) -> tuple[Observation, np.ndarray]:
+        """The observations with the history that `policy` now has, and its network's memory."""
+        memory = np.repeat(policy._memory, self.size, axis=0)
+        return policy.task.history.recall(self.observation, memory)
 
     def moved(self, seen: Observation, reach: Reach) -> Any:
         """`seen` in the form that was given, such that no rounding takes it out of the box."""

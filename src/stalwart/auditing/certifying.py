@@ -121,7 +121,8 @@ def is_certified(
     False means that such a point exists, or that the bounds could not rule one out.
 
     Args:
-        policy: A policy with discrete actions, or its path.
+        policy: A policy with discrete actions, or its path. One with a history is judged with
+            the one that it now has, in each row.
         observations: An array with a row for each, a list of them, or a dictionary of such arrays.
         threat: How far an observation may be moved.
         masks: For each observation, which actions are allowed.
@@ -139,7 +140,7 @@ def is_certified(
     batch = RawBatch(loaded.task, observations, masks)
     if not batch.size:
         return np.zeros(0, bool)
-    return prover.holds(batch.observation)
+    return prover.holds(batch.met_by(loaded)[0])
 
 
 @dataclass
@@ -151,6 +152,6 @@ class _WorstPossible(Adversary):
 
     def action(self, arena: Arena, actions: Sequence[Any]) -> Sequence[Any]:
         states = {key: array[arena.live] for key, array in arena.observation.items()}
-        outputs, _ = self.victim.outputs(states, [arena.memories[index] for index in arena.live])
+        outputs, _ = self.victim.outputs(states, arena.memory[arena.live])
         negated = np.where(self.prover.verdict(states).possible, -outputs, FORBIDDEN)
-        return self.victim.task.actions.decode(self.victim.policy.rule.mode(negated, None))
+        return arena.impose(self.victim.policy.rule.mode(negated, None))

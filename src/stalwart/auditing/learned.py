@@ -8,21 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from stalwart.agents.registry import find_agent
-from stalwart.auditing.steering import Steering
-from stalwart.envs.twins.lookup import Twin, find_twin
+from stalwart.auditing.steering import Steering, steered_step, twin_for
+from stalwart.envs.twins.lookup import Twin
 from stalwart.errors import NonFiniteError
 from stalwart.evaluation.arena import Adversary, Arena, open_arena
 from stalwart.evaluation.episodes import STEP_CAP
 from stalwart.evaluation.victims import Victim
 from stalwart.policy.actions import ActionLayout
 from stalwart.policy.arrays import Array
+from stalwart.policy.history import History
 from stalwart.policy.observations import Observation
 from stalwart.policy.policy import Policy
 from stalwart.policy.task import Recipe, Task
 from stalwart.replay.transition import Transition
 from stalwart.runners.learner import Learner, LearnerState
 from stalwart.runners.trees import to_numpy
-from stalwart.threats.attacks import AttackInputs, steer
 from stalwart.threats.box import Reach
 from stalwart.threats.model import Model
 from stalwart.threats.programs import bind
@@ -35,9 +35,12 @@ _PPO = {"epochs": 4, "lr": 2e-3, "entropy": 0.003}
 
 
 def learned(victim: Victim, reach: Reach, seed: int, budget: float) -> list[Adversary]:
-    steering, (twin, _) = Steering(victim, reach), find_twin(victim.factory)
-    if victim.model is None or victim.aim or (victim.scenario and victim.scenario.conditions):
-        twin = None
+    return [_Learned(train_adversary(victim, reach, seed, budget), Steering(victim, reach))]
+
+
+def train_adversary(victim: Victim, reach: Reach, seed: int, budget: float) -> Policy:
+    """Its actions are targets, and its critic values the victim's losses."""
+    steering, twin = Steering(victim, reach), twin_for(victim)
     envs = ENVS if twin else min(ENVS, victim.max_envs)
     ppo, task = find_agent("ppo"), Task(victim.task.observations, ActionLayout(steering.space))
     config = ppo.Config.parse(_PPO | {"envs": envs, "rollout": _ROLLOUT_STEPS // envs})
@@ -50,7 +53,7 @@ def learned(victim: Victim, reach: Reach, seed: int, budget: float) -> list[Adve
             state = _train_on_host(learner, seed, rollouts, arena, steering)
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
         raise NonFiniteError("The learned attack diverged. Smaller rewards may help.")
-    return [_Learned(learner.policy(to_numpy(state), Recipe()), steering)]
+    return learner.policy(to_numpy(state), Recipe())
 
 
 def prepare(victim: Victim, reach: Reach, seed: int, budget: float) -> None:
@@ -81,7 +84,7 @@ def _train_on_host(
     random, count = np.random.default_rng([seed, 9]), len(arena.envs)
 
     def observe() -> Observation:
-        return {key: arena.observation[key].copy() for key in learner.agent.task.observations.specs}
+        return {key: array.copy() for key, array in arena.observation.items() if key != "mask"}
 
     def step(model: Model, noise: np.ndarray) -> Transition:
         for index in sorted(set(range(count)).difference(arena.live)):
@@ -120,8 +123,13 @@ def _train_on_twin(
 ) -> LearnerState:
     """The victim and the threat are traced: one program serves all."""
     assert victim.model is not None
-    advance = bind(_play_and_learn, twin, to_numpy((learner, victim.model, reach)), quickly=True)
-    state, size = learner.init(seed), victim.model.network.memory_size
+    advance = bind(
+        _play_and_learn,
+        (twin, victim.task.history),
+        to_numpy((learner, victim.model, reach)),
+        quickly=True,
+    )
+    state, size = learner.init(seed), victim.initial_memory().size
     shape = jax.eval_shape(lambda: twin.dynamics.reset(jax.random.key(0))).shape
     playing = to_numpy(
         _Playing(np.zeros((ENVS, *shape)), np.zeros((ENVS, size)), np.zeros(ENVS, int))
@@ -133,30 +141,32 @@ def _train_on_twin(
 
 
 def _play_and_learn(
-    twin: Twin, fixed: tuple[Learner, Model, Reach], state: LearnerState, playing: _Playing
+    static: tuple[Twin, History],
+    fixed: tuple[Learner, Model, Reach],
+    state: LearnerState,
+    playing: _Playing,
 ) -> tuple[LearnerState, _Playing]:
-    (learner, victim, reach), dynamics = fixed, twin.dynamics
+    (twin, history), (learner, victim, reach), dynamics = static, fixed, static[0].dynamics
     behaviour, keys = learner.behaviour(state), learner.keys(state)
     shape = learner.agent.config.rollout, ENVS
 
-    def observe(state: Array) -> Observation:
-        return {"values": jax.vmap(dynamics.observe)(state).astype(jnp.float32)}
+    def observe(state: Array, memory: Array) -> Observation:
+        values = jax.vmap(dynamics.observe)(state).astype(jnp.float32)
+        return history.recall({"values": values}, memory)[0]
 
     def step(playing: _Playing, drawn: tuple[Array, ...]) -> tuple[_Playing, Transition]:
         noise, restart, keys = drawn
         is_new = playing.length[:, None] == 0
         now, memory = jnp.where(is_new, restart, playing.state), playing.memory * ~is_new
-        observation = observe(now)
+        observation = observe(now, memory)
         action = behaviour.act(learner.agent, observation, memory[:, :0], noise)[0]
         targets = _bounded(action, len(victim.actions.choices))
-        seen = steer(AttackInputs.of(victim, observation, memory, reach), keys[0], targets)
-        outputs, memory = victim.network.step(victim.preprocess(seen), memory)
-        taken = jax.vmap(victim.actions.decode_traced)(victim.rule.mode(outputs, None))
-        after, reward, terminated = jax.vmap(dynamics.step)(now, taken, keys)
+        moved = steered_step(twin, history, victim, reach, now, memory, targets, keys)
+        after, memory, _, reward, terminated = moved
         truncated = playing.length + 1 >= (twin.time_limit or STEP_CAP)
         going = _Playing(after, memory, (playing.length + 1) * ~(terminated | truncated))
         reward, *ends = (x.astype(jnp.float32) for x in (-reward, terminated, truncated))
-        return going, Transition(observation, action, reward, observe(after), *ends)
+        return going, Transition(observation, action, reward, observe(after, memory), *ends)
 
     # Drawing every step's possible restart at once is far cheaper than drawing in the loop.
     restarts = jax.vmap(jax.vmap(dynamics.reset))(jax.random.split(keys["resets"], shape))

@@ -1,11 +1,10 @@
 """The look-ahead attack: try several targets in copies of the environment, and keep the worst."""
 
-import copy
 from contextlib import ExitStack
 
 import numpy as np
 
-from stalwart.auditing.state_copies import copy_state
+from stalwart.auditing.state_copies import copy_episode
 from stalwart.auditing.steering import Steering
 from stalwart.envs.global_randomness import global_randomness_kept, seed_global_randomness
 from stalwart.evaluation.arena import Adversary, Arena, open_arena
@@ -67,12 +66,8 @@ class _Lookahead(Adversary):
     def _outcome(self, arena: Arena, copies: Arena, targets: np.ndarray) -> np.ndarray:
         """What the victim earns under `targets`, plus its value there, if it has values."""
         for index in arena.live:
-            copy_state(arena.envs[index], copies.envs[index], self._noise)
-            copies.memories[index] = self._victim.copy_memory(arena.memories[index])
-        for key, array in arena.observation.items():
-            copies.observation[key][...] = array
-        copies.exact = copy.deepcopy(arena.exact)
-        copies.live, copies.returns[:], copies.lengths[:] = list(arena.live), 0, arena.lengths
+            copy_episode(arena, index, copies, index, self._noise)
+        copies.live, copies.returns[:] = list(arena.live), 0
         for _ in range(HORIZON):
             if copies.live:
                 copies.step(copies.act(self._steering.perturb(copies, targets)))

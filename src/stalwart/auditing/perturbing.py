@@ -4,7 +4,6 @@ import copy
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from stalwart.auditing import registry
 from stalwart.auditing.batches import RawBatch
@@ -56,10 +55,10 @@ def perturb(
     adversary, loaded = registry.adversaries(name, victim, reach, seed)[0], victim.policy
     assert isinstance(adversary, Compiled | Uniform | Query)
     if isinstance(loaded, Controller):
-        memory: Any = [loaded.function] * batch.size
+        inputs: Any = batch.observation, [loaded.function] * batch.size
     else:
-        memory = np.repeat(loaded._memory, batch.size, axis=0)
-    return batch.moved(adversary.perturb(batch.observation, memory), reach)
+        inputs = batch.met_by(loaded)
+    return batch.moved(adversary.perturb(*inputs), reach)
 
 
 class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -49,6 +49,10 @@ def _steering(victim: "Victim") -> str | None:
     return None if victim.model or victim.task.observations.values else need
 
 
+def _vectors(victim: "Victim") -> str | None:
+    return "an observation without images" if victim.task.observations.images else None
+
+
 def _copies(victim: "Victim") -> str | None:
     from stalwart.envs.copies import can_coexist, find_conflict
 
@@ -90,6 +94,7 @@ ATTACKS = {
     "steady": Attack("quick", [_limits, _steering], "auditing.steering:steady"),
     # An audit tries these in turn, and the first does the most for its cost.
     "lookahead": Attack("slow", [_steering, _copies, _state], "auditing.lookahead:lookahead"),
+    "beam": Attack("slow", [_vectors, _copies, _state], "auditing.beam:beam"),
     "learned": Attack(
         "slow", [_steering, _copies], "auditing.learned:learned", "auditing.learned:prepare"
     ),

@@ -88,10 +88,10 @@ class Replayer:
                 if len(states) == most_states:
                     return None
                 states.append({key: array.copy() for key, array in arena.observation.items()})
-                outputs, _ = victim.outputs(arena.observation, arena.memories)
+                outputs, _ = victim.outputs(arena.observation, arena.memory)
                 chosen = victim.policy.rule.mode(outputs, arena.observation.get("mask"))
                 actions.append(tuple(chosen[0].tolist()))
-            arena.step(victim.task.actions.decode(np.array([actions[step]], np.float32)))
+            arena.step(arena.impose(np.array([actions[step]], np.float32)))
         if arena.capped:
             raise NoFloor(f"an episode of {self._name} had not ended after {step:,} steps")
         whole = Path(path.seed, tuple(actions), tuple(digests))

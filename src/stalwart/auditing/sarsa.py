@@ -106,7 +106,7 @@ def _collect(victim: PolicyVictim, arena: Arena, steps: int, random: np.random.G
         for index in set(range(ENVS)).difference(arena.live):
             arena.reset(index, int(random.integers(2**31)))
         state, mask = _state(model, arena.observation, arena.memory), arena.observation.get("mask")
-        outputs, arena.memories = victim.outputs(arena.observation, arena.memories)
+        outputs, memory = victim.outputs(arena.observation, arena.memory)
         scores = outputs[:, : model.options]
         scores[...] = np.where(
             random.random((ENVS, 1)) < RANDOM_CHOICE, random.random(scores.shape), scores
@@ -117,7 +117,7 @@ def _collect(victim: PolicyVictim, arena: Arena, steps: int, random: np.random.G
         if model.actions.bounded:
             pre_actions.clip(-1, 1, out=pre_actions)
         flags = model.greedy(model.scores(outputs, mask)) if choices else np.ones((ENVS, 1))
-        reward = arena.step(victim.task.actions.decode(action))
+        reward = arena.step(arena.impose(action, memory))
         rows.append((state, flags, pre_actions, reward, arena.terminated.copy(), arena.truncated))
     return Trace(*(np.array(column, np.float32) for column in zip(*rows, strict=True)))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from stalwart.evaluation.victims import Victim
+from stalwart.evaluation.victims import PolicyVictim, Victim
 from stalwart.policy import spaces
 from stalwart.policy.observations import Observation
 from stalwart.scenarios.scenario import Scenario
@@ -44,7 +44,7 @@ def sensitivities(
     count = min(sum(lengths), max(DECISIONS // (2 * len(names)), 20))
     states = {key: array[:count] for key, array in states.items()}
     box, starts = reach.around(states), {0, *itertools.accumulate(lengths)}
-    is_memoryless = victim.model is not None and not victim.model.network.memory_size
+    is_memoryless = isinstance(victim, PolicyVictim) and not victim.policy.memory_size
     stride = _AT_ONCE if is_memoryless else 1
 
     def actions(shown: Observation) -> np.ndarray:

@@ -26,7 +26,7 @@ from stalwart.envs.conforming import Conforming
 from stalwart.envs.factory import Env
 from stalwart.envs.readings import as_reward
 from stalwart.errors import InputError, NonFiniteError
-from stalwart.evaluation.arena import open_arena
+from stalwart.evaluation.arena import Arena, open_arena
 from stalwart.evaluation.victims import RandomActions, Victim
 from stalwart.scenarios.conditions import Condition
 from stalwart.scenarios.flat import Flat
@@ -80,6 +80,19 @@ def copy_state(source: Env, target: Env, noise: np.random.Generator | None = Non
         if "render_mode" in state:
             state["render_mode"] = layer.render_mode
         layer.__dict__ = state | {name: v for name, v in vars(layer).items() if _renders(v)}
+
+
+def copy_episode(
+    source: Arena, index: int, target: Arena, row: int, noise: np.random.Generator
+) -> None:
+    """`copy_state`, with all that an arena holds of the episode but its return."""
+    copy_state(source.envs[index], target.envs[row], noise)
+    target.memories[row] = source.victim.copy_memory(source.memories[index])
+    target.lengths[row] = source.lengths[index]
+    pairs = (target.observation, source.observation), (target.exact or {}, source.exact or {})
+    for ours, theirs in pairs:
+        for key in ours:
+            ours[key][row] = theirs[key][index]
 
 
 def obstacle(victim: Victim) -> str | None:

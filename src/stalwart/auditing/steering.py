@@ -5,17 +5,23 @@ That leaves far fewer things to try than perturbations do (Sun et al. 2022). A p
 no gradient, so for one the target is the perturbation itself.
 """
 
+from typing import NamedTuple
+
+import jax
 import numpy as np
 from gymnasium import spaces
 
+from stalwart.envs.twins.lookup import Twin, find_twin
 from stalwart.evaluation.adversaries import Compiled
 from stalwart.evaluation.arena import Adversary, Arena
 from stalwart.evaluation.victims import Victim
 from stalwart.policy.arrays import Array
+from stalwart.policy.history import History
 from stalwart.policy.observations import Observation
 from stalwart.policy.spaces import Space
-from stalwart.threats.attacks import steer
+from stalwart.threats.attacks import AttackInputs, steer
 from stalwart.threats.box import Reach
+from stalwart.threats.model import Model
 
 MOST_STEADY_TARGETS = 16
 
@@ -25,6 +31,7 @@ class Steering:
 
     def __init__(self, victim: Victim, reach: Reach) -> None:
         self.reach, model = reach, victim.model
+        self.names_actions = model is not None
         self.choices = model.actions.choices if model else ()
         self.continuous = model.actions.continuous if model else victim.task.observations.values
         self._compiled = Compiled(steer, model, reach, 0) if model else None
@@ -48,6 +55,43 @@ class Steering:
         box = self.reach.around(arena.observation)
         moved = arena.observation["values"] + np.clip(targets, -1, 1) * self.reach.radius("values")
         return self.reach.snap(box.project(arena.observation | {"values": moved}))
+
+
+def twin_for(victim: Victim) -> Twin | None:
+    """A compiled twin of its environment, if that can stand for the episodes that attacks study."""
+    if victim.model is None or victim.aim or (victim.scenario and victim.scenario.conditions):
+        return None
+    return find_twin(victim.factory)[0]
+
+
+class Steered(NamedTuple):
+    """One step of a twin's episodes. `shown` are the `values` that the victim saw."""
+
+    state: Array
+    memory: Array
+    shown: Array
+    reward: Array
+    terminated: Array
+
+
+def steered_step(
+    twin: Twin,
+    history: History,
+    victim: Model,
+    reach: Reach,
+    state: Array,
+    memory: Array,
+    targets: Array,
+    keys: Array,
+) -> Steered:
+    values = jax.vmap(twin.dynamics.observe)(state).astype(np.float32)
+    observation, memory = history.recall({"values": values}, memory)
+    seen = steer(AttackInputs.of(victim, observation, memory, reach), keys[0], targets)
+    outputs, memory = victim.network.step(victim.preprocess(seen), memory)
+    action = victim.rule.mode(outputs, None)
+    taken = jax.vmap(victim.actions.decode_traced)(action)
+    state, *outcome = jax.vmap(twin.dynamics.step)(state, taken, keys)
+    return Steered(state, history.remember(observation, action, memory), seen["values"], *outcome)
 
 
 def steady(victim: Victim, reach: Reach, seed: int, budget: float) -> list[Adversary]:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
@@ -146,12 +147,14 @@ def _report_on(work: Callable[[], Result]) -> Report:
         fields = {"runs": runs, "iqm": result.iqm, "ci95": result.ci95}
     else:
         lines = [f"Trained for {_totals(result)}.", f"Evaluation return: {_score(result)}"]
+        lines += result.comparison.lines() if result.comparison else []
         fields = _run_fields(result)
     return Report(fields, "\n".join([*lines, f"Saved in {result.path}"]))
 
 
 def _run_fields(run: "Run") -> dict[str, Any]:
-    return {"run": str(run.path), **run._totals()}
+    comparison = run.comparison and asdict(run.comparison)
+    return {"run": str(run.path), **run._totals(), "comparison": comparison}
 
 
 def _interval(ends: tuple[float, float] | None) -> str:
@@ -168,4 +171,7 @@ def _totals(run: "Run") -> str:
 
 
 def _score(run: "Run") -> str:
-    return f"{run.return_mean:,.2f} ± {run.return_std:,.2f}"
+    crossed = (
+        "" if run.violations is None else f", and {count(run.violations, 'episode')} past a limit"
+    )
+    return f"{run.return_mean:,.2f} ± {run.return_std:,.2f}{crossed}"

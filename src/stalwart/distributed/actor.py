@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from stalwart.agents.base import AsynchronousAgent
-from stalwart.agents.experience import Rollout
+from stalwart.agents.experience import Rollout, with_history
 from stalwart.agents.normalizers import Normalizers
 from stalwart.agents.policy_gradient import State
 from stalwart.distributed import wire
@@ -54,7 +54,8 @@ class RolloutActor:
         self._actor = agent.policy(State(layouts.weights.split(self._vectors[0]), None))
         self._normalizers = blank.with_statistics(layouts.statistics.split(self._vectors[1]))
         self._running_return = blank.running_return
-        self._memory = np.zeros((config.envs, agent.memory_size(self._actor)), np.float32)
+        memory_size = agent.task.history.size + agent.memory_size(self._actor)
+        self._memory = np.zeros((config.envs, memory_size), np.float32)
         packing = TransitionPacking(agent.task)
         self._rows = packing.allocate(config.rollout, config.envs)
         self._rollout = packing.unpack(self._rows)
@@ -118,6 +119,7 @@ def _differentiate(
     config, observations = agent.config, agent.task.observations
     model, known = layouts.weights.split(vectors[0]), layouts.statistics.split(vectors[1])
     steps = TransitionPacking(agent.task).unpack(rows)
+    steps, memory = with_history(agent.task.history, steps, memory)
 
     blank = Normalizers.empty(config, observations)._replace(running_return=running_return)
     own = blank.include(steps, config.gamma)

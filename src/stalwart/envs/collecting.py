@@ -12,6 +12,7 @@ from stalwart.envs.step_buffer import StepBuffer
 from stalwart.envs.vector_group import VectorGroup
 from stalwart.errors import RunError
 from stalwart.policy.arrays import Array
+from stalwart.policy.history import History
 from stalwart.policy.observations import Observation, Preprocessor
 from stalwart.policy.rules import Actor
 from stalwart.replay.transition import GAP, Transition
@@ -34,11 +35,14 @@ class Sampler:
     preprocess: Preprocessor
     actor: Actor
     noise: np.ndarray  # (steps, envs, …)
+    history: History
 
     def __call__(self, observation: Observation, memory: Array, step: int) -> Any:
         network, rule = self.actor
+        observation, memory = self.history.recall(observation, memory)
         outputs, memory = network.step(self.preprocess(observation), memory)
-        return rule.sample(outputs, observation.get("mask"), self.noise[step]), memory, {}
+        action = rule.sample(outputs, observation.get("mask"), self.noise[step])
+        return action, self.history.remember(observation, action, memory), {}
 
 
 class Environments(Protocol):

@@ -1,7 +1,7 @@
 """Several Gymnasium environments, stepped one after another onto a step buffer."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -37,6 +37,10 @@ class Plan:
     envs: int
     seed: int
     logged_info: tuple[str, ...] = ()
+    make: Callable[[], Env] | None = None  # In place of the factory, for a scenario.
+
+    def new_env(self) -> Env:
+        return (self.make or self.factory)()
 
     def logged_from(self, info: dict[str, Any]) -> tuple[Any, ...]:
         return tuple(readings.plain_info(info.get(name)) for name in self.logged_info)
@@ -113,7 +117,7 @@ class EnvGroup:
         if not self.is_open:
             with ExitStack() as undo:
                 undo.callback(self.close)
-                self._envs.extend(self._plan.factory() for _ in self._rows)
+                self._envs.extend(self._plan.new_env() for _ in self._rows)
                 undo.pop_all()
 
     def _step(self, actions: Iterable[tuple[int, Any]]) -> dict[int, Episode]:
@@ -153,7 +157,7 @@ class EnvGroup:
         try:
             if self._remake:
                 self._envs[row].close()
-                self._envs[row] = self._plan.factory()
+                self._envs[row] = self._plan.new_env()
             seed = episode_seed(self._plan.seed, self._rows[row], episode)
             observation, info = self._envs[row].reset(seed=seed)
             self._plan.task.observations.write(observation, self.step_buffer.observation, row)

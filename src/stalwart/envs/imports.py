@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 import sys
 import traceback
 import zlib
@@ -13,6 +14,13 @@ from typing import Any
 
 from stalwart.errors import InputError, unknown
 from stalwart.helpers import note_changes
+
+_REFERENCE = re.compile(r"(.*\.py|\w[\w.]+):[^\W\d]\w*", re.DOTALL)
+
+
+def names_code(text: object) -> bool:
+    """Whether it has the form of `file.py:Name` or `module:Name`."""
+    return isinstance(text, str) and bool(_REFERENCE.fullmatch(text))
 
 
 def absolute(reference: str) -> str:

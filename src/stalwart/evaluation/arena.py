@@ -53,7 +53,8 @@ class Arena:
     """A victim in each of `envs`.
 
     Attributes:
-        observation: The true one of each environment. That of one which is not `live` is stale.
+        observation: The true one of each environment, with a policy's history. That of one which
+            is not `live` is stale.
         live: The indices of the environments whose episodes go on.
         terminated: Whether each episode ended for good, rather than at a time limit.
         capped: How many episodes were cut because their environment did not end them.
@@ -61,7 +62,7 @@ class Arena:
 
     def __init__(self, victim: Victim, envs: Sequence[Env]) -> None:
         self.victim, self.envs, self._cap = victim, envs, step_cap(envs[0])
-        self.observation = victim.task.blank_observation(len(envs))
+        self.observation = victim.task.blank_input(len(envs))
         writer = victim.task.observations.writer
         self._writers = [writer(self.observation, index) for index in range(len(envs))]
         # A plain function may read more digits than the float32 that attacks work in.
@@ -82,8 +83,8 @@ class Arena:
 
     @property
     def memory(self) -> np.ndarray:
-        """That of a policy, for each environment."""
-        return np.concatenate(self.memories)
+        """That of a policy's network, for each environment."""
+        return np.concatenate(self.memories)[:, self.victim.task.history.size :]
 
     def play(
         self, seeds: Sequence[int], adversary: Adversary | None = None, is_traced: bool = False
@@ -151,6 +152,8 @@ class Arena:
             task.observations.write(observation, self.exact, index)
         if info.get(TERMINAL) and self.victim.model is not None:  # As in training and evaluation.
             self.memories[index] = self.victim.initial_memory()
+        if task.history_steps:
+            self.observation["history"][index] = self.memories[index][0, : task.history.size]
         if task.masked:
             mask = read_mask(self.envs[index], info)
             self.observation["mask"][index] = checked_mask(task, mask, is_last)
@@ -166,6 +169,17 @@ class Arena:
         for index, memory in zip(self.live, memories, strict=True):
             self.memories[index] = memory
         return actions
+
+    def impose(self, actions: np.ndarray, memory: np.ndarray | None = None) -> Sequence[Any]:
+        """In place of `act`, have a policy choose `actions`, which leave its network `memory`."""
+        task, live = self.victim.task, self.live
+        seen = {key: array[live] for key, array in self.observation.items()}
+        after = task.history.remember(
+            seen, actions, self.memory[live] if memory is None else memory
+        )
+        for index, row in zip(live, after[:, None], strict=True):
+            self.memories[index] = row
+        return task.actions.decode(actions)
 
     def step(self, actions: Sequence[Any]) -> np.ndarray:
         """Take an action in each live environment. Returns every environment's reward."""

@@ -70,6 +70,11 @@ class Evaluation:
         return Score.of(self.outcomes).limits if self.outcomes else []
 
     @property
+    def violations(self) -> int:
+        """How many episodes crossed any limit."""
+        return sum(any(check.is_crossed for check in each.checks) for each in self.outcomes)
+
+    @property
     def info(self) -> dict[str, float]:
         """The mean of each number that `info` holds as an episode ends."""
         return info_means(self.outcomes)

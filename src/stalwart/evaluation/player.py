@@ -168,12 +168,12 @@ def _play_side_by_side(envs: list[Env], policy: Policy, cases: Sequence[Case]) -
     It gives nothing if the copies drew from the global generators, which they share.
     """
     layout, decode = policy.task.observations, policy.task.actions.decode
-    seen = layout.zeros(len(envs))
+    seen, history = layout.zeros(len(envs)), policy.task.history
     writers = [layout.writer(seen, row) for row in range(len(envs))]
     for env, write, case in zip(envs, writers, cases, strict=True):
         write(env.reset(seed=announce(env, case))[0])
     before = isinstance(envs[0], ScenarioEnv) and global_randomness()
-    memory = np.zeros((len(envs), policy.network.memory_size), np.float32)
+    memory = np.zeros((len(envs), policy.memory_size), np.float32)
     returns, lengths, length = [0.0] * len(envs), [0] * len(envs), 0
     live, cap = list(range(len(envs))), step_cap(envs[0])
     while live:
@@ -181,8 +181,10 @@ def _play_side_by_side(envs: list[Env], policy: Policy, cases: Sequence[Case]) -
             raise TimeoutError
         if not all(math.isfinite(np.vdot(array, array)) for array in seen.values()):
             raise FloatingPointError
-        outputs, memory = policy.network.step(layout.features(seen, policy.normalizer), memory)
-        actions, length = decode(policy.rule.mode(outputs, None)), length + 1
+        inputs, memory = history.recall(seen, memory)
+        outputs, memory = policy.network.step(layout.features(inputs, policy.normalizer), memory)
+        chosen, length = policy.rule.mode(outputs, None), length + 1
+        actions, memory = decode(chosen), history.remember(inputs, chosen, memory)
         for row in live:
             observation, reward, terminated, truncated, info = envs[row].step(actions[row])
             writers[row](observation)

@@ -130,26 +130,28 @@ class PolicyVictim(Victim):
         return MAX_ENVS if can_coexist(self.factory) else 1
 
     def initial_memory(self) -> Memory:
-        return np.zeros((1, self.policy.network.memory_size), np.float32)
+        return np.zeros((1, self.policy.memory_size), np.float32)
 
     def act(self, seen: Observation, memories: list[Memory]) -> Decision:
-        outputs, memories = self.outputs(seen, memories)
-        return self.task.actions.decode(self.policy.rule.mode(outputs, seen.get("mask"))), memories
+        history, memory = self.task.history, np.concatenate(memories)
+        seen, memory = history.recall(seen, memory)
+        outputs, memory = self.outputs(seen, memory)
+        actions = self.policy.rule.mode(outputs, seen.get("mask"))
+        if self.policy.memory_size:
+            memories = list(history.remember(seen, actions, memory)[:, None])
+        return self.task.actions.decode(actions), memories
 
-    def outputs(self, seen: Observation, memories: list[Memory]) -> tuple[np.ndarray, list[Memory]]:
-        """Those of `Policy.act`, bit for bit, however many rows there are."""
+    def outputs(self, seen: Observation, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those of `Policy.act`, bit for bit, for any number of rows. `memory` is an LSTM's."""
         features, step = self._preprocess(seen), self.policy.network.step
         if self._takes_batches:
-            if not self.policy.network.memory_size:
-                return self.policy.network(features), memories
-            outputs, memory = step(features, np.concatenate(memories))
-            return outputs, list(memory[:, None])
+            return step(features, memory)
         rows = (
             Features(features.vector[i : i + 1], tuple(x[i : i + 1] for x in features.images))
-            for i in range(len(memories))
+            for i in range(len(memory))
         )
-        outputs, after = zip(*map(step, rows, memories), strict=True)
-        return np.concatenate(outputs), list(after)
+        outputs, after = zip(*map(step, rows, memory[:, None]), strict=True)
+        return np.concatenate(outputs), np.concatenate(after)
 
 
 class FunctionVictim(Victim):

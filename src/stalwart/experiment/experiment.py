@@ -15,20 +15,27 @@ from stalwart.envs.collecting import Stepping, collect_from_vector
 from stalwart.envs.copies import find_conflict
 from stalwart.envs.factory import EnvFactory
 from stalwart.envs.group import Plan
+from stalwart.envs.imports import names_code
 from stalwart.envs.payload import pickled
 from stalwart.envs.pool import UNSENDABLE, WorkerPool
 from stalwart.envs.survey import Survey, survey
 from stalwart.envs.twins.custom import JaxEnv, require_steady_state
 from stalwart.envs.vector_group import VectorGroup
 from stalwart.errors import InputError
+from stalwart.evaluation.victims import FunctionVictim, PolicyVictim, Victim
 from stalwart.experiment import images, pooled, robust, runner_choice
+from stalwart.experiment.cloning import Cloning
 from stalwart.experiment.conflicts import keeps_copies_apart
 from stalwart.experiment.runner_choice import RunnerChoice, choose_runner
+from stalwart.experiment.scenario import require_signals, scenario_of
 from stalwart.experiment.settings import Layers, RunSettings
 from stalwart.experiment.sizes import require_manageable, require_memory
 from stalwart.experiment.sources import Sources
 from stalwart.experiment.warm_start import WarmStart
 from stalwart.experiment.workers import open_environments
+from stalwart.policy.controller import AnyPolicy
+from stalwart.policy.policy import Policy
+from stalwart.policy.task import Task
 from stalwart.replay.transition import Stacking
 from stalwart.runners.base import Runner
 from stalwart.runners.compiled import CompiledRunner
@@ -37,6 +44,8 @@ from stalwart.runners.gpus import Look, choose_device, look_here
 from stalwart.runners.host import HostRunner
 from stalwart.runners.learner import Learner, LearnerState
 from stalwart.runners.signals import StopSignals
+from stalwart.scenarios.scenario import Scenario
+from stalwart.scenarios.training import TrainingEnv, extras_of
 from stalwart.storage.config import Tree, merge
 from stalwart.storage.run_config import python_object
 
@@ -49,7 +58,8 @@ class Experiment:
     settings: RunSettings
     factory: EnvFactory
     runner: RunnerChoice
-    warm_start: WarmStart | None
+    warm_start: WarmStart | Cloning | None
+    scenario: Scenario | None
     agent_name: str  # As `config.yaml` has it.
     is_vector: bool  # Whether the environment is the user's own vector of them.
     stacking: Stacking
@@ -73,9 +83,13 @@ class Experiment:
         agent_class, (env_id, function) = sources.agent_class(), sources.environment()
         # These say which policy to start from, and the other settings depend on that.
         first = RunSettings.parse({k: given[k] for k in ("init", "network", "env") if k in given})
-        network, warm_start = sources.network_function(first.network), None
+        network = sources.network_function(first.network)
+        warm_start: WarmStart | Cloning | None = None
         if first.init is not None:
-            warm_start = WarmStart(first.init, env_id or function, first.env, network, trust)
+            inputs = env_id or function, first.env, network, trust
+            warm_start = (
+                Cloning(first.init) if names_code(first.init) else WarmStart(first.init, *inputs)
+            )
             if is_new:  # The preset depends on these as it does on the user's own.
                 given = merge(warm_start.environment_settings(given), given)
         layers = Layers.of(agent_class, env_id, given)
@@ -94,13 +108,21 @@ class Experiment:
         if isinstance(seen.source, JaxEnv):
             require_steady_state(seen.source, seen.task.actions)
         require_fit(agent_class, seen.task)
+        if is_new:
+            layers = _with_presets(layers, seen.task, warm_start)
+            settings, config = layers.resolve()
+        scenario = scenario_of(
+            settings, factory, _obstacle_to_scenarios(agent_class, factory, is_vector)
+        )
 
         device = choose_device(settings.device, look)
-        agent = agent_class(config, seen.task, network)
+        agent = agent_class(config, seen.task.with_history(config.history), network)
         if is_new:
             require_manageable(agent, device, look)
             agent, settings = _fitted(agent, settings, layers, factory, seen, warm_start)
-        agent = with_extras(replace(agent, task=agent.task.with_image_max(settings.image_max)))
+            require_signals(scenario)
+        agent = replace(agent, task=agent.task.with_image_max(settings.image_max))
+        agent = with_extras(agent, extras_of(scenario) if scenario else ())
         images.require_fit(agent)
         require_memory(agent, seen.stacking, device, look)
 
@@ -120,7 +142,7 @@ class Experiment:
             factory, seen, config.envs, settings, refuse
         )
         facts = sources.agent_name, is_vector, seen.stacking, is_exclusive
-        return cls(agent, settings, factory, runner, warm_start, *facts)
+        return cls(agent, settings, factory, runner, warm_start, scenario, *facts)
 
     def conflict_across_processes(self) -> str | None:
         """Why not even another process can open a copy while training goes on, if none can."""
@@ -139,7 +161,8 @@ class Experiment:
     @property
     def learner(self) -> Learner:
         totals = self.total_steps, self.settings.episodes
-        return Learner.of(self.agent, self.settings.seed, *totals, self.stacking)
+        risk = self.settings.risk if self.settings.limits else None
+        return Learner.of(self.agent, self.settings.seed, *totals, self.stacking, risk)
 
     @property
     def device(self) -> Device:
@@ -152,13 +175,30 @@ class Experiment:
 
     def started_warm(self, state: LearnerState) -> LearnerState:
         """A new `state`, changed as `init` asks."""
-        return self.warm_start.apply(self.agent, self.factory, state) if self.warm_start else state
+        if self.warm_start is None:
+            return state
+        with self.device.as_default():
+            return self.warm_start.apply(self.learner, self.factory, self.scenario, state)
+
+    def victim(self, policy: AnyPolicy) -> Victim:
+        """`policy` in the run's environment, under its scenario."""
+        factory = self.factory
+        victim = (
+            PolicyVictim(policy, factory)
+            if isinstance(policy, Policy)
+            else FunctionVictim(policy, factory)
+        )
+        victim.scenario = self.scenario
+        return victim
 
     def make_runner(self, signals: StopSignals, has_callback: bool = False) -> Runner:
         agent, settings, learner = self.agent, self.settings, self.learner
         if self.runner.twin is not None:
             return CompiledRunner(learner, self.device, self.runner.twin, self.factory.name)
-        plan = Plan(self.factory, agent.task, agent.config.envs, settings.seed, settings.log.info)
+        make = partial(TrainingEnv, self.scenario) if self.scenario else None
+        plan = Plan(
+            self.factory, agent.task, agent.config.envs, settings.seed, settings.log.info, make
+        )
         if self.is_vector:
             play = partial(collect_from_vector, marks_gaps=not learner.source.is_on_policy)
             where = f", on the given vector of {plan.envs} environments"
@@ -181,22 +221,40 @@ class Experiment:
         return HostRunner(*parts, overlap=settings.overlap, is_exclusive=takes_turns)
 
 
+def _with_presets(layers: Layers, task: Task, warm_start: WarmStart | Cloning | None) -> Layers:
+    config, has_images = layers.config(), bool(task.observations.images)
+    has_cell = getattr(config, "recurrent", False) or bool(warm_start and warm_start.has_cell)
+    if method := robust.default_method(config, has_images, has_cell):
+        method = layers.given.get("robust", {}).get("method") or method
+        layers = layers._replace(given=merge(layers.given, {"robust": {"method": method}}))
+    return layers.fitted_to(task, method and method.lower())
+
+
+def _obstacle_to_scenarios(agent: type[Agent], factory: EnvFactory, is_vector: bool) -> str | None:
+    if "distributed" in agent.runners:
+        return f"{agent.name}. Train a2c or ppo"
+    if is_vector or factory.suite == "envpool":
+        return "a vector of environments. Give a single one"
+    return None
+
+
 def _fitted(
     asked: Agent,
     settings: RunSettings,
     layers: Layers,
     factory: EnvFactory,
     seen: Survey,
-    warm_start: WarmStart | None,
+    warm_start: WarmStart | Cloning | None,
 ) -> tuple[Agent, RunSettings]:
     """A new run's agent and settings, with what follows from its start and its environment."""
     if problem := asked.config.objection():
         raise InputError(problem)
     implied = warm_start.implied(asked, factory) if warm_start else robust.implied(asked.config)
     config = layers.implying(implied).config() if implied else asked.config
-    agent = replace(asked, config=robust.with_deviations(config, factory))
+    task = asked.task.with_history(config.history)
+    agent = replace(asked, config=robust.with_deviations(config, factory), task=task)
     if warm_start:
-        warm_start.require_fit(agent)
+        warm_start.require_fit(agent, factory)
     robust.require_trainable(agent, has_init=warm_start is not None)
     return images.fitted(agent, settings, factory, isinstance(seen.source, VectorEnv))
 

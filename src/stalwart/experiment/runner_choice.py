@@ -43,6 +43,8 @@ def choose_runner(
     twin, reason = find_twin(factory, seen.source)
     if twin and (settings.log.info or agent.info_shapes):
         twin, reason = None, "the compiled twin has no info"
+    if twin and (settings.limits or settings.vary or settings.faults):
+        twin, reason = None, "the compiled twin takes no limits, vary or faults"
     if twin and settings.overlap:
         twin, reason = None, "a compiled twin cannot overlap with learning"
     if twin is None and asked == "compiled":

@@ -16,7 +16,8 @@ from stalwart.envs.factory import find_spec
 from stalwart.envs.imports import absolute
 from stalwart.envs.suites import is_game_in_suite, suite_of
 from stalwart.errors import InputError, unknown
-from stalwart.policy.task import Recipe
+from stalwart.interop.loading import names_controller
+from stalwart.policy.task import Recipe, Task
 from stalwart.settings import (
     Count,
     Listed,
@@ -24,6 +25,7 @@ from stalwart.settings import (
     PositiveCount,
     Seed,
     Settings,
+    as_list,
     unknown_setting,
 )
 from stalwart.storage.config import Tree, merge, nest
@@ -33,6 +35,7 @@ DEFAULT_STEPS = 200_000
 # Far from the seeds that people evaluate with, so that `best` is not chosen on their episodes.
 EVALUATION_SEED = 1_000_000
 ANY_GAME = "atari"  # The name of the preset for games that have none of their own.
+ANY_PLANT = "plant"  # And of that for environments with continuous actions and no images.
 
 
 def _wrapper(value: Any) -> Any:
@@ -68,7 +71,19 @@ def _reference(value: str) -> str:
 
 
 def _path(value: Any) -> Any:
-    return str(Path(value).expanduser().resolve()) if isinstance(value, str | Path) else value
+    if not isinstance(value, str | Path):
+        return value
+    return (
+        absolute(str(value)) if names_controller(value) else str(Path(value).expanduser().resolve())
+    )
+
+
+def _limits(value: Any) -> Any:
+    if isinstance(value, str):
+        text = value.strip()
+        listed = as_list(text[1:-1] if text.startswith("[") and text.endswith("]") else text)
+        return [item.strip("'\"") for item in listed]
+    return value or ()
 
 
 def _auto(value: Any) -> Any:
@@ -78,6 +93,7 @@ def _auto(value: Any) -> Any:
 Auto = BeforeValidator(_auto)
 Maxima = Annotated[tuple[Positive, ...], Listed]
 Arguments = Annotated[dict[str, Any], AfterValidator(_storable)]
+Sizes = Annotated[Arguments, BeforeValidator(lambda value: {} if value is None else value)]
 Wrapper = Annotated[dict[str, Arguments], BeforeValidator(_wrapper)]
 
 
@@ -128,7 +144,15 @@ class RunSettings(Settings):
     network: Annotated[str, AfterValidator(_reference)] | None = None
     """`file.py:function` or `module:function`: your own network, in place of the hidden layers."""
     init: Annotated[str, BeforeValidator(_path)] | None = None
-    """A policy to start from. Its shape, normaliser, wrappers and `env.*` are the defaults."""
+    """A policy to start from, or a plain controller to clone, as `file.py:Name`."""
+    limits: Annotated[tuple[str, ...], BeforeValidator(_limits)] = ()
+    """Limits to keep, each written as for `--limit`."""
+    risk: Annotated[Positive, Field(lt=1)] = 0.01
+    """The share of episodes that may cross one of the `limits`."""
+    vary: Sizes = Field(default_factory=dict)
+    """`vary.NAME` is a parameter that each episode draws, as for `--vary`."""
+    faults: Sizes = Field(default_factory=dict)
+    """`faults.NAME` is a fault that each episode draws, as for `--fault`."""
     masks: bool = True
     """Obey the environment's action masks, if it gives any."""
     image_max: Annotated[Maxima | None, Auto] = None
@@ -168,6 +192,7 @@ class Layers(NamedTuple):
     """Where settings come from. Each lies over those before it, and all over the defaults."""
 
     agent: type[Agent]
+    env_id: str | None
     preset: Tree
     implied: Tree  # By the environment, by `init`, or by `robust.scale`.
     given: Tree
@@ -175,19 +200,38 @@ class Layers(NamedTuple):
     @classmethod
     def of(cls, agent: type[Agent], env_id: str | None, given: Tree) -> "Layers":
         preset = _preset(agent, env_id, given.get("preset", "auto"))
-        if not is_atari(env_id):
-            preset.pop("atari", None)
-        if given.get("episodes") is not None:
-            preset.pop("steps", None)
         known = RunSettings.model_fields.keys() | agent.Config.model_fields.keys()
         for key in given.keys() - known:
             raise _unknown(agent, key, given[key])
+        return cls(agent, env_id, {}, {}, given)._with_preset(preset)
+
+    def fitted_to(self, task: Task, method: str | None) -> "Layers":
+        """With the presets that depend on the spaces, and on the `method` of robust training."""
+        choice, has_images = self.given.get("preset", "auto"), bool(task.observations.images)
+        preset = _preset(self.agent, self.env_id, choice)
+        if _is_auto(choice) and not (preset or has_images or task.actions.choices):
+            preset = nest(presets(self.agent).get(ANY_PLANT, {}))
+            if "gamma" in self.given:
+                preset.pop("gamma_final", None)
+        if method and not has_images:
+            known = presets(self.agent, "robust")
+            name = f"{method} {_preset_name(self.env_id) if _is_auto(choice) else choice}"
+            hardened = nest(known.get(name, known.get(method, {})))
+            steps = preset.get("steps", DEFAULT_STEPS) * hardened.pop("longer", 1)
+            preset = merge(preset | {"steps": steps}, hardened)
+        return self._with_preset(preset)
+
+    def _with_preset(self, preset: Tree) -> "Layers":
+        config, given = self.agent.Config, self.given
+        if not is_atari(self.env_id):
+            preset.pop("atari", None)
+        if given.get("episodes") is not None:
+            preset.pop("steps", None)
         # A subclass's own defaults are often its point, so they count as chosen, over the preset.
-        own = agent.Config.own_defaults()
+        own = config.own_defaults()
         preset = {key: value for key, value in preset.items() if key not in own}
         own = {key: value for key, value in own.items() if not isinstance(value, Settings)}
-        preset = agent.Config.adapt_preset(preset, own | given) | own
-        return cls(agent, preset, {}, given | {"preset": None})
+        return self._replace(preset=config.adapt_preset(preset, own | given) | own)
 
     def implying(self, settings: Tree) -> "Layers":
         return self._replace(implied=merge(self.implied, settings))
@@ -199,22 +243,29 @@ class Layers(NamedTuple):
         return self.agent.Config.parse(self._values_for(self.agent.Config))
 
     def _values_for(self, group: type[Settings]) -> Tree:
-        values = merge(merge(self.preset, self.implied), self.given)
+        values = merge(merge(self.preset, self.implied), self.given | {"preset": None})
         return {key: value for key, value in values.items() if key in group.model_fields}
 
 
 def _preset(agent: type[Agent], env_id: str | None, choice: Any) -> Tree:
     known = presets(agent) | presets(agent, "atari")
-    if choice is True or str(choice).lower() == "auto":
+    if _is_auto(choice):
         general = known.get(ANY_GAME, {}) if is_atari(env_id) else {}
-        # A suite's port of one of Gymnasium's tasks takes that task's preset.
-        name = str(env_id).removeprefix(f"{suite_of(env_id) or 'ale_py'}:")
-        return nest(known.get(str(env_id), known.get(name, general)))
+        return nest(known.get(str(env_id), known.get(_preset_name(env_id), general)))
     if not choice or str(choice).lower() == "none":
         return {}
     if str(choice) not in known:
         raise unknown(f"{agent.name} preset", str(choice), known)
     return nest(known[choice])
+
+
+def _is_auto(choice: Any) -> bool:
+    return choice is True or str(choice).lower() == "auto"
+
+
+def _preset_name(env_id: str | None) -> str:
+    """A suite's port of one of Gymnasium's tasks takes that task's preset."""
+    return str(env_id).removeprefix(f"{suite_of(env_id) or 'ale_py'}:")
 
 
 def is_atari(env_id: str | None) -> bool:

@@ -22,16 +22,17 @@ from stalwart.interop.loading import load_trained
 from stalwart.networks.custom import NetworkFunction
 from stalwart.networks.encoders import EncoderName
 from stalwart.networks.variants import Dueling, Noisy
-from stalwart.policy.layers import Activation, Dense, LayerNorm, Network
+from stalwart.policy.layers import LSTM, Activation, Dense, LayerNorm, Network
 from stalwart.policy.policy import Policy
 from stalwart.policy.rules import Greedy, Stochastic
 from stalwart.policy.secrets import restore
-from stalwart.policy.task import Recipe
-from stalwart.runners.learner import LearnerState
+from stalwart.policy.task import Recipe, Task
+from stalwart.runners.learner import Learner, LearnerState
+from stalwart.scenarios.scenario import Scenario
 from stalwart.storage.config import Tree, merge
 
 # The weight of the policy's statistics, in steps: enough that new ones move them slowly.
-_SEEN = 1e6
+SEEN = 1e6
 _MEASURING_STEPS = 2_000
 
 
@@ -50,6 +51,13 @@ class WarmStart:
         if callable(env):
             env = None if isinstance(env, ReadyMade) else partial(env, **self.env_args)
         return load_trained(self.path, env=env, network=self.network, trust=self.trust)
+
+    @property
+    def has_cell(self) -> bool:
+        return self.policy.network.cell is not None
+
+    def original(self, factory: EnvFactory) -> Policy:
+        return replace(self.policy, recipe=factory.recipe, steps=0)
 
     def environment_settings(self, given: Tree) -> Tree:
         """Those that make the environment look as it did to the policy, beside the `given` ones."""
@@ -73,13 +81,19 @@ class WarmStart:
         with closing(factory()) as env:
             require_fit(self.policy, env, factory.name)
         normalize = {"normalize": {"observations": self.policy.normalizer is not None}}
+        history = self.policy.task.history_steps
+        if isinstance(self.policy.network.cell or self.policy.network.layers[0], Dense | LSTM):
+            history = max(history, agent.config.history)
+        agent = replace(agent, task=agent.task.with_history(history))
         shape = self._shape(agent) if self._misfit(agent) else {}
-        return merge(normalize | shape, agent.config.implied_by_init)
+        return merge(normalize | shape | {"history": history}, agent.config.implied_by_init)
 
-    def require_fit(self, agent: Agent) -> None:
+    def require_fit(self, agent: Agent, factory: EnvFactory) -> None:
         cause, normalizes = self._misfit(agent), self.policy.normalizer is not None
         if agent.config.normalize.observations != normalizes:
             cause = f"it needs normalize.observations={normalizes}".lower()
+        if agent.config.history < (history := self.policy.task.history_steps):
+            cause = f"it needs history={history}, or more"
         if cause:
             raise InputError(f"init={self.path} does not fit: {cause}.")
 
@@ -112,16 +126,25 @@ class WarmStart:
     def _misfit(self, agent: Agent) -> str | None:
         """How the layers of `agent` differ from the policy's, if they do."""
         state = agent.init(np.random.default_rng(0))
-        ours, theirs = _outline(agent.policy(state).network), _outline(self.policy.network)
+        network = _with_longer_history(self.policy, agent.task).network
+        ours, theirs = _outline(agent.policy(state).network), _outline(network)
         if ours != theirs:
             return f"its layers are {theirs}, but {agent.name}'s would be {ours}"
-        if not _has_streams_for(state, self.policy.network):
+        if not _has_streams_for(state, network):
             return "its head was not trained with dueling=true"
         return None
 
-    def apply(self, agent: Agent, factory: EnvFactory, state: LearnerState) -> LearnerState:
+    def apply(
+        self, learner: Learner, factory: EnvFactory, scenario: Scenario | None, state: LearnerState
+    ) -> LearnerState:
         """A new `state`, with the policy's weights and statistics in place of its first ones."""
-        policy, normalizers = self.policy, self._normalizers(agent, factory, state.normalizers)
+        agent, normalizers = learner.agent, state.normalizers
+        policy = _with_longer_history(self.policy, agent.task)
+        if (stored := policy.normalizer) is not None:
+            variance = np.maximum(stored.std**2 - 1e-8, 0)
+            moments = Moments(np.array(SEEN, np.float32), stored.mean.copy(), variance)
+            normalizers = normalizers._replace(observations=moments)
+        normalizers = with_return_scale(normalizers, agent, self.policy, factory)
         actor, critic = agent.policy(state.agent), agent.critic(state.agent)
         unit, network = normalizers.reward_unit(), policy.network
         if isinstance(policy.rule, Greedy):
@@ -144,31 +167,49 @@ class WarmStart:
         learned = jax.tree.map(lambda leaf: swaps.get(id(leaf), leaf), state.agent)
         return state._replace(agent=learned, normalizers=normalizers)
 
-    def _normalizers(self, agent: Agent, factory: EnvFactory, empty: Normalizers) -> Normalizers:
-        seen, stored = np.array(_SEEN, np.float32), self.policy.normalizer
-        if stored is not None:
-            variance = np.maximum(stored.std**2 - 1e-8, 0)
-            empty = empty._replace(observations=Moments(seen, stored.mean.copy(), variance))
-        if empty.returns is None:
-            return empty
-        totals = np.array(self._running_returns(factory, agent.config.gamma), np.float32)
-        if not totals.any():  # They say nothing of the scale.
-            return empty
-        returns = Moments(seen, np.array(totals.mean()), np.array(totals.var()))
-        largest = None if empty.largest_return is None else np.array(np.abs(totals).max())
-        return empty._replace(returns=returns, largest_return=largest)
 
-    def _running_returns(self, factory: EnvFactory, gamma: float) -> list[float]:
-        """What the reward scaler would have seen, so that values start on their final scale."""
-        totals: list[float] = []
-        with closing(factory()) as env:
-            for seed in MEASURING_SEEDS:
-                running = 0.0
-                for step in play(env, self.policy, seed):
-                    totals.append(running := gamma * running + step.reward)
-                    if len(totals) == _MEASURING_STEPS:
-                        return totals
-        return totals
+def with_return_scale(
+    empty: Normalizers, agent: Agent, policy: Policy, factory: EnvFactory
+) -> Normalizers:
+    """With what the reward scaler would have seen, so that values start on their final scale."""
+    if empty.returns is None:
+        return empty
+    totals = np.array(_running_returns(policy, factory, agent.config.gamma), np.float32)
+    if not totals.any():  # They say nothing of the scale.
+        return empty
+    returns = Moments(np.array(SEEN, np.float32), np.array(totals.mean()), np.array(totals.var()))
+    largest = None if empty.largest_return is None else np.array(np.abs(totals).max())
+    return empty._replace(returns=returns, largest_return=largest)
+
+
+def _running_returns(policy: Policy, factory: EnvFactory, gamma: float) -> list[float]:
+    totals: list[float] = []
+    with closing(factory()) as env:
+        for seed in MEASURING_SEEDS:
+            running = 0.0
+            for step in play(env, policy, seed):
+                totals.append(running := gamma * running + step.reward)
+                if len(totals) == _MEASURING_STEPS:
+                    return totals
+    return totals
+
+
+def _with_longer_history(policy: Policy, task: Task) -> Policy:
+    """The same function, with weights of 0 for the older actions that `task` adds."""
+    ours = policy.task.with_history(max(task.history_steps, policy.task.history_steps))
+    end, added = policy.task.observations.width, ours.history.size - policy.task.history.size
+
+    def widened(network: Network) -> Network:
+        first = network.cell or network.layers[0]
+        if not (added and isinstance(first, Dense | LSTM)):
+            return network
+        first = replace(first, weight=np.insert(first.weight, [end] * added, 0, axis=0))
+        if isinstance(first, LSTM):
+            return replace(network, cell=first)
+        return replace(network, layers=(first, *network.layers[1:]))
+
+    critic = policy.critic and widened(policy.critic)
+    return replace(policy, task=ours, network=widened(policy.network), critic=critic)
 
 
 def _unset(recipe: Recipe, given: Tree) -> Recipe:

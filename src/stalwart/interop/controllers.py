@@ -46,7 +46,7 @@ def with_factory(
     if isinstance(subject, Controller):
         return subject, task
     if is_controller(subject):
-        return _make_controller(subject if callable(subject) else str(subject), task), task
+        return make_controller(subject if callable(subject) else str(subject), task), task
     policy = as_policy(subject, task, trust)
     return policy, EnvFactory(replace(task.recipe, wrappers=recipe_for(policy, task).wrappers))
 
@@ -65,7 +65,7 @@ def names_policy(env: object) -> bool:
     )
 
 
-def _make_controller(subject: Callable[..., Any] | str, factory: EnvFactory) -> Controller:
+def make_controller(subject: Callable[..., Any] | str, factory: EnvFactory) -> Controller:
     source = absolute(subject) if isinstance(subject, str) else None
     code = subject if source is None else load_object(source)
     _require_callable(code, subject if isinstance(subject, str) else repr(subject))

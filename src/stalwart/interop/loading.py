@@ -1,7 +1,6 @@
 """Opening and saving a policy."""
 
 import os
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stalwart.envs.imports import load_object
+from stalwart.envs.imports import load_object, names_code
 from stalwart.errors import InputError
 from stalwart.files import PathLike, make_room_for
 from stalwart.policy.controller import AnyPolicy, Controller
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
 PolicyLike = AnyPolicy | PathLike | Callable[..., Any]
 
-_REFERENCE = re.compile(r"(.*\.py|\w[\w.]+):[^\W\d]\w*", re.DOTALL)
 _ZIP_MARK = b"PK\x03\x04"
 _SAFETENSORS_MARK = b"\0\0\0\0{"  # The top half of the header's length, and its first byte.
 
@@ -49,7 +47,7 @@ def load(
         normalizer: For a zip, its `VecNormalize` file, or `none` if it has none. One beside the
             zip is found unasked.
         trust: Let a file or a folder from elsewhere name code to import. A run folder that you
-            made needs no such leave, and nor do the two policies in it.
+            made needs no such leave, and nor do the policies in it.
         network: The function that `train` was given to make the network, if any.
         secrets: Those that its environment needs, by setting: `{"env.api_key": …}`. By default
             they are read when needed, from variables such as `STALWART_ENV_API_KEY`.
@@ -113,7 +111,7 @@ def _run_config(path: Path, trust: bool) -> tuple["RunConfig | None", bool]:
     is_folder = path.is_dir()
     folder = RunFolder(path if is_folder else path.parent)
     if not is_folder:
-        is_runs = path in (folder.policy, folder.best) and folder.holds_run()
+        is_runs = path in (folder.policy, folder.best, folder.start) and folder.holds_run()
         if not (is_runs and (trust or folder.signature.exists())):
             return None, trust
     if not folder.config.is_file():
@@ -144,7 +142,7 @@ def names_controller(subject: object) -> bool:
     text = os.fspath(subject)
     if text.endswith(".py"):
         raise InputError(f"Name the controller in that file too, as in {text}:PID.")
-    return bool(_REFERENCE.fullmatch(text)) and not Path(text).exists()
+    return names_code(text) and not Path(text).exists()
 
 
 def is_controller(subject: object) -> bool:
@@ -157,7 +155,7 @@ def refuse_controller(subject: object) -> None:
         name = subject if isinstance(subject, str | os.PathLike) else "That"
         raise InputError(
             f"{name} is a plain controller, and this needs a network. A controller can be "
-            "evaluated, attacked, audited, watched and recorded."
+            "evaluated, attacked, audited, watched, recorded, and cloned by init=."
         )
 
 

@@ -10,14 +10,17 @@ from threadpoolctl import threadpool_limits
 from stalwart.distributed.cluster import Cluster
 from stalwart.distributed.runner import DistributedRunner
 from stalwart.distributed.server import Server
+from stalwart.envs.global_randomness import global_randomness_kept
 from stalwart.experiment.experiment import Experiment
 from stalwart.experiment.request import secrets_of
 from stalwart.experiment.robust import describe_threat
+from stalwart.launch.verdict import verdict
 from stalwart.runners.base import Runner
 from stalwart.runners.compilation_cache import repair_cache
 from stalwart.runners.signals import Stop, StopSignals, Terminated
 from stalwart.storage.checkpoints import Checkpoint
 from stalwart.storage.folder import RunFolder
+from stalwart.training.comparison import Comparison
 from stalwart.training.loop import Callback, Loop
 from stalwart.training.observers.landscapes import LandscapeSeries
 from stalwart.training.observers.live import live_views
@@ -48,7 +51,7 @@ def run_session(
 ) -> Run:
     """Train in `folder`, which the caller has locked, from `checkpoint` or from the start."""
     settings, ledger = experiment.settings, Ledger.of(checkpoint)
-    display, callback, render = viewers
+    (display, callback, render), comparison = viewers, None
     repair_cache(jax.config.values["jax_compilation_cache_dir"])
     with ExitStack() as stack:
         # NumPy's threads would compete with JAX's, and its sums too depend on their number.
@@ -76,7 +79,11 @@ def run_session(
             with display.live(ledger.steps):
                 loop = Loop(experiment, runner, records, signals, display, callback)
                 loop.run([*OBSERVERS, *views])
-    run = _summarise(experiment, folder, ledger, trust)
+            if loop.is_finished():
+                _close(runner, signals)  # The environment may allow only one copy.
+                with signals.interruptible, global_randomness_kept():
+                    comparison = verdict(experiment, folder, ledger, display)
+    run = _summarise(experiment, folder, ledger, comparison, trust)
     if signals.received is not None:
         raise Interrupted(run.path, signals.received, run)
     return run
@@ -92,7 +99,13 @@ def _close(runner: Runner, signals: StopSignals) -> None:
         signals.received = signals.received or signal.SIGTERM
 
 
-def _summarise(experiment: Experiment, folder: RunFolder, ledger: Ledger, trust: bool) -> Run:
+def _summarise(
+    experiment: Experiment,
+    folder: RunFolder,
+    ledger: Ledger,
+    comparison: Comparison | None,
+    trust: bool,
+) -> Run:
     settings = experiment.settings
     mean, std = ledger.evaluation or (None, None)
     return Run(
@@ -109,6 +122,8 @@ def _summarise(experiment: Experiment, folder: RunFolder, ledger: Ledger, trust:
         steps_per_second=ledger.steps_per_second,
         return_mean=mean,
         return_std=std,
+        violations=ledger.violations,
+        comparison=comparison,
         _network=experiment.agent.network,
         _secrets=secrets_of(experiment),
         _trust=trust,

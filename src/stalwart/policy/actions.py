@@ -36,6 +36,10 @@ class ContinuousPart:
         # Clipped last, and against the space's own numbers, so that rounding cannot leave it.
         return clip(value, self.low, self.high)
 
+    def encode(self, value: np.ndarray) -> np.ndarray:
+        offset = np.clip(value, self.low, self.high) - self.centre
+        return offset / np.where(self.radius > 0, self.radius, 1)
+
 
 class DiscretePart:
     def __init__(self, space: Leaf) -> None:
@@ -45,6 +49,9 @@ class DiscretePart:
 
     def decode(self, action: Array) -> Array:
         return action + self.starts
+
+    def encode(self, value: np.ndarray) -> np.ndarray:
+        return value - self.starts
 
 
 class ActionLayout(Layout):
@@ -99,6 +106,13 @@ class ActionLayout(Layout):
         if self._is_nested:
             return [spaces.assemble(self.space, iter(row)) for row in zip(*columns, strict=True)]
         return columns[0]
+
+    def encode(self, member: Any) -> np.ndarray:
+        """The reverse of `decode`, for one member."""
+        action = np.zeros(self.width, np.float32)
+        for (route, _), (part, span) in zip(spaces.leaves(self.space), self.parts, strict=True):
+            action[span] = part.encode(np.ravel(spaces.follow(member, route)))
+        return action
 
     def decode_continuous(self, entries: np.ndarray) -> np.ndarray:
         """Rows of only the continuous entries, in the environment's units."""

@@ -10,6 +10,7 @@ import numpy as np
 from stalwart.errors import InputError
 from stalwart.files import Container
 from stalwart.policy import layers, rules, spaces
+from stalwart.policy.history import MOST_STEPS
 from stalwart.policy.layers import Network
 from stalwart.policy.observations import Normalizer
 from stalwart.policy.policy import Policy
@@ -68,6 +69,7 @@ def encode_policy(policy: Policy) -> tuple[dict[str, Any], dict[str, np.ndarray]
         "observation_space": spaces.describe(policy.observation_space),
         "action_space": spaces.describe(policy.action_space),
         "image_max": list(policy.task.observations.image_max.values()),
+        "history": policy.task.history_steps,
         "masked": policy.task.masked,
         "critic_takes_action": policy.critic_takes_action,
         **{name: _encode(getattr(policy, name), name, arrays) for name in _TREES},
@@ -79,10 +81,12 @@ def decode_policy(content: dict[str, Any], arrays: dict[str, np.ndarray]) -> Pol
     observation_space = spaces.rebuild(content["observation_space"])
     action_space = spaces.rebuild(content["action_space"])
     task = Task.of(observation_space, action_space, bool(content["masked"]))
+    if not 0 <= (history := int(content.get("history", 0))) <= MOST_STEPS:
+        raise InputError(f"its history is {history}, but must be from 0 to {MOST_STEPS}")
     unused = dict(arrays)
     return Policy(
         # Format 1 has no `image_max`, and divides each image by its space's bound.
-        task=task.with_image_max(content.get("image_max")),
+        task=task.with_image_max(content.get("image_max")).with_history(history),
         agent=str(content["agent"]),
         steps=int(content["steps"]),
         recipe=_decode_recipe(content["environment"]),
@@ -141,7 +145,7 @@ def _decode_recipe(stored: dict[str, Any]) -> Recipe:
 def rehearse(policy: Policy) -> np.ndarray:
     """Act once, so that parts that do not fit together fail now. Returns the outputs."""
     task = policy.task
-    features = task.observations.features(task.observations.zeros(1), policy.normalizer)
+    features = task.observations.features(task.blank_input(1), policy.normalizer)
     outputs, _ = policy.network.step(features, np.zeros((1, policy.network.memory_size)))
     mask = np.ones(sum(task.actions.choices)) if task.actions.choices else None
     if policy.rule.mode(outputs, mask).shape != (1, task.actions.width):

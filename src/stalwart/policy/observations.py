@@ -21,6 +21,7 @@ Observation: TypeAlias = dict[str, Array]
 `categories`  float32: every discrete entry, counted from 0
 `image0`, …   each image in its own layout, as bytes if it came as bytes
 `mask`        float32: 1 for each action that is allowed, where the environment says
+`history`     float32: the policy's own last actions, which its `History` adds
 """
 
 
@@ -53,10 +54,13 @@ class ObservationLayout(Layout):
 
     Attributes:
         image_max: What each image is divided by. Unless given, its space's largest bound.
+        history: The size of the `history`, which ends the feature vector. `specs` leaves it out.
     """
 
-    def __init__(self, space: Space, image_max: Sequence[float] | None = None) -> None:
-        self.space = space
+    def __init__(
+        self, space: Space, image_max: Sequence[float] | None = None, history: int = 0
+    ) -> None:
+        self.space, self.history = space, history
         spaces.require_usable(space, "The observation")
         self.images: dict[str, Box] = {}
         self._parts: list[_Part] = []
@@ -74,7 +78,7 @@ class ObservationLayout(Layout):
         discrete = [spaces.choices(p.space) for p in self._parts if p.key == "categories"]
         self._starts, self._counts = np.hstack([np.empty((2, 0), np.int64), *discrete])
         self.values = widths["values"]
-        self.width = self.values + int(self._counts.sum())
+        self.width = self.values + int(self._counts.sum()) + history
         if self.width == 0 and not self.images:
             raise InputError(f"The observation space {space} is empty.")
         if self.width > spaces.MAX_VALUES:
@@ -94,7 +98,7 @@ class ObservationLayout(Layout):
                 f"{len(self.images)} images in the observation. Leave it out to have it chosen."
             )
         self.image_max = dict(zip(self.images, maxima, strict=True))
-        self._identity = json.dumps([spaces.describe(space), maxima])
+        self._identity = json.dumps([spaces.describe(space), maxima, history])
 
     def write(self, raw: Any, into: Observation, row: int) -> None:
         """Copy `raw` into one row of a batch of NumPy observations, checking its shape."""
@@ -175,12 +179,14 @@ class ObservationLayout(Layout):
             if normalizer is not None:
                 mean, std, limit = normalizer
                 values = clip((values - mean) / std, -limit, limit)
-            if len(self.specs) == 1:
+            if len(self.specs) == 1 and not self.history:
                 return Features(values)
             parts.append(values)
         if "categories" in observation:
             hot = observation["categories"][..., self._owners] == self._slots
             parts.append(hot.astype(np.float32))
+        if self.history:
+            parts.append(observation["history"])
         if not self.images:
             return Features(join(parts))
         images = tuple(

@@ -56,9 +56,14 @@ class Policy:
     def action_space(self) -> Space:
         return self.task.actions.space
 
+    @property
+    def memory_size(self) -> int:
+        """How many numbers it carries from step to step: its history, and then any LSTM's."""
+        return self.task.history.size + self.network.memory_size
+
     def reset(self, seed: int | None = None) -> None:
         """Start an episode: clear any memory and, given a `seed`, restart stochastic actions."""
-        self._memory = np.zeros((1, self.network.memory_size), np.float32)
+        self._memory = np.zeros((1, self.memory_size), np.float32)
         if seed is not None:
             # A stream of its own: an environment given the same seed draws other numbers.
             self._random = np.random.default_rng([seed, 1])
@@ -77,13 +82,15 @@ class Policy:
         """
         self._write(observation)
         flags = self._flags(observation, mask)  # Before the memory moves, in case it is refused.
-        features = self.task.observations.features(self._observation, self.normalizer)
-        outputs, self._memory = self.network.step(features, self._memory)
+        seen, memory = self.task.history.recall(self._observation, self._memory)
+        features = self.task.observations.features(seen, self.normalizer)
+        outputs, memory = self.network.step(features, memory)
         self.outputs = outputs[0]
         if stochastic:
             action = self.rule.sample(outputs, flags, self.rule.noise(self._random, (1,)))
         else:
             action = self.rule.mode(outputs, flags)
+        self._memory = self.task.history.remember(seen, action, memory)
         return self.task.actions.decode(action)[0]
 
     def _write(self, observation: Any) -> None:

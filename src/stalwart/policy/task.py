@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stalwart.policy.actions import ActionLayout
+from stalwart.policy.history import History
 from stalwart.policy.observations import Observation, ObservationLayout
 from stalwart.policy.spaces import Space
 
@@ -27,15 +29,32 @@ class Task:
     actions: ActionLayout
     masked: bool = False
     extras: tuple[Extra, ...] = ()
+    history_steps: int = 0
 
     @classmethod
     def of(cls, observation_space: Space, action_space: Space, masked: bool = False) -> "Task":
         return cls(ObservationLayout(observation_space), ActionLayout(action_space), masked)
 
     def with_image_max(self, image_max: Sequence[float] | None) -> "Task":
-        return replace(self, observations=ObservationLayout(self.observations.space, image_max))
+        layout = ObservationLayout(self.observations.space, image_max, self.observations.history)
+        return replace(self, observations=layout)
+
+    def with_history(self, steps: int) -> "Task":
+        space, maxima = self.observations.space, list(self.observations.image_max.values())
+        layout = ObservationLayout(space, maxima, History(steps, self.actions).size)
+        return replace(self, observations=layout, history_steps=steps)
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.history_steps, self.actions)
+
+    def blank_input(self, *batch: int) -> Observation:
+        """As a policy meets it: with any history."""
+        memory = np.zeros((*batch, self.history.size), np.float32)
+        return self.history.recall(self.blank_observation(*batch), memory)[0]
 
     def blank_observation(self, *batch: int) -> Observation:
+        """As an environment gives it."""
         observation = self.observations.zeros(*batch)
         if self.masked:
             observation["mask"] = np.ones((*batch, sum(self.actions.choices)), np.float32)

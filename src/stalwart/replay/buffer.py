@@ -12,7 +12,7 @@ import numpy as np
 from stalwart.policy.arrays import Array
 from stalwart.policy.task import Task
 from stalwart.replay import priorities
-from stalwart.replay.transition import GAP, Transition, TransitionPacking
+from stalwart.replay.transition import COSTS, GAP, Transition, TransitionPacking
 
 
 class ReplayState(NamedTuple):
@@ -33,7 +33,7 @@ class ReplayBuffer:
 
     @cached_property
     def packing(self) -> TransitionPacking:
-        return TransitionPacking(self.task)
+        return TransitionPacking(self.task, self.task.blank_input())
 
     @property
     def nbytes(self) -> int:
@@ -94,10 +94,13 @@ class ReplayBuffer:
         is_last = (window.ended > 0) | (window.truncated == GAP)
         until_end = jnp.where(is_last, ahead, n_step - 1).min(axis=1)
         extra = jnp.minimum(newer, until_end)
-        reward = jnp.where(ahead <= extra[:, None], gamma**ahead * window.reward, 0).sum(axis=1)
+        is_joined, extras = ahead <= extra[:, None], dict(first.extras)
+        reward = jnp.where(is_joined, gamma**ahead * window.reward, 0).sum(axis=1)
+        if COSTS in extras:
+            extras[COSTS] = jnp.einsum("bn,bnl->bl", is_joined * gamma**ahead, window.extras[COSTS])
         last = self._at(state, (slots + extra * self.envs) % self.capacity)
         joined = last._replace(
-            observation=first.observation, action=first.action, reward=reward, extras=first.extras
+            observation=first.observation, action=first.action, reward=reward, extras=extras
         )
         return joined, gamma ** (extra + 1) * (1 - last.terminated)
 

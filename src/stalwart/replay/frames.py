@@ -141,7 +141,7 @@ class FrameBuffer(ReplayBuffer):
                     yield f"{key}-{rows.start}-{version}", key, rows
 
     def _without_images(self, whole: Observation | None, rows: Array, expiry: Array) -> Observation:
-        whole = self.task.blank_observation() if whole is None else whole
+        whole = self.task.blank_input() if whole is None else whole
         rest = {key: array for key, array in whole.items() if key not in self._images}
         return {**rest, "rows": rows, "expiry": expiry}
 

@@ -15,6 +15,8 @@ GAP = -1.0
 """As `truncated`: the episode goes on, but the next step stored does not follow from this one."""
 CUT = -2.0
 """As `truncated`, with `terminated`: an end for learning alone, such as a lost life."""
+COSTS = "limit_costs"
+"""The one extra that is summed over steps, as rewards are."""
 
 
 class Transition(NamedTuple):

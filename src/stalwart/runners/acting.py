@@ -30,7 +30,7 @@ def only_samples(agent: Agent, device: str) -> bool:
 
 def _suits_numpy(agent: Agent, device: str) -> bool:
     config, robust = agent.config, robust_of(agent.config)
-    acts_under_attack = robust is not None and robust.hooks.memory_size > 0
+    acts_under_attack = robust is not None and robust.hooks.acts
     if agent.network is not None or acts_under_attack or config.precision != "float32":
         return False
     if device == "cpu" or agent.task.observations.images:
@@ -61,7 +61,8 @@ class Acting:
         self.behaviour: Behaviour = self.layout.unpack(self._buffers)
         self.act: Act = self._in_numpy
         if only_samples(agent, device.name):
-            self.act = Sampler(*self.behaviour[:3])
+            preprocess, actor, noise = self.behaviour[:3]
+            self.act = Sampler(preprocess, actor, noise, agent.task.history)
         elif not (_suits_numpy(agent, device.name) and self._stays_in_numpy(shown, memory)):
             inputs = self._buffers, shown, memory, np.int32(0)
             self._program = device.compile(_act, (self.layout, agent), *inputs)

@@ -9,7 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from stalwart.agents.base import Agent
-from stalwart.agents.experience import ExperienceSource, Rollout
+from stalwart.agents.condition_weights import BinnedReturns
+from stalwart.agents.constraints import Multipliers
+from stalwart.agents.experience import ExperienceSource, Rollout, with_history
+from stalwart.agents.hooks import Acted
 from stalwart.agents.normalizers import Normalizers
 from stalwart.agents.robust.base import hooks_for, robust_of
 from stalwart.agents.schedules import Clock
@@ -19,11 +22,13 @@ from stalwart.policy.observations import Observation, Preprocessor
 from stalwart.policy.policy import Policy
 from stalwart.policy.rules import Actor, Greedy
 from stalwart.policy.task import Recipe
-from stalwart.replay.transition import UNSTACKED, Stacking, Transition
+from stalwart.replay.transition import COSTS, UNSTACKED, Stacking, Transition
 from stalwart.runners.trees import to_numpy
+from stalwart.scenarios.training import CONDITIONS
 from stalwart.threats.box import Reach
 
 PRNG = "threefry2x32"
+_ADVERSARY = 2**31 - 1  # Folded into a key, it gives the adversary numbers of its own.
 
 
 class LearnerState(NamedTuple):
@@ -33,6 +38,9 @@ class LearnerState(NamedTuple):
     metrics: Array  # Those of the latest update, in the order of `Agent.metrics`.
     steps: Array
     episodes: Array
+    adversary: Any = None  # The state of one that learns.
+    multipliers: Multipliers | None = None
+    returns: BinnedReturns | None = None
 
 
 class Behaviour(NamedTuple):
@@ -42,19 +50,19 @@ class Behaviour(NamedTuple):
     actor: Actor
     noise: Array
     reach: Reach | None = None  # Only if the agent acts under attack.
+    adversary: Actor | None = None
 
-    def act(
-        self, agent: Agent, observation: Observation, memory: Array, noise: Array
-    ) -> tuple[Array, Array, dict[str, Array]]:
-        """The action, the next memory, and the agent's extras."""
-        preprocess, actor, _, reach = self
-        hooks = hooks_for(agent, preprocess, reach)
+    def act(self, agent: Agent, observation: Observation, memory: Array, noise: Array) -> Acted:
+        preprocess, actor, _, reach, adversary = self
+        hooks, history = hooks_for(agent, preprocess, reach, adversary), agent.task.history
+        observation, memory = history.recall(observation, memory)
         # Through the classes: binding an Equinox method takes longer than a small network does.
-        action, after = type(hooks).act(hooks, agent, actor, preprocess, observation, memory, noise)
-        if (extras := type(agent).extras) is Agent.extras:
-            return action, after, {}
-        features, mask = preprocess(observation), observation.get("mask")
-        return action, after, extras(agent, actor, features, memory, action, mask)
+        inputs = actor, preprocess, observation, memory, noise
+        action, after, kept = type(hooks).act(hooks, agent, *inputs)
+        if (extras := type(agent).extras) is not Agent.extras:
+            features, mask = preprocess(observation), observation.get("mask")
+            kept |= extras(agent, actor, features, memory, action, mask)
+        return action, history.remember(observation, action, after), kept
 
 
 class Learner(eqx.Module):
@@ -65,6 +73,7 @@ class Learner(eqx.Module):
     total_steps: Array  # Either total may be infinite.
     total_episodes: Array
     stacking: Stacking = eqx.field(static=True)
+    risk: Array | None = None  # The share of episodes that may cross a limit, if there are any.
 
     @classmethod
     def of(
@@ -74,17 +83,20 @@ class Learner(eqx.Module):
         steps: int | None,
         episodes: int | None,
         stacking: Stacking = UNSTACKED,
+        risk: float | None = None,
     ) -> "Learner":
         key = np.random.SeedSequence([seed, 0]).generate_state(2)
         totals = np.float32(steps or np.inf), np.float32(episodes or np.inf)
-        return cls(agent, key, *totals, stacking)
+        return cls(agent, key, *totals, stacking, None if risk is None else np.float32(risk))
 
     @property
     def source(self) -> ExperienceSource:
         return self.agent.source(self.stacking)
 
     def init(self, seed: int) -> LearnerState:
-        agent = self.agent
+        agent, robust = self.agent, robust_of(self.agent.config)
+        adversary = robust and robust.hooks.new_adversary(agent, np.random.default_rng([seed, 3]))
+        sizes = {extra.name: extra.shape for extra in agent.task.extras}
         return LearnerState(
             agent=to_numpy(agent.init(np.random.default_rng([seed, 1]))),
             normalizers=Normalizers.empty(agent.config, agent.task.observations),
@@ -92,6 +104,11 @@ class Learner(eqx.Module):
             metrics=np.zeros(len(agent.metrics), np.float32),
             steps=np.zeros((), np.int32),
             episodes=np.zeros((), np.int32),
+            adversary=to_numpy(adversary),
+            multipliers=Multipliers.empty(*sizes[COSTS]) if COSTS in sizes else None,
+            returns=BinnedReturns.empty(agent.config.envs, *sizes[CONDITIONS])
+            if CONDITIONS in sizes
+            else None,
         )
 
     def keys(self, state: LearnerState) -> dict[str, Array]:
@@ -105,15 +122,20 @@ class Learner(eqx.Module):
         return Clock(state.steps, jnp.minimum(share, 1))
 
     def memory_size(self, actor: Actor) -> int:
-        robust = robust_of(self.agent.config)
-        return self.agent.memory_size(actor) + (robust.hooks.memory_size if robust else 0)
+        agent, robust = self.agent, robust_of(self.agent.config)
+        own = agent.task.history.size + agent.memory_size(actor)
+        return own + (robust.hooks.memory_size(agent) if robust else 0)
 
     def behaviour(self, state: LearnerState) -> Behaviour:
         keys, clock, robust = self.keys(state), self.clock(state), robust_of(self.agent.config)
         actor = self.agent.actor(state.agent, keys["actor"], clock)
         preprocess = self._preprocessor(state.normalizers)
-        reach = robust.reach(preprocess, clock) if robust and robust.hooks.memory_size else None
-        return Behaviour(preprocess, actor, self.agent.noise(actor, keys["noise"], clock), reach)
+        reach = robust.reach(preprocess, clock) if robust and robust.hooks.acts else None
+        adversary = state.adversary and state.adversary.actor
+        hooks = hooks_for(self.agent, preprocess, reach, adversary)
+        noise = self.agent.noise(actor, keys["noise"], clock)
+        noise = hooks.noise(noise, jax.random.fold_in(keys["noise"], _ADVERSARY))
+        return Behaviour(preprocess, actor, noise, reach, adversary)
 
     def learn(
         self,
@@ -130,35 +152,58 @@ class Learner(eqx.Module):
         clock = self.clock(state)._replace(step=steps)
         agent = self._agent_at(clock)
         source, robust = agent.source(self.stacking), robust_of(agent.config)
-        normalizers = state.normalizers.include(rollout, agent.config.gamma)
+        rollout, memory = with_history(agent.task.history, rollout, memory)
+        before, state = state, self._including(state._replace(steps=steps), rollout, agent)
         # With this rollout's statistics, the policy that played it would already have moved.
-        preprocess = self._preprocessor(state.normalizers if source.is_on_policy else normalizers)
+        preprocess = self._preprocessor((before if source.is_on_policy else state).normalizers)
         hooks = hooks_for(agent, preprocess, robust.reach(preprocess, clock) if robust else None)
         behaviour = older and (older.actor, older.preprocess)
-        latest = Rollout(rollout, preprocess, memory, hooks, behaviour)
-        unit = normalizers.reward_unit()
+        latest = hooks.prepare(Rollout(rollout, preprocess, memory, hooks, behaviour))
 
         def update(index: Array, carry: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
-            learned, stored, _ = carry
+            old, stored, _ = carry
             batch, update_key, slots = source.sample(stored, latest, key, index, clock)
-            scaled = batch.transitions._replace(reward=batch.transitions.reward / unit)
-            batch = batch._replace(transitions=scaled)
-            learned, metrics, *errors = hooks.update(agent, learned, batch, update_key, clock)
+            new, metrics, *errors = hooks.update(
+                agent, old, _valued(batch, state), update_key, clock
+            )
+            if agent.config.actor_start is not None and agent.critic(new):
+                new = _with_actor_of(old, new, agent, clock.progress < agent.config.actor_start)
             ordered = jnp.array([metrics[name] for name in agent.metrics], jnp.float32)
-            return learned, source.feedback(stored, slots, *errors), ordered
+            return new, source.feedback(stored, slots, *errors), ordered
 
-        due = source.updates_due(state.steps, steps)
+        due = source.updates_due(before.steps, steps)
         start = state.agent, source.add(state.replay, rollout), state.metrics
         is_single = isinstance(due, int) and due == 1  # A loop would only slow the compiler.
         learned, stored, metrics = (
             update(0, start) if is_single else jax.lax.fori_loop(0, due, update, start)
         )
-        episodes = state.episodes + rollout.was_reset.sum().astype(jnp.int32)
-        return LearnerState(learned, normalizers, stored, metrics, steps, episodes)
+        played = _valued(latest, state), jax.random.fold_in(key, _ADVERSARY), clock
+        adversary = hooks.train_adversary(agent, state.agent, state.adversary, *played)
+        return state._replace(agent=learned, replay=stored, metrics=metrics, adversary=adversary)
+
+    def _including(self, state: LearnerState, rollout: Transition, agent: Agent) -> LearnerState:
+        """`state`, with the rollout counted in all its statistics."""
+        episodes = rollout.was_reset.sum().astype(jnp.int32)
+        normalizers = state.normalizers.include(rollout, agent.config.gamma)
+        multipliers, returns = state.multipliers, state.returns
+        if multipliers is not None:
+            share = jnp.maximum(
+                rollout.reward.size / self.total_steps, episodes / self.total_episodes
+            )
+            multipliers = multipliers.include(rollout, self.risk, self.clock(state).progress, share)
+            rollout = rollout._replace(reward=multipliers.penalised(rollout))
+        return state._replace(
+            normalizers=normalizers,
+            episodes=state.episodes + episodes,
+            multipliers=multipliers,
+            returns=returns and returns.include(rollout),
+        )
 
     def cut_episodes(self, state: LearnerState, envs: list[int]) -> None:
         """Note, in a state held in NumPy, that `envs` have given up their episodes."""
         self.source.cut_episodes(state.replay, envs)
+        if state.returns is not None:
+            state.returns.running[envs] = 0
         if state.normalizers.running_return is not None:
             state.normalizers.running_return[envs] = 0
 
@@ -196,6 +241,22 @@ class Learner(eqx.Module):
             return self.agent
         gamma = clock.discount(config.gamma, config.gamma_final)
         return eqx.tree_at(lambda agent: agent.config.gamma, self.agent, gamma)
+
+
+def _valued(batch: Any, state: LearnerState) -> Any:
+    """A `Rollout` or a `Sample`, with the rewards and the weights that the agent learns from."""
+    steps, weight = batch.transitions, batch.weight
+    reward = state.multipliers.penalised(steps) if state.multipliers else steps.reward
+    if state.returns is not None:
+        weight = state.returns.weights(steps) * (1.0 if weight is None else weight)
+    steps = steps._replace(reward=reward / state.normalizers.reward_unit())
+    return batch._replace(transitions=steps, weight=weight)
+
+
+def _with_actor_of(old: Any, new: Any, agent: Agent, is_held: Array) -> Any:
+    """The `new` state of `agent`, but with the weights of the `old` actor if that `is_held`."""
+    actor = set(map(id, jax.tree.leaves(agent.policy(new))))
+    return jax.tree.map(lambda a, b: jnp.where(is_held, a, b) if id(b) in actor else b, old, new)
 
 
 def _in_raw_rewards(values: Network, unit: Array) -> Network:

@@ -58,6 +58,8 @@ class ScenarioEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         next_case: What the next reset with that seed is to play, in place of the scenario's own.
     """
 
+    seeds_globally = True
+
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, self.next_case = scenario, Case(-1)
         super().__init__(self._make({}))
@@ -77,7 +79,8 @@ class ScenarioEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._total, self._length = 0.0, 0
         self._ending: Ending = "cut"
         self._info: dict[str, float] = {}
-        seed_global_randomness(seed)
+        if self.seeds_globally:
+            seed_global_randomness(seed)
         return self.env.reset(seed=seed)
 
     def step(self, action: Any) -> Any:

@@ -67,13 +67,15 @@ def _parse_value(key: str, text: str) -> Any:
     try:
         return parse_yaml(text, f"the value of {key}")
     except InputError:
-        if not is_secret(key, text):
+        # A password may hold any sign, and the parser's error would quote it. In a list of limits,
+        # the brackets of obs[1] are not YAML.
+        if not (is_secret(key, text) or _fold(key.strip()) == "limits"):
             raise
-    return text  # A password may hold any sign, and the parser's error would quote it.
+    return text
 
 
 def nest(settings: Mapping[Any, Any]) -> Tree:
-    """Expand dotted keys into groups, and fold the case of all but the environment's arguments."""
+    """Expand dotted keys into groups, and fold the case of all but the environment's own names."""
     tree: Tree = {}
     for route, value in _entries(settings, ()):
         *groups, name = route
@@ -105,6 +107,8 @@ def _entries(
         first, *rest = (*parent, *(part.strip() for part in str(key).split(".")))
         is_argument = _fold(first) == "env"
         route = (_fold(first), *(rest if is_argument else map(_fold, rest)))
+        if route[0] == "vary" and rest:  # One name, such as model.body_mass[1].
+            route = ("vary", ".".join(rest))
         if len(route) > MAX_DEPTH:
             raise InputError(f"The settings are nested more than {MAX_DEPTH} deep.")
         # What an argument or a wrapper holds is the environment's business.

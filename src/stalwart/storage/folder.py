@@ -59,6 +59,7 @@ class RunFolder:
     signature = _Entry(_SIGNATURE)
     policy = _Entry("policy.safetensors")
     best = _Entry("best.safetensors")
+    start = _Entry("start.safetensors")
     checkpoints = _Entry("checkpoint")
     monitor = _Entry("monitor.csv")
     progress = _Entry("progress.csv")
@@ -106,7 +107,8 @@ class RunFolder:
     @property
     def _outputs(self) -> list[str]:
         """Patterns for what a run writes that a new run would replace."""
-        named = self.config, self.policy, self.best, self.checkpoints, self.report, *self._logs
+        policies = self.policy, self.best, self.start
+        named = self.config, *policies, self.checkpoints, self.report, *self._logs
         series = "videos/step-*.mp4", "videos/step-*.gif", "landscapes/step-*.png"
         return [*(path.name for path in named), "worker.key", *series]
 

@@ -14,6 +14,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from stalwart.envs.imports import names_code
 from stalwart.envs.trust import Risk, refuse, risks_of
 from stalwart.files import write_text, writing
 from stalwart.storage.folder import RunFolder
@@ -54,6 +55,8 @@ def require_trusted(folder: RunFolder, config: RunConfig, replaced: Collection[s
 def risks_in(config: RunConfig) -> list[Risk]:
     parts = {"agent": config.agent, "network": config.settings.get("network")}
     risks: list[Risk] = [(part, name) for part, name in parts.items() if ":" in str(name)]
+    if names_code(init := config.settings.get("init")):
+        risks.append(("init", init))
     if address := config.settings.get("listen"):  # Whoever made the folder has its keys.
         risks.append(("listen", address))
     # Training passes the arguments on even where a function takes the place of an id.

@@ -199,6 +199,18 @@ def critic(inputs: AttackInputs, key: Array) -> Observation:
 
 def steer(inputs: AttackInputs, key: Array, target: Array) -> Observation:
     """Towards a `target`: an option for each choice, then a direction for the pre-actions."""
+    return maximize(_towards(inputs, target), inputs.box, inputs.clean, STEERING_STEPS)[0]
+
+
+def steer_quickly(inputs: AttackInputs, target: Array) -> Observation:
+    """`steer` at half the cost, for training: two steps, and no search for the best point."""
+    point, ascent = inputs.clean, jax.grad(lambda x: _towards(inputs, target)(x).sum())
+    for length in (0.5, 0.35):
+        point = _sign_step(inputs.box, point, ascent(point), length)
+    return point
+
+
+def _towards(inputs: AttackInputs, target: Array) -> Objective:
     choices = inputs.model.actions.choices
     pieces = [target[:, [i]] == np.arange(count) for i, count in enumerate(choices)]
     wanted = join(pieces) if pieces else target[:, :0] > 0
@@ -208,7 +220,7 @@ def steer(inputs: AttackInputs, key: Array, target: Array) -> Observation:
         along = (target[:, len(choices) :] * inputs.action(outputs)).sum(axis=-1)
         return along + inputs.margin(outputs, wanted).sum(axis=0)
 
-    return maximize(objective, inputs.box, inputs.clean, STEERING_STEPS)[0]
+    return objective
 
 
 def minimize_value(

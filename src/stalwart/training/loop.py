@@ -15,6 +15,7 @@ from stalwart.evaluation.evaluator import Evaluator
 from stalwart.evaluation.player import Player
 from stalwart.experiment.experiment import Experiment
 from stalwart.experiment.robust import attacked_return
+from stalwart.policy.file import write_policy
 from stalwart.policy.policy import Policy
 from stalwart.resources import available_cores
 from stalwart.runners.base import Runner
@@ -85,8 +86,10 @@ class Loop:
 
     def _train(self, observers: Sequence[Observer]) -> None:
         try:
+            if self._experiment.warm_start and not (self._ledger.steps or self._ledger.evaluation):
+                self._log_start()
             self._run_due_tasks()
-            while not (self._is_finished() or self._is_called_off):
+            while not (self.is_finished() or self._is_called_off):
                 self._signals.check()
                 try:
                     self._advance()
@@ -104,14 +107,17 @@ class Loop:
             self._save()
         if self._callback_error is not None:
             raise self._callback_error
-        if not self._is_finished():
+        if not self.is_finished():
             # For the caller alone: the logs stay those that an unbroken run would have.
             self._runner.release()
             with self._signals.interruptible, global_randomness_kept():
                 result = self._evaluator.evaluate_at_once(self._policy(), self._evaluation_cases)
             self._ledger.evaluation = [result.return_mean, result.return_std]
+            self._ledger.violations = (
+                result.violations if self._experiment.settings.limits else None
+            )
 
-    def _is_finished(self) -> bool:
+    def is_finished(self) -> bool:
         ledger = self._ledger
         return ledger.steps >= self._step_limit or ledger.episodes >= self._episode_limit
 
@@ -147,7 +153,7 @@ class Loop:
         self._record_evaluations()
         for name, every, perform in self._tasks:
             last = done_at.get(name, 0)
-            is_last = self._is_finished() and steps > last
+            is_last = self.is_finished() and steps > last
             if not (is_last or (every and steps // every > last // every)):
                 continue
             if name in _PLAYING:
@@ -168,6 +174,8 @@ class Loop:
         metrics = {"lr": learning_rate(agent.config, Clock(steps, self._share_done()))}
         if updates:
             metrics.update(zip(agent.metrics, self._runner.state().metrics.tolist(), strict=True))
+        if self._experiment.settings.limits and (multipliers := self._runner.state().multipliers):
+            metrics |= multipliers.as_metrics()
         row = self._records.add_progress(updates, metrics)
         if self._callback is not None:
             try:
@@ -176,9 +184,21 @@ class Loop:
             except BaseException as error:  # Raised again once the run is saved.
                 self._is_called_off, self._callback_error = True, error
 
+    def _log_start(self) -> None:
+        """What `init` names, or its clone, is a candidate for the best policy."""
+        experiment, folder = self._experiment, self._records.folder
+        assert experiment.warm_start is not None
+        original = experiment.warm_start.original(experiment.factory)
+        start = original if isinstance(original, Policy) else self._policy()
+        folder.write(lambda: write_policy(start, folder.start))
+        self._runner.release()
+        with self._signals.interruptible, global_randomness_kept():
+            result = self._evaluator.evaluate_at_once(start, self._evaluation_cases)
+        self._records.add_evaluation(start, result, self._attack(start))
+
     def _log_evaluation(self) -> None:
         ledger, is_full = self._ledger, len(self._ledger.unevaluated) >= MOST_UNEVALUATED
-        if self._never_waits and is_full and not self._is_finished():
+        if self._never_waits and is_full and not self.is_finished():
             return
         self._evaluator.submit(self._policy(), self._evaluation_cases)
         ledger.unevaluated.append(ledger.steps)
@@ -189,7 +209,7 @@ class Loop:
     def _record_evaluations(self, is_last: bool = False) -> None:
         """Those that are done, and those that cannot be left to other processes."""
         evaluator = self._evaluator
-        most_behind = 0 if is_last or self._is_finished() else self._most_behind
+        most_behind = 0 if is_last or self.is_finished() else self._most_behind
         if self._never_waits and most_behind:
             evaluator.start_helpers()
         while pending := evaluator.pending:
@@ -203,13 +223,13 @@ class Loop:
             evaluator.drop_oldest()
 
     def _attack(self, policy: Policy) -> float | None:
-        """The attacked return, once a robust run's threat has its full size."""
+        """The attacked return, of a robust run's start, and once its threat has its full size."""
         experiment, robust = self._experiment, robust_of(self._experiment.agent.config)
-        if robust is None or self._share_done() < robust.end:
+        if robust is None or 0 < self._share_done() < robust.end:
             return None
         seeds = experiment.settings.evaluation_seeds
         with self._signals.interruptible, global_randomness_kept():
-            return attacked_return(policy, experiment.factory, robust, seeds, self._is_finished())
+            return attacked_return(experiment.victim(policy), robust, seeds, self.is_finished())
 
     def _save(self) -> None:
         self._runner.require_finite()
@@ -234,4 +254,4 @@ def _evaluator_for(experiment: Experiment) -> Evaluator:
         helpers = 1
     network = settings.network
     modules = [network.rpartition(":")[0]] if network and not is_python_object(network) else []
-    return Evaluator(Player(factory), helpers, modules)
+    return Evaluator(Player(experiment.scenario or factory), helpers, modules)

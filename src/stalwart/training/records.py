@@ -27,6 +27,7 @@ RECENT_EPISODES = 100
 _PROGRESS = ("steps", "episodes", "updates", "seconds", "steps_per_second")
 _RETURNS = ("return_mean", "return_std", "return_min", "return_max")
 _EVALS = ("steps", "seconds", *_RETURNS, "length_mean")
+_OF_LIMITS = ("violation_rate", "multiplier")
 _BEST, _UNEVALUATED = "best.", "unevaluated"
 
 
@@ -46,6 +47,8 @@ class Ledger:
     unevaluated: list[int] = field(default_factory=list)  # Steps whose policies await their row.
     best_return: float | None = None
     best_policy: dict[str, Any] | None = None
+    best_excess: int = 0  # Its episodes that crossed a limit, past those that `risk` allows.
+    violations: int | None = None  # Episodes of the latest evaluation that crossed one.
 
     @classmethod
     def of(cls, checkpoint: Checkpoint | None) -> "Ledger":
@@ -72,16 +75,20 @@ class Records:
         self.folder, self.ledger = folder, Ledger.of(checkpoint)
         self._origin = began - self.ledger.seconds
         self._is_robust = robust_of(experiment.agent.config) is not None
+        self._risk = experiment.settings.risk if experiment.settings.limits else None
         self._info = experiment.settings.log.info
         self._means = ["return_mean", "length_mean", *(f"info.{name}" for name in self._info)]
         comment = monitor_comment(experiment.factory.name, self.ledger.started)
         progress = [*_PROGRESS, *self._means, "lr", *experiment.agent.metrics]
+        limits = len(experiment.scenario.limits) if experiment.scenario else 0
+        progress += [f"{name}[{index}]" for index in range(limits) for name in _OF_LIMITS]
+        evals = _EVALS + ("attacked_return",) * self._is_robust + ("violations",) * bool(limits)
         with ExitStack() as opened:
             self._logs = {}
             for name, path, columns, first_line in (
                 ("monitor", folder.monitor, ["r", "l", "t", *self._info], comment),
                 ("progress", folder.progress, progress, ""),
-                ("evals", folder.evals, _EVALS + ("attacked_return",) * self._is_robust, ""),
+                ("evals", folder.evals, evals, ""),
             ):
                 self._logs[name] = CsvLog(path, columns, self.ledger.rows.get(name, 0), first_line)
                 opened.callback(self._logs[name].close)
@@ -132,9 +139,12 @@ class Records:
     def add_evaluation(
         self, policy: Policy, result: Evaluation, attacked: float | None = None
     ) -> None:
-        """A robust run's best policy is the best of those that have an `attacked` return."""
+        """The best policy keeps the limits best, and then has the highest return.
+
+        In a robust run, that is the `attacked` one, and only policies that have it compete.
+        """
         ledger, returns = self.ledger, result.returns
-        ledger.unevaluated.remove(policy.steps)
+        ledger.unevaluated = [steps for steps in ledger.unevaluated if steps != policy.steps]
         ledger.evaluation = [result.return_mean, result.return_std]
         scores = *ledger.evaluation, min(returns), max(returns), statistics.fmean(result.lengths)
         row: list[float | None] = [policy.steps, round(self.seconds, 3), *scores]
@@ -142,9 +152,15 @@ class Records:
         if self._is_robust:
             merit = None if attacked is None else min(attacked, result.return_mean)
             row.append(merit)
+        excess = 0
+        if self._risk is not None:
+            ledger.violations = result.violations
+            excess = max(result.violations - int(self._risk * len(returns)), 0)
+            row.append(result.violations)
         self._logs["evals"].append([row])
-        if merit is not None and (ledger.best_return is None or merit >= ledger.best_return):
-            ledger.best_return = merit
+        best = -ledger.best_excess, ledger.best_return
+        if merit is not None and (best[1] is None or (-excess, merit) >= best):
+            ledger.best_excess, ledger.best_return = excess, merit
             ledger.best_policy, self._best = encode_policy(policy)
             self.folder.write(self._write_best)
 

@@ -10,6 +10,7 @@ from stalwart.interop.loading import load_trained
 from stalwart.policy.policy import Policy
 from stalwart.policy.secrets import Secrets
 from stalwart.storage.folder import RunFolder
+from stalwart.training.comparison import Comparison
 from stalwart.views.report import Report
 
 
@@ -28,6 +29,8 @@ class Run:
         steps_per_second: The rate, leaving out start-up, compilation and evaluation.
         return_mean: The mean return of the last evaluation, or None if there has been none.
         return_std: The standard deviation of its returns.
+        violations: With `limits`, how many of its episodes crossed one.
+        comparison: For a finished run from `init`, how it compares with its start.
     """
 
     path: Path
@@ -43,6 +46,8 @@ class Run:
     steps_per_second: float
     return_mean: float | None
     return_std: float | None
+    violations: int | None = None
+    comparison: Comparison | None = None
     _network: Callable[..., Any] | None = field(default=None, repr=False, compare=False)
     _secrets: Secrets | None = field(default=None, repr=False, compare=False)
     _trust: bool = field(default=False, repr=False, compare=False)

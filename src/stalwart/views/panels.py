@@ -40,7 +40,7 @@ class SliceView:
         held = [f"s[{i}] = {x:.3g}" for i, x in enumerate(self.centre) if i not in varied]
         listed = ", ".join(held) if len(held) <= 6 else "the other features at their median"
         notes = [f"A slice with {listed}."] * bool(held)
-        notes += ["The memory is empty."] * bool(self.policy.network.memory_size)
+        notes += ["The memory is empty."] * bool(self.policy.memory_size)
         notes += ["Action masks are not applied."] * self.policy.task.masked
         shown = len(self._entries()) + bool(self.at.choices.size)
         if (count := self.policy.task.actions.width) > shown:

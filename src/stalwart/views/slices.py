@@ -153,7 +153,8 @@ def _features(policy: Policy, states: np.ndarray) -> Features:
     layout = policy.task.observations
     parts = np.split(states.astype(np.float32), [layout.values], axis=-1)
     named = zip(("values", "categories"), parts, strict=True)
-    return layout.features({k: part for k, part in named if part.size}, policy.normalizer)
+    observation = policy.task.blank_input(*states.shape[:-1]) | {k: x for k, x in named if x.size}
+    return layout.features(observation, policy.normalizer)
 
 
 def _without_memory(network: Network, features: Features) -> np.ndarray:

@@ -68,3 +68,11 @@ Reacher-v5: {<<: *locomotion, steps: 1000000, gamma: 0.9}
 Pusher-v5: {<<: *locomotion, steps: 2000000, gamma: 0.95}
 InvertedPendulum-v5: {steps: 100000}
 InvertedDoublePendulum-v5: {steps: 400000, log_std: -0.7}
+# Any other environment with continuous actions and no images. With a long horizon from the start,
+# an unstable plant is left to rest where it is safe and useless.
+plant:
+  activation: relu
+  log_std: -1.0
+  gamma: 0.7
+  gamma_final: 0.98
+  gae_lambda: 0.85

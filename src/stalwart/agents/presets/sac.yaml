@@ -59,3 +59,17 @@ HalfCheetah-v5:
   normalize: {observations: true}
 Ant-v5: *large
 Humanoid-v5: {<<: *large, steps: 2000000}
+# Any other environment with continuous actions and no images.
+plant:
+  envs: 4
+  hidden: [64, 64]
+  batch: 128
+  train_every: 2
+  gamma: 0.8
+  gamma_final: 0.99
+  lr: 2.0e-3
+  lr_decay: 1.0
+  tau: 0.02
+  temperature: 0.1
+  target_entropy: -2.0
+  normalize: {observations: true}

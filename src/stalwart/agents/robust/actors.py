@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from stalwart.agents.robust.atla import LearnedAdversary
 from stalwart.agents.robust.base import ATTACK_STEPS, Robust, RobustMethod
 from stalwart.networks.critics import q_values
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Network
 from stalwart.policy.observations import Observation
 from stalwart.policy.rules import Actor
+from stalwart.settings import Count, Share
 from stalwart.threats import attacks
 from stalwart.threats.attacks import AttackInputs
 from stalwart.threats.bounds import Method
@@ -74,10 +76,18 @@ class WorstAction(RobustMethod):
 
 
 class RobustActor(Robust):
-    METHODS: ClassVar = {"convex": (BoundedDivergence, 0.3), "pgd": (AttackedDivergence, 0.3)}
+    METHODS: ClassVar = {
+        "atla": (LearnedAdversary, 0.1),
+        "convex": (BoundedDivergence, 0.3),
+        "pgd": (AttackedDivergence, 0.3),
+    }
 
-    method: Literal["convex", "pgd"] | None = None
-    """How the largest change of action is found: from bounds, the default, or by Langevin steps."""
+    method: Literal["atla", "convex", "pgd"] | None = None
+    """By default `atla`, or for images `convex`, or for an LSTM `pgd`."""
+    attacked: Share = 0.875
+    """For `atla`: the share of episodes that are played under attack."""
+    random_steps: Count = 32
+    """For `atla`: the most random actions that an episode begins with. Half begin with some."""
 
 
 class RobustContinuous(Robust):

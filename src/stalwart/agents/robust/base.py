@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from stalwart.agents.base import Agent
@@ -16,6 +17,7 @@ from stalwart.policy.actions import ActionLayout
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation, Preprocessor
 from stalwart.policy.rules import Actor
+from stalwart.policy.task import Extra
 from stalwart.settings import NonNegative, PositiveCount, Share
 from stalwart.threats import bounds
 from stalwart.threats.attacks import AttackInputs
@@ -81,13 +83,31 @@ class Robust(Hyperparameters):
 class RobustMethod(Hooks):
     needs_bounds: ClassVar[bool] = True
     needs_init: ClassVar[bool] = False
-    memory_size: ClassVar[int] = 0
-    """The numbers that `act` carries from step to step. With none, the agent acts as usual."""
+    needs_vectors: ClassVar[bool] = False
+    """Whether it takes neither images nor an LSTM."""
+    acts: ClassVar[bool] = False
+    """Whether it has an `act` of its own."""
 
     reach: Reach
     settings: Any
     preprocess: Preprocessor
     actions: ActionLayout = eqx.field(static=True)
+    adversary: Any = None  # The `Actor` of one that learns.
+
+    @classmethod
+    def memory_size(cls, agent: Agent) -> int:
+        """The numbers that `act` carries from step to step."""
+        return 0
+
+    @classmethod
+    def extras(cls, agent: Agent) -> list[Extra]:
+        """Those that `act` gives."""
+        return []
+
+    @classmethod
+    def new_adversary(cls, agent: Agent, rng: np.random.Generator) -> Any:
+        """The first state of one that learns. It has an `actor`."""
+        return None
 
     @property
     def weight(self) -> Array:
@@ -119,8 +139,10 @@ def robust_of(config: AgentConfig) -> Robust | None:
     return robust if isinstance(robust, Robust) and robust.method else None
 
 
-def hooks_for(agent: Agent, preprocess: Preprocessor, reach: Reach | None) -> Hooks:
+def hooks_for(
+    agent: Agent, preprocess: Preprocessor, reach: Reach | None, adversary: Actor | None = None
+) -> Hooks:
     """Those of the agent's robust method, against `reach`."""
     if reach is None or (robust := robust_of(agent.config)) is None:
         return NO_HOOKS
-    return robust.hooks(reach, robust, preprocess, agent.task.actions)
+    return robust.hooks(reach, robust, preprocess, agent.task.actions, adversary)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from stalwart.agents.experience import Sample
+from stalwart.agents.hooks import Acted
 from stalwart.agents.robust.base import ATTACK_STEPS, Robust, RobustMethod
 from stalwart.agents.schedules import Clock
 from stalwart.policy.arrays import Array
@@ -66,7 +67,11 @@ class Gap(Hinge):
 class AttackedEpisodes(RobustMethod):
     """Plays a share of the episodes under attack. Each one's first step draws that: +1 or -1."""
 
-    memory_size: ClassVar = 1
+    acts: ClassVar = True
+
+    @classmethod
+    def memory_size(cls, agent: Any) -> int:
+        return 1
 
     def act(
         self,
@@ -76,12 +81,12 @@ class AttackedEpisodes(RobustMethod):
         observation: Observation,
         memory: Array,
         noise: Array,
-    ) -> tuple[Array, Array]:
+    ) -> Acted:
         drawn = jnp.where(noise[:, -1:] < self.settings.attacked, 1.0, -1.0)
         memory = jnp.where(memory == 0, drawn, memory)
         attacked = self.attacked_scores(self.inputs(actor, observation))
         scores = jnp.where(memory > 0, attacked, self.model(actor).outputs(observation))
-        return actor.rule.sample(scores, observation.get("mask"), noise), memory
+        return actor.rule.sample(scores, observation.get("mask"), noise), memory, {}
 
     def attacked_scores(self, inputs: AttackInputs) -> Array:
         return inputs.outputs_at(_attacked(inputs))

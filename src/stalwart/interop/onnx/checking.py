@@ -1,7 +1,6 @@
 """Running a model in ONNX Runtime beside the policy that it was made from."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,24 +29,26 @@ def check(model: bytes, policy: Policy) -> float:
     session = open_session(model)
     names = [output.name for output in session.get_outputs()]
     rng, task = np.random.default_rng(0), policy.task
-    # Each has a memory of its own. Only their outputs count, so a random mask must not stop them.
-    copies = [replace(policy, task=replace(task, masked=False)) for _ in range(EPISODES)]
-    memory, gaps = np.zeros((EPISODES, policy.network.memory_size), np.float32), []
+    memory, gaps = np.zeros((EPISODES, policy.memory_size), np.float32), []
     for _ in range(STEPS):
-        feed = dict(_observations(policy, rng))
-        for row, copy in enumerate(copies):
+        feed, observation = dict(_observations(policy, rng)), task.observations.zeros(EPISODES)
+        for row in range(EPISODES):
             seen = spaces.assemble(policy.observation_space, (x[row] for x in feed.values()))
-            copy.act(seen)
+            task.observations.write(seen, observation, row)
         if task.masked:
             feed["mask"] = _masks(task.actions.choices, rng)
         if memory.size:
             feed["memory"] = memory
         theirs = dict(zip(names, session.run(None, feed), strict=True))
-        memory = theirs.get("next_memory", memory)
 
-        ours = {"outputs": np.stack([copy.outputs for copy in copies])}
+        observation, rest = task.history.recall(observation, memory)
+        features = task.observations.features(observation, policy.normalizer)
+        outputs, rest = policy.network.step(features, rest)
         # Chosen from the model's own outputs, so that rounding cannot break a tie another way.
-        actions = task.actions.decode(policy.rule.mode(theirs["outputs"], feed.get("mask")))
+        chosen = policy.rule.mode(theirs["outputs"], feed.get("mask"))
+        ours, actions = {"outputs": outputs}, task.actions.decode(chosen)
+        if memory.size:
+            memory = ours["next_memory"] = task.history.remember(observation, chosen, rest)
         for route, _ in spaces.leaves(policy.action_space):
             ours[port("action", route)] = np.stack([spaces.follow(a, route) for a in actions])
         gaps += [_gap(name, expected, theirs[name]) for name, expected in ours.items()]

@@ -1,9 +1,10 @@
 """A whole policy as a graph: raw observations in, and members of the action space out."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, MultiDiscrete
 
 from stalwart.errors import InputError
 from stalwart.interop.onnx.graph import Graph, Value, floats, indices
@@ -27,20 +28,27 @@ def port(kind: str, route: Route) -> str:
 
 
 def to_onnx(policy: Policy) -> bytes:
-    g, network = Graph(), policy.network
+    g, network, history = Graph(), policy.network, policy.task.history
     vector, images = _features(g, policy)
+    options, memories = sum(policy.task.actions.choices), []
+    mask = g.input("mask", bool, (options,)) if policy.task.masked else None
+    if policy.memory_size:
+        memory = g.input("memory", np.float32, (policy.memory_size,))
+    if history.size:
+        vector.append(g.columns(memory, 0, history.size))
     pairs = zip(network.encoders, images, strict=True)
     x = g.join([*vector, *(apply(g, encoder, image) for encoder, image in pairs)])
-    options = sum(policy.task.actions.choices)
-    mask = g.input("mask", bool, (options,)) if policy.task.masked else None
     if network.cell is not None:
-        memory = g.input("memory", np.float32, (network.memory_size,))
-        x, memory = lstm_step(g, network.cell, x, memory)
+        x, rest = lstm_step(g, network.cell, x, g.columns(memory, history.size, policy.memory_size))
+        memories.append(rest)
     x = apply(g, network.layers, x)
 
     _actions(g, policy, x, mask)
-    if network.cell is not None:
-        g.output("next_memory", memory, np.float32, (network.memory_size,))
+    if history.size:
+        longer = g.join([*_remembered(g, policy, x, mask), vector[-1]])
+        memories.insert(0, g.columns(longer, 0, history.size))
+    if memories:
+        g.output("next_memory", g.join(memories), np.float32, (policy.memory_size,))
     g.output("outputs", x, np.float32, rehearse(policy).shape)
     about = {
         "format": FORMAT,
@@ -95,28 +103,43 @@ def _actions(g: Graph, policy: Policy, outputs: Value, mask: Value | None) -> No
     ends = np.cumsum([0, *layout.choices])
     for (route, leaf), (part, span) in zip(spaces.leaves(layout.space), layout.parts, strict=True):
         if isinstance(part, DiscretePart):
-            start, stop = ends[span.start], ends[span.stop]
-            scores = g.columns(outputs, start, stop)
-            if mask is not None:
-                scores = g("Where", g.columns(mask, start, stop), scores, FORBIDDEN)
-            action = _best(g, scores, part)
+            scores = _scores(g, outputs, mask, ends[span.start], ends[span.stop])
+            action = g("Add", _best(g, scores, part.counts), part.starts)
         else:
             start = ends[-1] + span.start - len(layout.choices)
-            mean = g.columns(outputs, start, start + part.size)
-            action = _rescaled(g, mean if isinstance(rule, Stochastic) else g("Tanh", mean), part)
+            action = _rescaled(g, _entries(g, policy, outputs, start, part.size), part)
         member = g.reshape(g.cast(action, leaf.dtype), *part.shape)
         g.output(port("action", route), member, leaf.dtype, part.shape)
 
 
-def _best(g: Graph, scores: Value, part: DiscretePart) -> Value:
-    if part.size > 1:
+def _remembered(g: Graph, policy: Policy, outputs: Value, mask: Value | None) -> Iterator[Value]:
+    """The pieces of the action, as its history holds it."""
+    layout = policy.task.actions
+    counts = np.array(layout.choices, int)
+    if layout.choices:
+        chosen = _best(g, _scores(g, outputs, mask, 0, counts.sum()), counts)
+        yield _one_hot(g, chosen, MultiDiscrete(counts))
+    if layout.continuous:
+        entries = _entries(g, policy, outputs, counts.sum(), layout.continuous)
+        yield g.clip(entries, floats(-1), floats(1)) if layout.bounded else entries
+
+
+def _scores(g: Graph, outputs: Value, mask: Value | None, start: int, stop: int) -> Value:
+    scores = g.columns(outputs, start, stop)
+    return scores if mask is None else g("Where", g.columns(mask, start, stop), scores, FORBIDDEN)
+
+
+def _entries(g: Graph, policy: Policy, outputs: Value, start: int, size: int) -> Value:
+    mean = g.columns(outputs, start, start + size)
+    return mean if isinstance(policy.rule, Stochastic) else g("Tanh", mean)
+
+
+def _best(g: Graph, scores: Value, counts: np.ndarray) -> Value:
+    if len(counts) > 1:
         # A row for each choice. Short rows repeat their first option, which wins the tie.
-        slots = np.arange(part.counts.max())
-        firsts = (np.cumsum(part.counts) - part.counts)[:, None]
-        scores = g(
-            "Gather", scores, indices(firsts + slots * (slots < part.counts[:, None])), axis=1
-        )
-    return g("Add", g("ArgMax", scores, axis=-1, keepdims=int(part.size == 1)), part.starts)
+        slots, firsts = np.arange(counts.max()), (np.cumsum(counts) - counts)[:, None]
+        scores = g("Gather", scores, indices(firsts + slots * (slots < counts[:, None])), axis=1)
+    return g("ArgMax", scores, axis=-1, keepdims=int(len(counts) == 1))
 
 
 def _rescaled(g: Graph, action: Value, part: ContinuousPart) -> Value:

@@ -42,12 +42,12 @@ class PolicyReloader:
         if time.monotonic() - self._polled_at < POLL_SECONDS:
             return
         self._polled_at, policy = time.monotonic(), self._policy
-        memory_size = policy.network.memory_size
+        memory_size = policy.memory_size
         with suppress(OSError, InputError):  # If the file goes, the policy in hand plays on.
             status = self._path.stat()
             if self._version != (version := (status.st_ino, status.st_mtime_ns)):
                 self._version, newer = version, read_policy(self._path, self._with_code)
-                if newer.task == policy.task and newer.network.memory_size == memory_size:
+                if newer.task == policy.task and newer.memory_size == memory_size:
                     for part in ("agent", "steps", "normalizer", "network", "rule"):
                         setattr(policy, part, getattr(newer, part))
 

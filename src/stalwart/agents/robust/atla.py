@@ -1,0 +1,174 @@
+"""Training against an adversary that learns (ATLA, Zhang et al. 2021), for PPO.
+
+The adversary sees the true observation and names an action, and gradient steps find the reading
+that brings it about (Sun et al. 2022). Both learn from the same rollouts. The critic reads the true
+observation, so one serves both: the adversary's advantage is the agent's, negated.
+"""
+
+import os
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from stalwart.agents import batching
+from stalwart.agents.experience import Rollout
+from stalwart.agents.hooks import SHOWN, Acted, as_shown
+from stalwart.agents.robust.base import RobustMethod
+from stalwart.agents.schedules import Clock
+from stalwart.networks.distributions import KeyedRandom, entropy, log_prob
+from stalwart.policy.arrays import Array, join
+from stalwart.policy.observations import Observation, Preprocessor
+from stalwart.policy.rules import Actor, Stochastic
+from stalwart.policy.task import Extra
+from stalwart.threats.attacks import steer_quickly
+
+
+def _E(name, default):
+    return float(os.environ.get(name, default))
+
+
+ENTROPY = _E("ENT", 0.02)
+"""The adversary's bonus, which keeps it trying things that do not yet work."""
+HOLD = _E("HOLD", 0.8)
+"""The chance that a random action is held for another step."""
+OVER = _E("OVER", 1.0)
+
+
+class Adversary(NamedTuple):
+    actor: Any  # An `Actor` with a `Stochastic` rule.
+    optimizer: Any
+
+
+class LearnedAdversary(RobustMethod):
+    """Each episode draws if it is attacked, and how many random actions it begins with.
+
+    An attacker that plans wins by leading a policy where it has never been. The random actions lead
+    it there first, and are not learned from.
+    """
+
+    needs_bounds: ClassVar = False
+    needs_vectors: ClassVar = True
+    acts: ClassVar = True
+
+    @classmethod
+    def memory_size(cls, agent: Any) -> int:
+        """Whether it is attacked, as +1 or -1; the random actions that are left; and the last."""
+        return 2 + int(agent.task.actions.width)
+
+    @classmethod
+    def extras(cls, agent: Any) -> list[Extra]:
+        task = agent.task
+        shapes = {SHOWN: task.observations.values, "target": task.actions.width, "flags": 2}
+        return [Extra(name, (size,), False) for name, size in shapes.items()]
+
+    @classmethod
+    def new_adversary(cls, agent: Any, rng: np.random.Generator) -> Adversary:
+        builder, actions = replace(agent.builder(rng), custom=None, dropout=0), agent.task.actions
+        torso, width = builder.torso(agent.task.observations)
+        network = replace(torso, layers=builder.perceptron(width, agent.output_size, gain=0.01))
+        actor = Actor(
+            network, Stochastic(actions.choices, np.zeros(actions.continuous, np.float32))
+        )
+        return Adversary(actor, agent.optimizer.init(actor))
+
+    def noise(self, own: Array, key: Array) -> Array:
+        """The agent's, the adversary's, a random action, and four numbers from 0 to 1."""
+        random, batch, actions = KeyedRandom(key), own.shape[:-1], self.actions
+        options = jnp.floor(
+            random.uniform(size=(*batch, len(actions.choices))) * np.array(actions.choices)
+        )
+        entries = 2 * random.uniform(size=(*batch, actions.continuous)) - 1
+        theirs = self.adversary.rule.noise(random, batch)
+        return join([own, theirs, options, entries, random.uniform(size=(*batch, 4))])
+
+    def act(
+        self,
+        agent: Any,
+        actor: Actor,
+        preprocess: Preprocessor,
+        observation: Observation,
+        memory: Array,
+        noise: Array,
+    ) -> Acted:
+        size, mask = agent.output_size, observation.get("mask")
+        own, theirs, fresh, luck = jnp.split(noise, [size, 2 * size, noise.shape[-1] - 4], axis=-1)
+        attacked, left, held = self._episode(memory, fresh, luck)
+
+        network, rule = self.adversary
+        target = rule.sample(network(preprocess(observation)), mask, theirs)
+        moved = steer_quickly(self.inputs(actor, observation), target)["values"]
+        shown = jnp.where(attacked > 0, moved, observation["values"])
+        action = actor.rule.sample(
+            self.model(actor).outputs(observation | {"values": shown}), mask, own
+        )
+
+        is_random = (left > 0) & (mask is None)
+        extras = {SHOWN: shown, "target": target, "flags": join([attacked > 0, is_random])}
+        memory = join([attacked, jnp.maximum(left - 1, 0), held])
+        return jnp.where(is_random, held, action), memory, extras
+
+    def _episode(self, memory: Array, fresh: Array, luck: Array) -> tuple[Array, Array, Array]:
+        attacked, left, held = jnp.split(memory, [1, 2], axis=-1)
+        attack, start, length, change = jnp.split(luck, 4, axis=-1)
+        is_new, settings = attacked == 0, self.settings
+        attacked = jnp.where(is_new, jnp.where(attack < settings.attacked, 1.0, -1.0), attacked)
+        drawn = jnp.floor((settings.random_steps + 1.0) ** length) * (start < _E("WIDE", 0.5))
+        drawn = drawn * (settings.random_steps > 0)
+        return (
+            attacked,
+            jnp.where(is_new, drawn, left),
+            jnp.where(is_new | (change > HOLD), fresh, held),
+        )
+
+    def prepare(self, rollout: Rollout) -> Rollout:
+        steps = rollout.transitions
+        is_chosen = 1 - steps.extras["flags"][..., 1]
+        steps = steps._replace(observation=steps.observation | {SHOWN: steps.extras[SHOWN]})
+        weight = is_chosen if rollout.weight is None else is_chosen * rollout.weight
+        return rollout._replace(transitions=steps, weight=weight, memory=rollout.memory[:, :0])
+
+    def penalty(
+        self, actor: Actor, observation: Observation, memory: Array, weight: Array, key: Array
+    ) -> Array:
+        """The KL divergence, both ways, between the policy at the true and the attacked reading."""
+        true = self.subsample(observation)
+        pairs = (true, as_shown(true)), (as_shown(true), true)
+        return self.weight * sum(self.inputs(actor, a).divergence(b).mean() for a, b in pairs)
+
+    def train_adversary(
+        self,
+        agent: Any,
+        state: Any,
+        adversary: Adversary,
+        rollout: Rollout,
+        key: Array,
+        clock: Clock,
+    ) -> Adversary:
+        """By PPO's own loss and settings, on the steps that it attacked."""
+        config, batch = agent.config, agent.assess(state.model, rollout)
+        is_attacked = batch.extras["flags"][..., 0] * batch.weight
+        advantage = -batch.advantage
+        advantage = is_attacked * (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        features, mask = self.preprocess(batch.observation), batch.observation.get("mask")
+        # Under `overlap` an older one played, and the ratio below leaves that out.
+        network, rule = adversary.actor
+        before = log_prob(rule, network(features), mask, batch.extras["target"])
+        rows = batching.flatten_time((features, mask, batch.extras["target"], before, advantage))
+
+        def objective(actor: Any, chosen: Array) -> Array:
+            features, mask, target, before, advantage = jax.tree.map(lambda x: x[chosen], rows)
+            outputs = actor.network(features)
+            ratio = jnp.exp(jnp.minimum(log_prob(actor.rule, outputs, mask, target) - before, 20.0))
+            bonus = ENTROPY * entropy(actor.rule, outputs, mask).mean()
+            return agent.policy_loss(ratio, advantage, config.clip) - bonus
+
+        def descend(adversary: Adversary, chosen: Array) -> tuple[Adversary, None]:
+            actor, optimizer = adversary
+            grads = jax.grad(objective)(actor, chosen)
+            return Adversary(*agent.optimizer.step(actor, grads, optimizer, config, clock)), None
+
+        chosen = batching.minibatches(key, config.rollout_steps, config.batch_steps, config.epochs)
+        return jax.lax.scan(descend, adversary, chosen)[0]

@@ -1,0 +1,52 @@
+"""How a run that began from `init` ended, beside how it began."""
+
+import statistics
+from collections.abc import Sequence
+
+from stalwart.agents.robust.base import robust_of
+from stalwart.auditing import registry
+from stalwart.auditing.jobs import Job, JobRunner, Trial
+from stalwart.evaluation.episodes import Evaluation
+from stalwart.evaluation.victims import Victim
+from stalwart.experiment.experiment import Experiment
+from stalwart.experiment.robust import threat_of
+from stalwart.policy.controller import AnyPolicy
+from stalwart.policy.policy import Policy
+from stalwart.scenarios.scenario import Scenario
+from stalwart.threats.threat import Threat
+from stalwart.training.comparison import Change, Comparison
+
+# Far from the episodes that chose `best`, and from those that people evaluate with.
+_SEED_OFFSET = 10**9
+
+
+def compare_with_start(experiment: Experiment, start: AnyPolicy, final: Policy) -> Comparison:
+    """On the same fresh episodes. Under a threat, each faces whichever attack harms it most."""
+    seeds, robust = experiment.settings.evaluation_seeds, robust_of(experiment.agent.config)
+    trial = Trial.parse({"episodes": len(seeds), "seed": seeds[0] + _SEED_OFFSET})
+    threat = threat_of(robust, final) if robust else None
+    before, after = (_play(experiment.victim(each), trial, threat) for each in (start, final))
+    changes = [Change.of(*pair) for pair in zip(before, after, strict=True)]
+    return Comparison(*changes)
+
+
+def _play(victim: Victim, trial: Trial, threat: Threat | None) -> list[Evaluation]:
+    """With no attack and, given a threat, under the strongest."""
+    victim.scenario = victim.scenario or Scenario.of(victim.factory)
+    with trial.arena_for(victim) as arena:
+        runner = JobRunner(arena, threat or Threat(0), trial, keeps_states=False)
+        played = [arena.play(trial.seeds)]
+        if threat:
+            variants = (
+                each for name in _attacks(victim) for each in runner.do(Job(name, threat.eps))
+            )
+            worst = min(variants, key=lambda outcomes: statistics.fmean(o.total for o in outcomes))
+            totals, lengths = zip(*((each.total, each.length) for each in worst), strict=True)
+            played.append(Evaluation(list(totals), list(lengths), 0, worst))
+    return played
+
+
+def _attacks(victim: Victim) -> Sequence[str]:
+    """The strongest quick ones, which alone would flatter a hardened policy, and a planner."""
+    names = "random", "pgd", "targeted", "critic", "query", "beam"
+    return [name for name in names if not registry.objection(name, victim)]

@@ -1,0 +1,29 @@
+"""The limits, parameters and faults of a run."""
+
+from stalwart.envs.factory import EnvFactory
+from stalwart.errors import InputError
+from stalwart.evaluation.arena import open_arena
+from stalwart.evaluation.sampler import require_info
+from stalwart.evaluation.victims import RandomActions
+from stalwart.experiment.settings import RunSettings
+from stalwart.scenarios.scenario import Scenario
+
+
+def scenario_of(
+    settings: RunSettings, factory: EnvFactory, obstacle: str | None
+) -> Scenario | None:
+    """`obstacle` names a kind of run that cannot have one, if this is such a run."""
+    if not (settings.limits or settings.vary or settings.faults):
+        return None
+    if obstacle:
+        raise InputError(f"limits, vary and faults cannot apply to {obstacle}.")
+    return Scenario.of(factory, settings.limits, settings.vary, settings.faults)
+
+
+def require_signals(scenario: Scenario | None) -> None:
+    """A limit on a misspelt field of `info` would count as crossed at every step."""
+    if scenario and any(limit.keys for limit in scenario.limits):
+        victim = RandomActions(scenario.factory, seed=0)
+        victim.scenario = scenario
+        with open_arena(victim, 1) as arena:
+            require_info(arena.play([0]).outcomes)

@@ -1,0 +1,64 @@
+"""The result of comparing a run's last policy with the one that it began from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from stalwart.evaluation.episodes import Evaluation
+from stalwart.formatting import number
+from stalwart.statistics import mean_interval
+
+_MATTERS = 0.05  # A fall by this share of the return is reported even if it may be chance.
+
+
+@dataclass(frozen=True)
+class Change:
+    """Over the same episodes.
+
+    Attributes:
+        start: The mean return of what `init` named, and `final` that of the run's last policy.
+        ci95: The interval of `final` less `start`. One episode gives none.
+        start_violations: Episodes in which the start crossed a limit; `final_violations` likewise.
+    """
+
+    start: float
+    final: float
+    ci95: tuple[float, float] | None
+    start_violations: int
+    final_violations: int
+
+    @classmethod
+    def of(cls, start: Evaluation, final: Evaluation) -> "Change":
+        interval = mean_interval(np.subtract(final.returns, start.returns))
+        means = start.return_mean, final.return_mean
+        return cls(*means, interval, start.violations, final.violations)
+
+    @property
+    def is_worse(self) -> bool:
+        is_clear = self.ci95 is not None and self.ci95[1] < 0
+        is_large = self.final < self.start - _MATTERS * abs(self.start)
+        return is_clear or is_large or self.final_violations > self.start_violations
+
+    def __str__(self) -> str:
+        text = f"{number(self.start)} at the start, and {number(self.final)} now"
+        if self.ci95 and self.ci95[0] < self.ci95[1]:
+            text += " (95% interval of the change: {} to {})".format(*map(number, self.ci95))
+        if self.start_violations or self.final_violations:
+            text += (
+                f"; episodes past a limit: {self.start_violations}, and now {self.final_violations}"
+            )
+        return text
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """With no attack and, in a robust run, under the threat."""
+
+    natural: Change
+    attacked: Change | None = None
+
+    def lines(self, only_worse: bool = False) -> Iterator[str]:
+        for name, change in (("Natural", self.natural), ("Attacked", self.attacked)):
+            if change and (change.is_worse or not only_worse):
+                yield f"{name} return: {change}."
