@@ -3,7 +3,7 @@
     python benchmarks/robustness.py attacks [PATTERN ...] [--out runs/robustness]
     python benchmarks/robustness.py floors | costs
 
-A pattern picks rows by their `task method`, as in `Hopper` or "Acrobot gap". Runs and results
+A pattern picks rows by their `task agent method`, as in `Hopper` or `atla`. Runs and results
 already in the folder are kept, so the table can be filled in a piece at a time.
 """
 
@@ -20,58 +20,81 @@ from typing import NamedTuple
 
 import stalwart
 from stalwart import Threat
+from stalwart.auditing.registry import QUICK, SLOW
+from stalwart.cli.process import tune_process
 
-EPISODES = 50
 FLOOR_EPISODES, FLOOR_SIZES = 20, (0.025, 0.03, 0.04, 0.05)
-TASKS = {
-    "Acrobot-v1": ("dqn", 0.2),
-    "InvertedPendulum-v5": ("td3", 0.3),
-    "Hopper-v5": ("ppo", 0.075),
-}
 UNWATCHED = {"eval.every": 0, "eval.episodes": 1, "checkpoint.every": 0}
+# 0.075 of the deviations that the published policy was normalised by.
+HOPPER_RADII = "0.01464,0.004404,0.01963,0.01763,0.04745,0.07786,0.1062,0.07672,0.1217,0.1846,0.431"
+
+
+class Task(NamedTuple):
+    eps: float
+    scale: str
+    episodes: int
+
+
+TASKS = {
+    "Acrobot-v1": Task(0.2, "std", 20),
+    "InvertedPendulum-v5": Task(1, "std", 10),
+    "Hopper-v5": Task(1, HOPPER_RADII, 10),
+}
 
 
 class Row(NamedTuple):
     env: str
+    agent: str
     method: str = "plain"
     seeds: int = 3
+    settings: str = ""
+
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, (self.env, self.agent, self.method, self.settings)))
 
 
+WORST_CASE_DQN = Row("Acrobot-v1", "dqn", "worst_case")
 ROWS = [
-    Row("Acrobot-v1", seeds=5),
-    Row("Acrobot-v1", "worst_case", seeds=5),
-    *(Row("Acrobot-v1", method, seeds=1) for method in ("gap", "convex", "pgd", "adversarial")),
-    Row("InvertedPendulum-v5", seeds=1),
-    Row("InvertedPendulum-v5", "worst_case", seeds=1),
-    Row("Hopper-v5"),
-    Row("Hopper-v5", "convex"),
+    Row("Acrobot-v1", "ppo"),
+    Row("Acrobot-v1", "ppo", "atla"),
+    Row("Acrobot-v1", "ppo", "atla", 1, "history=0"),
+    *(Row("Acrobot-v1", "ppo", method, 1) for method in ("convex", "pgd")),
+    Row("Acrobot-v1", "dqn", seeds=1),
+    WORST_CASE_DQN,
+    Row("InvertedPendulum-v5", "ppo"),
+    Row("InvertedPendulum-v5", "ppo", "atla"),
+    Row("Hopper-v5", "ppo", seeds=1),
+    Row("Hopper-v5", "ppo", "atla"),
 ]
 
 
 def folder_of(row: Row, seed: int, home: Path) -> Path:
-    return home / f"{row.env}-{row.method}" / f"seed-{seed}"
+    return home / row.name.replace(" ", "-") / f"seed-{seed}"
 
 
-def trained(row: Row, seed: int, home: Path) -> stalwart.Policy:
-    folder, (agent, eps) = folder_of(row, seed, home), TASKS[row.env]
+def trained(row: Row, seed: int, home: Path) -> stalwart.Run:
+    folder, task = folder_of(row, seed, home), TASKS[row.env]
     if (folder / "config.yaml").exists():
-        return stalwart.resume(folder, progress=False).policy
+        return stalwart.resume(folder, progress=False)
     config = UNWATCHED | {"threads": 1, "processes": 0}
+    config |= dict(setting.split("=") for setting in row.settings.split())
     if row.method != "plain":
-        config |= {"robust": {"eps": eps, "scale": "std", "method": row.method}}
-    options = {"seed": seed, "out": folder, "config": config, "progress": False}
-    return stalwart.train(agent, row.env, **options).policy
+        config |= {"robust.eps": task.eps, "robust.scale": task.scale, "robust.method": row.method}
+    return stalwart.train(row.agent, row.env, seed=seed, out=folder, config=config, progress=False)
+
+
+def attacked(policy: stalwart.Policy | Path, env: str) -> dict:
+    eps, scale, episodes = TASKS[env]
+    result = stalwart.attack(policy, Threat(eps, scale), env=env, episodes=episodes)
+    return {"natural": result.natural, "by": result.attacks}
 
 
 def measure(row: Row, seed: int, home: Path) -> dict:
     result = folder_of(row, seed, home) / "attacked.json"
     if not result.exists():
-        policy, threat = trained(row, seed, home), Threat(TASKS[row.env][1], "std")
-        attacked = stalwart.attack(policy, threat, episodes=EPISODES)
-        found = {"natural": attacked.natural, "worst": attacked.worst, "by": attacked.attacks}
-        if TASKS[row.env][0] == "dqn":  # With no budget, it searches for no floor.
-            found["certified"] = stalwart.certify(policy, threat, budget=1e-9).certified_rate
-        result.write_text(json.dumps(found))
+        run = trained(row, seed, home)
+        result.write_text(json.dumps(attacked(run.policy, row.env) | {"seconds": run.seconds}))
     return json.loads(result.read_text())
 
 
@@ -79,26 +102,34 @@ def shown(value: float) -> str:
     return f"{value:,.0f}".replace("-", "−")
 
 
+def print_row(name: str, results: list[dict]) -> None:
+    def lowest(names: list[str]) -> list[float]:
+        return [min(v for name, v in r["by"].items() if name in names) for r in results]
+
+    groups = QUICK, ["lookahead"], ["learned"], ["beam"], QUICK + SLOW
+    columns = [[r["natural"] for r in results], *map(lowest, groups)]
+    by_seed = ", ".join(
+        f"{shown(a)} / {shown(b)}" for a, b in zip(columns[0], columns[-1], strict=True)
+    )
+    seconds = shown(median(r["seconds"] for r in results)) if "seconds" in results[0] else ""
+    cells = [name, *(shown(median(column)) for column in columns), by_seed, seconds]
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def attacks(options: argparse.Namespace) -> None:
-    print("| task | method | natural | one-step attacks | all attacks | by seed | certified |")
-    print("|---|---|--:|--:|--:|---|--:|")
+    print("| policy | natural | quick | lookahead | learned | beam | all | by seed | seconds |")
+    print("|---|--:|--:|--:|--:|--:|--:|---|--:|")
     for row in ROWS:
-        if not any(re.search(pattern, f"{row.env} {row.method}") for pattern in options.patterns):
-            continue
-        results = [measure(row, seed, options.out) for seed in range(row.seeds)]
-        planning = ("sarsa", "lookahead", "learned")
-        quick = [min(v for name, v in r["by"].items() if name not in planning) for r in results]
-        natural, worst = ([r[key] for r in results] for key in ("natural", "worst"))
-        each = ", ".join(f"{shown(r['worst'])} ({min(r['by'], key=r['by'].get)})" for r in results)
-        rate = f"{median(r['certified'] for r in results):.2f}" if "certified" in results[0] else ""
-        medians = (shown(median(column)) for column in (natural, quick, worst))
-        print(f"| {' | '.join([row.env, row.method, *medians, each, rate])} |", flush=True)
+        if any(re.search(pattern, row.name) for pattern in options.patterns):
+            print_row(row.name, [measure(row, seed, options.out) for seed in range(row.seeds)])
+    if options.published:
+        print_row(options.published.name, [attacked(options.published, "Hopper-v5")])
 
 
 def floors(options: argparse.Namespace) -> None:
     print(f"| ε | episodes of {FLOOR_EPISODES} with a proven floor above −150, by seed | median |")
     print("|--:|---|--:|")
-    policies = [trained(ROWS[1], seed, options.out) for seed in range(ROWS[1].seeds)]
+    policies = [trained(WORST_CASE_DQN, seed, options.out).policy for seed in range(3)]
     for eps in FLOOR_SIZES:
         proofs = (
             stalwart.certify(p, Threat(eps, "std"), episodes=FLOOR_EPISODES) for p in policies
@@ -139,7 +170,9 @@ def main() -> None:
     parser.add_argument("patterns", nargs="*", default=[""])
     parser.add_argument("--out", type=Path, default=Path("runs/robustness"))
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--published", type=Path, help="a Hopper policy to attack as well")
     options = parser.parse_args()
+    tune_process()  # As the command line does.
     parts[options.part](options)
 
 

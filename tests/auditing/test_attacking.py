@@ -26,12 +26,13 @@ def test_no_attack_beats_the_true_worst_case_and_the_aimed_ones_come_close(attac
     damage = {
         n: (attacked.natural - r) / (attacked.natural - floor) for n, r in attacked.attacks.items()
     }
-    assert len(damage) == 10
+    assert len(damage) == 11
     assert max(damage.values()) <= 1 + 1e-6
     assert attacked.worst == min(attacked.attacks.values())
     for name in ("fgsm", "pgd", "targeted", "cw", "sarsa", "learned"):
         assert damage[name] > max(0.7, damage["random"]), name
     assert damage["lookahead"] > damage["random"]
+    assert damage["beam"] >= damage["learned"]
 
 
 def test_a_threat_of_no_size_gives_the_natural_return_exactly():
@@ -101,7 +102,7 @@ def test_a_plain_function_faces_the_attacks_that_need_no_gradient():
         return int(place[0] < 0)
 
     result = stalwart.attack(controller, Threat(0.35), env=Ridge, episodes=EPISODES, budget=0.08)
-    assert list(result.attacks) == ["random", "query", "lookahead", "learned"]
+    assert list(result.attacks) == ["random", "query", "lookahead", "learned", "beam"]
     assert result.natural == stalwart.evaluate(walker(), EPISODES).return_mean
     assert max(result.attacks["lookahead"], result.attacks["learned"]) < result.attacks["random"]
     with pytest.raises(InputError, match="pgd attack needs gradients"):

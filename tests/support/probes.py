@@ -124,6 +124,34 @@ class ContinuousSensors(Sensors):
         return state, 1 - 4 * (action[0] - state + 0.5) ** 2, state >= 0
 
 
+class Alternation(JaxEnv):
+    """Shows nothing, and pays for each of four actions that differs from the one before.
+
+    The state is the last action: 1 or 2, or 0 at the start.
+    """
+
+    observation_space = Box(-1, 1, (1,))
+    action_space = Discrete(2)
+    max_episode_steps = 4
+    states = 1
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def observe(self, state):
+        return np.zeros(1, np.float32)
+
+    def step(self, state, action, key):
+        return 1 + action, 1.0 * (1 + action != state), state < 0
+
+
+class ContinuousAlternation(Alternation):
+    action_space = Box(10, 14, (1,))
+
+    def step(self, state, action, key):
+        return super().step(state, 1 * (action[0] > 12), key)
+
+
 class InNumpy(gymnasium.Env):
     """A probe stepped without JAX."""
 

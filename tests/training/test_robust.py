@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import yaml
 from gymnasium.spaces import Box, MultiDiscrete
 
 import stalwart
@@ -82,6 +83,8 @@ def test_so_does_a_plain_actor(tmp_path, agent, probe):
     ("agent", "probe", "method"),
     [
         *(("dqn", Sensors, method) for method in ("gap", "convex", "pgd", "adversarial")),
+        ("ppo", Sensors, "atla"),
+        ("ppo", ContinuousSensors, "atla"),
         ("ppo", Sensors, "convex"),
         ("ppo", ContinuousSensors, "pgd"),
         ("td3", ContinuousSensors, "pgd"),
@@ -108,6 +111,37 @@ def test_a_plain_policy_is_hardened_on_the_host_and_the_run_resumes_exactly(tmp_
     assert not (tmp_path / "broken/best.safetensors").exists()
     stalwart.resume(tmp_path / "broken", env=probes.on("host", Sensors), progress=False)
     runs.assert_same_run(tmp_path / "broken", whole.path)
+
+
+@pytest.mark.parametrize(("runner", "probe"), [("compiled", Sensors), ("host", ContinuousSensors)])
+def test_a_run_resumes_exactly_with_its_adversary_and_its_history(tmp_path, runner, probe):
+    config, options = {"robust.eps": EPS, "eval.every": 320}, {"runner": runner, "steps": 640}
+    whole = train(tmp_path / "whole", "ppo", probe, config, **options)
+    stored = yaml.safe_load((whole.path / "config.yaml").read_text())
+    assert (stored["robust"]["method"], stored["history"]) == ("atla", 16)
+
+    train(tmp_path / "broken", "ppo", probe, config, callback=runs.stop_at(256), **options)
+    stalwart.resume(tmp_path / "broken", env=probes.on(runner, probe), progress=False)
+    runs.assert_same_run(tmp_path / "broken", whole.path)
+
+
+def test_the_adversary_learns_to_name_the_action_that_loses(tmp_path):
+    """The threat can turn one sign into the other, and the actor is held as it is."""
+    first = train(tmp_path / "plain", "ppo", Sensors)
+    robust = {"eps": 2.5, "start": 0, "end": 0, "attacked": 1, "random_steps": 0, "weight": 0}
+    config = {"init": str(first.path), "actor_start": 1, "robust": robust, "history": 0}
+    run = train(tmp_path / "attacked", "ppo", Sensors, config, steps=2560)
+    returns = runs.column(run.path / "monitor.csv", "r")
+    assert np.mean(returns[:64]) == pytest.approx(0.5, abs=0.2)  # It begins by guessing.
+    assert np.mean(returns[-256:]) < 0.1
+
+
+def test_an_lstm_takes_a_method_that_can_read_it(tmp_path):
+    config = {"robust.eps": EPS, "recurrent": True, "memory": 4, "sequence": 8}
+    run = train(tmp_path / "run", "ppo", Sensors, config, steps=64)
+    assert yaml.safe_load((run.path / "config.yaml").read_text())["robust"]["method"] == "pgd"
+    with pytest.raises(InputError, match="atla takes neither images nor an LSTM"):
+        train(tmp_path / "other", "ppo", Sensors, config | {"robust.method": "atla"})
 
 
 def test_distilling_keeps_the_choices_and_makes_them_certain(tmp_path, plain):

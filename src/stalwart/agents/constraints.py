@@ -21,62 +21,101 @@ def _E(name, default):
 
 # The controller's time is the share of the run that is done, so its gains suit runs of any length.
 PROPORTIONAL, INTEGRAL, DERIVATIVE = _E("KP", 0.5), _E("KI", 25.0), _E("KD", 0.5)
-MOST_OUTPUT = _E("UMAX", 6.0)
+MOST_OUTPUT = _E("UMAX", 5.0)
 """The output is log(1 + multiplier), since tasks need multipliers of many sizes."""
-START, END = _E("START", 0.2), _E("END", 0.7)
+START, END = _E("START", 0.1), _E("END", 0.5)
 """Between these shares of the run, the most output rises from 0. An agent that is penalised before
 it has learned the task settles for doing nothing."""
-_WINDOW = 0.02  # The share of the run that the slow averages look back over.
+AIM = 0.5
+"""The share of `risk` that it aims at, since a controller is above its aim half of the time."""
+WINDOW = 0.02
+"""The share of the run that the averages look back over."""
+SOFTNESS = _E("SOFT", 0.08)
+"""The cost of a limit on each step rises over this share of the usual margin."""
+
+
+class Limits(NamedTuple):
+    risk: Array  # The share of episodes that may cross any.
+    is_of_step: Array  # For each: whether it holds at each step, or for the whole episode.
+
+
+class Averages(NamedTuple):
+    """Over recent rollouts. `crossings`, `cost` and `margin` have an entry for each limit."""
+
+    episodes: Array
+    crossings: Array  # Episodes that crossed it.
+    margin: Array  # Of a step, or 0 if it is past the limit.
+    cost: Array
+    reward_size: Array  # It is the multipliers' unit.
+
+    @property
+    def rate(self) -> Array:
+        return self.crossings / (self.episodes + 1e-30)
 
 
 class Multipliers(NamedTuple):
-    """Each field but `reward_size` has an entry for each limit."""
+    """The controller's state, with an entry for each limit."""
 
-    rate: Array  # The share of recent episodes that crossed it.
+    recent: Averages
     slow_error: Array
     integral: Array
     output: Array
-    mean_cost: Array  # Of a step.
-    reward_size: Array  # The mean size of a step's reward, which is the multipliers' unit.
 
     @classmethod
     def empty(cls, limits: int) -> "Multipliers":
-        shapes = [limits] * 5 + [()]
-        return cls._make(np.zeros(shape, np.float32) for shape in shapes)
+        zeros = [np.zeros(shape, np.float32) for shape in [(), *[limits] * 3, ()]]
+        return cls(Averages(*zeros), *np.zeros((3, limits), np.float32))
 
-    def include(self, rollout: Transition, risk: Array, progress: Array, elapsed: Array) -> "Multipliers":
-        """Take in a rollout, which was this share of the run. Each limit has an equal `risk`."""
-        allowed, episodes = risk / len(self.rate), rollout.was_reset.sum()
-        # So long that one crossing puts the rate above what is allowed, but only for a while.
-        window = jnp.clip(0.3 / allowed, 10, 100)
-        latest = rollout.extras[CROSSED].sum(axis=(0, 1)) / jnp.maximum(episodes, 1)
-        rate = latest + (self.rate - latest) * (1 - 1 / window) ** episodes
+    def include(
+        self, rollout: Transition, limits: Limits, progress: Array, elapsed: Array
+    ) -> tuple["Multipliers", Transition]:
+        """Take in a rollout, which was this share of the run, and give it the costs to learn from.
+
+        A cost that is only 0 or 1 teaches nothing until a crossing, and those become rare. So that
+        of a step rises smoothly through 1 at the limit.
+        """
+        share = jnp.clip(elapsed / jnp.clip(progress + elapsed, 1e-9, WINDOW), 0, 1)
+        excess = rollout.extras[COSTS]
+        margin = jnp.maximum(-excess, 0).mean(axis=(0, 1))
+        width = SOFTNESS * (self.recent.margin + share * (margin - self.recent.margin)) + 1e-6
+        costs = jnp.where(limits.is_of_step, 2 * jax.nn.sigmoid(excess / width), excess)
+        latest = Averages(
+            episodes=rollout.was_reset.sum(),
+            crossings=rollout.extras[CROSSED].sum(axis=(0, 1)),
+            margin=margin,
+            cost=costs.mean(axis=(0, 1)),
+            reward_size=jnp.abs(rollout.reward).mean(),
+        )
+        recent = jax.tree.map(lambda old, new: old + share * (new - old), self.recent, latest)
+        after = self._replace(recent=recent)._controlled(limits.risk, progress, elapsed, share)
+        return after, rollout._replace(extras=rollout.extras | {COSTS: costs})
+
+    def _controlled(
+        self, risk: Array, progress: Array, elapsed: Array, share: Array
+    ) -> "Multipliers":
+        """One step of the controller. The limits share `risk` equally."""
+        recent = self.recent
+        aim = AIM * risk / len(self.output)
         # From -1 to 1. A plain difference would raise a multiplier far faster than it lowers it.
-        error = (rate - allowed) / (rate + allowed + 1e-9)
+        error = (recent.rate - aim) / (recent.rate + aim)
 
         most = MOST_OUTPUT * jnp.clip((progress - START) / (END - START), 0, 1)
         integral = jnp.clip(self.integral + INTEGRAL * elapsed * error, 0, most)
-        rise = jnp.maximum(error - self.slow_error, 0)
-        output = jnp.clip(PROPORTIONAL * error + integral + DERIVATIVE * rise, 0, most)
-        new = (
-            error,
-            jnp.abs(rollout.extras[COSTS]).mean(axis=(0, 1)),
-            jnp.abs(rollout.reward).mean(),
-        )
-        share = jnp.where(self.reward_size > 0, jnp.minimum(elapsed / _WINDOW, 1), 1)
-        old = self.slow_error, self.mean_cost, self.reward_size
-        slow_error, *means = jax.tree.map(lambda a, b: a + share * (b - a), old, new)
-        return Multipliers(rate, slow_error, integral, output, *means)
+        rise = error - self.slow_error
+        output = PROPORTIONAL * error + integral + DERIVATIVE * jnp.maximum(rise, 0)
+        slow_error = self.slow_error + share * rise
+        return Multipliers(recent, slow_error, integral, jnp.clip(output, 0, most))
 
     def as_metrics(self) -> dict[str, float]:
-        columns = {"violation_rate": self.rate, "multiplier": np.expm1(self.output)}
+        columns = {"violation_rate": self.recent.rate, "multiplier": np.expm1(self.output)}
         return {f"{name}[{i}]": float(x) for name, xs in columns.items() for i, x in enumerate(xs)}
 
     def penalised(self, steps: Transition) -> Array:
-        """The rewards to learn from. However large the multipliers, their mean size stays."""
-        multiplier, unit = (
-            jnp.expm1(self.output),
-            jnp.where(self.reward_size > 0, self.reward_size, 1),
-        )
-        penalty = unit * (steps.extras[COSTS] * multiplier).sum(axis=-1)
-        return (steps.reward - penalty) / (1 + (multiplier * self.mean_cost).sum())
+        """The rewards to learn from. However large the multipliers, their mean size stays.
+
+        Costs count from their mean, or else ending an episode early would be the way to avoid them.
+        """
+        multiplier, (*_, cost, reward_size) = jnp.expm1(self.output), self.recent
+        unit = jnp.where(reward_size > 0, reward_size, 1)
+        penalty = unit * ((steps.extras[COSTS] - cost) * multiplier).sum(axis=-1)
+        return (steps.reward - penalty) / (1 + (multiplier * jnp.abs(cost)).sum())

@@ -1,10 +1,11 @@
 """Proximal policy optimisation with the clipped objective (Schulman et al. 2017)."""
 
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from stalwart.agents import batching
 from stalwart.agents.base import Metrics, require_same_shape
@@ -19,7 +20,7 @@ from stalwart.networks.variants import with_noise
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Preprocessor
 from stalwart.policy.rules import Actor
-from stalwart.settings import Positive, PositiveCount, Share
+from stalwart.settings import Positive, PositiveCount, Real, Share
 
 
 class PPOConfig(RecurrentConfig):
@@ -31,6 +32,8 @@ class PPOConfig(RecurrentConfig):
     """Passes over each rollout."""
     clip: Positive = 0.2
     """How far a probability ratio may move from 1 and still be rewarded."""
+    min_log_std: Annotated[Real, Field(ge=-20, le=2)] | None = None
+    """A floor for `log_std`. With too little noise, rare failures can no longer be learned from."""
     clip_decay: Share = 0.0
     """The share of `clip` that is gone, linearly, by the end of the run."""
     sequence: PositiveCount = 32
@@ -103,8 +106,13 @@ class PPO(PolicyGradientAgent):
                 return loss + rollout.hooks.penalty(actor, observation, memory, None, key), metrics
 
             grads, metrics = jax.grad(objective, has_aux=True)(state.model)
-            stepped = self.optimizer.step(state.model, grads, state.optimizer, config, clock)
-            return State(*stepped), metrics
+            model, optimizer = self.optimizer.step(
+                state.model, grads, state.optimizer, config, clock
+            )
+            if config.min_log_std is not None:
+                log_std = jnp.maximum(model.rule.log_std, config.min_log_std)
+                model = eqx.tree_at(lambda model: model.rule.log_std, model, log_std)
+            return State(model, optimizer), metrics
 
         shuffle_key, dropout_key = jax.random.split(key)
         chosen = batching.minibatches(shuffle_key, *self._sequences, config.epochs)

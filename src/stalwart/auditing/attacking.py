@@ -78,7 +78,7 @@ def attack(
         vary: As for `evaluate`, and so are `faults` and `names`. An attack moves what the faulty
             sensors give.
         trace: A `.csv` file to write every step of every attack to.
-        budget: Scales the steps that `sarsa`, `lookahead` and `learned` may spend.
+        budget: Scales the steps that the slow attacks may spend.
         processes: Helper processes to share the work with, or 0 for none. They change no result.
             By default one, or for 100 episodes or more, one for each free core.
         progress: Whether to show each result on standard error as it comes.

@@ -1,19 +1,19 @@
 """The planning attack: a beam search for the errors that end an episode worst.
 
-It keeps many futures at once. Each branches under several targets, and those go on in which the
-reward so far, plus the value of the state, is lowest. So it finds harm that only shows after steps
-that look harmless, which one plan at a time would drop.
+It keeps many futures at once, so it finds harm that only shows after steps that look harmless. The
+adversary of the learned attack guides it. Each future branches under that adversary's targets and
+under others, and those go on in which the reward so far, plus the value of the state, is lowest.
 """
 
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from stalwart.auditing.futures import CopiedFutures, Futures, Stage, TwinFutures
+from stalwart.auditing.futures import CopiedFutures, Futures, Stage, Targets, TwinFutures
 from stalwart.auditing.learned import train_adversary
 from stalwart.auditing.steering import Steering, twin_for
 from stalwart.envs.conforming import time_limit
@@ -34,10 +34,6 @@ HORIZON = 1_000
 """The most steps that one plan covers."""
 STAGES_UNDER_NOISE = 6
 """Where steps are random, a plan looks this far, and half of it is followed."""
-VALUES_BUDGET = 0.2
-"""The share of `learned`'s steps that gives values for a victim that has none."""
-
-Values = Callable[[Observation, np.ndarray], np.ndarray]
 
 
 class Step(NamedTuple):
@@ -56,12 +52,13 @@ class _Beam(Adversary):
 
     def __init__(self, victim: Victim, reach: Reach, seed: int, budget: float) -> None:
         self._steering, self._reach = Steering(victim, reach), reach
-        self._random, self._values = (
-            np.random.default_rng([seed, 15]),
-            _values(victim, reach, seed, budget),
-        )
+        self._random = np.random.default_rng([seed, 15])
+        self._guide = Model.of(train_adversary(victim, reach, seed, budget))
+        self._critic = victim.model if victim.model and victim.model.has_values else None
+        if victim.aim:  # It values rewards alone.
+            self._critic = None
         self._options = _all_targets(self._steering)
-        self._branches = BRANCHES if self._options is None else len(self._options)
+        self._branches = BRANCHES if self._options is None else 1 + len(self._options)
         twin = twin_for(victim)
         self._width = max(round((TWIN_WIDTH if twin else WIDTH) * budget), 2)
         most = self._width * self._branches
@@ -110,25 +107,42 @@ class _Beam(Adversary):
         lowest, end = math.inf, (0, 0)  # Of the futures that have ended: a stage and a row.
         for depth in range(stages):
             parents = kept.repeat(self._branches)
-            stage = self._futures.advance(parents, self._targets(len(kept)), held)
+            stage = self._futures.advance(parents, self._branch(len(kept)), held)
             totals = totals[parents] + stage.reward
             tree.append((parents, stage.true, stage.shown))
             finished = np.where(stage.has_ended, totals, math.inf)
             if finished.min() < lowest:
                 lowest, end = finished.min(), (depth, int(finished.argmin()))
-            expected = totals + self._values(stage.observation, stage.memory)
-            kept = _lowest_distinct(stage, expected, width)
-            if not len(kept) or lowest <= expected[kept[0]] - _doubt(expected - totals):
+            values = self._values(stage)
+            kept = _lowest_distinct(stage, totals + values, width)
+            expected = (totals + values[0])[kept]
+            if not len(kept) or lowest <= expected.min() - _doubt(values):
                 break
         else:
-            if expected[kept[0]] < lowest:
-                end = depth, kept[0]
+            if expected.min() < lowest:
+                end = depth, kept[expected.argmin()]
         return _path(tree[: end[0] + 1], end[1])
 
-    def _targets(self, parents: int) -> np.ndarray:
-        if self._options is None:
-            return self._steering.draw(self._random, parents * self._branches)
-        return np.tile(self._options, (parents, 1))
+    def _values(self, stage: Stage) -> np.ndarray:
+        """Of each future: by the guide, and by the victim's own critic if it has one."""
+        values = [-self._guide.value(stage.observation, None)]
+        if self._critic:
+            values.append(self._critic.value(stage.observation, stage.memory))
+        return np.stack(values)
+
+    def _branch(self, parents: int) -> Targets:
+        """The first branch of each parent follows the guide."""
+        guide, branches = self._guide, self._branches
+        held = self._steering.draw(self._random, parents, branches)
+        if self._options is not None:
+            held[:, 1:] = self._options
+
+        def targets(observation: Observation) -> np.ndarray:
+            firsts = {key: x[: parents * branches : branches] for key, x in observation.items()}
+            held[:, 0] = guide.rule.mode(guide.outputs(firsts), None)
+            return held.reshape(parents * branches, -1)
+
+        return targets
 
 
 def _doubt(values: np.ndarray) -> float:
@@ -144,18 +158,23 @@ def _all_targets(steering: Steering) -> np.ndarray | None:
         else steering.reach.radius("values") > 0
     )
     columns = [*map(range, steering.choices), *((-1, 1) if each else (0,) for each in moves)]
-    if math.prod(map(len, columns)) > BRANCHES:
+    if math.prod(map(len, columns)) >= BRANCHES:
         return None
     return np.array(list(itertools.product(*columns)), np.float32)
 
 
 def _lowest_distinct(stage: Stage, expected: np.ndarray, width: int) -> np.ndarray:
-    """Targets that are out of reach lead to the same future, and it needs only one place."""
-    order = np.argsort(expected, kind="stable")
-    order = order[~stage.has_ended[order]]
-    states = np.hstack([*stage.observation.values(), stage.memory])[order]
-    firsts = {row.tobytes(): place for place, row in reversed(list(enumerate(states)))}
-    return order[sorted(firsts.values())[:width]]
+    """The first future, which has only followed the guide; then the lowest by each row in turn.
+
+    Targets that are out of reach lead to the same future, and it needs only one place.
+    """
+    order = np.append(0, np.argsort(expected, kind="stable").T)
+    states = np.hstack([*stage.observation.values(), stage.memory])
+    firsts: dict[bytes, int] = {}
+    for row in order[~stage.has_ended[order]].tolist():
+        if len(firsts) < width:
+            firsts.setdefault(states[row].tobytes(), row)
+    return np.array(list(firsts.values()), int)
 
 
 def _path(tree: list[tuple[np.ndarray, np.ndarray, np.ndarray]], row: int) -> list[Step]:
@@ -164,11 +183,3 @@ def _path(tree: list[tuple[np.ndarray, np.ndarray, np.ndarray]], row: int) -> li
         steps += map(Step, true[::-1, row], shown[::-1, row])
         row = parents[row]
     return steps[::-1]
-
-
-def _values(victim: Victim, reach: Reach, seed: int, budget: float) -> Values:
-    """The victim's own, or else those that an adversary learns in a short run."""
-    if victim.model and victim.model.has_values and not victim.aim:
-        return victim.model.value
-    model = Model.of(train_adversary(victim, reach, seed, VALUES_BUDGET * budget))
-    return lambda observation, memory: -model.value(observation, None)

@@ -18,12 +18,14 @@ from stalwart.training.comparison import Change, Comparison
 
 # Far from the episodes that chose `best`, and from those that people evaluate with.
 _SEED_OFFSET = 10**9
+_STEPS_FOR_FULL_BUDGET = 2_000_000  # So that the attacks cost much less than the run did.
 
 
 def compare_with_start(experiment: Experiment, start: AnyPolicy, final: Policy) -> Comparison:
     """On the same fresh episodes. Under a threat, each faces whichever attack harms it most."""
     seeds, robust = experiment.settings.evaluation_seeds, robust_of(experiment.agent.config)
-    trial = Trial.parse({"episodes": len(seeds), "seed": seeds[0] + _SEED_OFFSET})
+    budget = min(max(final.steps / _STEPS_FOR_FULL_BUDGET, 0.02), 1)
+    trial = Trial.parse({"episodes": len(seeds), "seed": seeds[0] + _SEED_OFFSET, "budget": budget})
     threat = threat_of(robust, final) if robust else None
     before, after = (_play(experiment.victim(each), trial, threat) for each in (start, final))
     changes = [Change.of(*pair) for pair in zip(before, after, strict=True)]
@@ -48,5 +50,6 @@ def _play(victim: Victim, trial: Trial, threat: Threat | None) -> list[Evaluatio
 
 def _attacks(victim: Victim) -> Sequence[str]:
     """The strongest quick ones, which alone would flatter a hardened policy, and a planner."""
-    names = "random", "pgd", "targeted", "critic", "query", "beam"
+    planner = "learned" if registry.objection("beam", victim) else "beam"
+    names = "random", "pgd", "targeted", "critic", "query", planner
     return [name for name in names if not registry.objection(name, victim)]

@@ -1,6 +1,7 @@
 """Many futures of one episode, played side by side: in copies of its environment, or in a twin."""
 
 import abc
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -21,9 +22,12 @@ from stalwart.threats.box import Reach
 from stalwart.threats.model import Model
 from stalwart.threats.programs import bind
 
+Targets = Callable[[Observation], np.ndarray]
+"""Gives each future's, from its true observation."""
+
 
 class Stage(NamedTuple):
-    """A few steps of each future, under one target."""
+    """A few steps of each future."""
 
     true: np.ndarray  # The `values` before each step: (steps, futures, values), as is `shown`.
     shown: np.ndarray
@@ -39,8 +43,8 @@ class Futures(abc.ABC):
         """Make the present of an episode in `arena` the only future."""
 
     @abc.abstractmethod
-    def advance(self, parents: np.ndarray, targets: np.ndarray, steps: int) -> Stage:
-        """Replace the futures by one for each target, which goes on from its parent."""
+    def advance(self, parents: np.ndarray, targets: Targets, steps: int) -> Stage:
+        """Replace the futures by one for each of `parents`, which goes on from there."""
 
     def close(self) -> None:  # noqa: B027
         """Release any environments."""
@@ -61,7 +65,7 @@ class CopiedFutures(Futures):
                 self._arenas[-1].reset(row, int(self._random.integers(2**31)))
         self._parents, self._rows = arena, np.array([index])
 
-    def advance(self, parents: np.ndarray, targets: np.ndarray, steps: int) -> Stage:
+    def advance(self, parents: np.ndarray, targets: Targets, steps: int) -> Stage:
         self._arenas.reverse()
         arena, count, luck = self._arenas[0], len(parents), int(self._random.integers(2**31))
         for row, parent in enumerate(self._rows[parents].tolist()):
@@ -69,9 +73,10 @@ class CopiedFutures(Futures):
             copy_episode(self._parents, parent, arena, row, np.random.default_rng(luck))
         seed_global_randomness(luck)
         arena.live, arena.returns[:] = list(range(count)), 0
-        targets, rows = np.resize(targets, (self._most, targets.shape[1])), []
+        rows = []
         for _ in range(steps):
-            shown = self._steering.perturb(arena, targets)
+            chosen = targets(arena.observation)
+            shown = self._steering.perturb(arena, np.resize(chosen, (self._most, chosen.shape[1])))
             rows.append((arena.observation["values"][:count].copy(), shown["values"][:count]))
             if arena.live:
                 arena.step(arena.act(shown))
@@ -101,19 +106,21 @@ class TwinFutures(Futures):
     def start(self, arena: Arena, index: int) -> None:
         env: Any = arena.envs[index].unwrapped
         self._state, self._memory = np.array([env.state], np.float32), arena.memories[index]
+        self._observation = {key: array[[index]] for key, array in arena.observation.items()}
         self._length = int(arena.lengths[index])
 
-    def advance(self, parents: np.ndarray, targets: np.ndarray, steps: int) -> Stage:
+    def advance(self, parents: np.ndarray, targets: Targets, steps: int) -> Stage:
         assert steps == 1
         count, padded = len(parents), np.resize(np.arange(len(parents)), self._most)
-        inputs = self._state[parents[padded]], self._memory[parents[padded]], targets[padded]
+        chosen = targets({key: array[parents] for key, array in self._observation.items()})
+        inputs = self._state[parents[padded]], self._memory[parents[padded]], chosen[padded]
         with jax.enable_x64(False):
             results = [np.asarray(array)[:count] for array in self._step(*inputs)]
         self._state, self._memory, true, shown, values, reward, terminated = results
         self._length += 1
         has_ended = terminated | (self._length == self._twin.time_limit)
-        after = self._history.recall({"values": values}, self._memory)
-        return Stage(true[None], shown[None], reward, has_ended, *after)
+        self._observation, memory = self._history.recall({"values": values}, self._memory)
+        return Stage(true[None], shown[None], reward, has_ended, self._observation, memory)
 
 
 def _step(
@@ -126,12 +133,5 @@ def _step(
     keys = jax.random.split(jax.random.key(0), len(state))  # These twins draw nothing.
     step = steered_step(*static, *fixed, state, memory, targets, keys)
     true, values = (jax.vmap(static[0].dynamics.observe)(each) for each in (state, step.state))
-    return (
-        step.state,
-        step.memory,
-        true,
-        step.shown,
-        values,
-        jnp.float32(step.reward),
-        step.terminated,
-    )
+    outcome = jnp.float32(step.reward), step.terminated
+    return step.state, step.memory, true, step.shown, values, *outcome

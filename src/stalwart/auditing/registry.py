@@ -94,11 +94,11 @@ ATTACKS = {
     "steady": Attack("quick", [_limits, _steering], "auditing.steering:steady"),
     # An audit tries these in turn, and the first does the most for its cost.
     "lookahead": Attack("slow", [_steering, _copies, _state], "auditing.lookahead:lookahead"),
-    "beam": Attack("slow", [_vectors, _copies, _state], "auditing.beam:beam"),
     "learned": Attack(
         "slow", [_steering, _copies], "auditing.learned:learned", "auditing.learned:prepare"
     ),
     "sarsa": Attack("slow", [_gradients, _copies], "auditing.sarsa:sarsa"),
+    "beam": Attack("slow", [_vectors, _copies, _state], "auditing.beam:beam"),
 }
 QUICK = [name for name, attack in ATTACKS.items() if attack.cost == "quick"]
 SLOW = [name for name, attack in ATTACKS.items() if attack.cost == "slow"]

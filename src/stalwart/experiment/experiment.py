@@ -27,7 +27,7 @@ from stalwart.experiment import images, pooled, robust, runner_choice
 from stalwart.experiment.cloning import Cloning
 from stalwart.experiment.conflicts import keeps_copies_apart
 from stalwart.experiment.runner_choice import RunnerChoice, choose_runner
-from stalwart.experiment.scenario import require_signals, scenario_of
+from stalwart.experiment.scenario import limits_of, require_signals, scenario_of
 from stalwart.experiment.settings import Layers, RunSettings
 from stalwart.experiment.sizes import require_manageable, require_memory
 from stalwart.experiment.sources import Sources
@@ -161,8 +161,8 @@ class Experiment:
     @property
     def learner(self) -> Learner:
         totals = self.total_steps, self.settings.episodes
-        risk = self.settings.risk if self.settings.limits else None
-        return Learner.of(self.agent, self.settings.seed, *totals, self.stacking, risk)
+        limits = limits_of(self.scenario, self.settings.risk)
+        return Learner.of(self.agent, self.settings.seed, *totals, self.stacking, limits)
 
     @property
     def device(self) -> Device:

@@ -1,5 +1,8 @@
 """The limits, parameters and faults of a run."""
 
+import numpy as np
+
+from stalwart.agents.constraints import Limits
 from stalwart.envs.factory import EnvFactory
 from stalwart.errors import InputError
 from stalwart.evaluation.arena import open_arena
@@ -18,6 +21,12 @@ def scenario_of(
     if obstacle:
         raise InputError(f"limits, vary and faults cannot apply to {obstacle}.")
     return Scenario.of(factory, settings.limits, settings.vary, settings.faults)
+
+
+def limits_of(scenario: Scenario | None, risk: float) -> Limits | None:
+    if not (scenario and scenario.limits):
+        return None
+    return Limits(np.float32(risk), np.array([not each.is_of_episode for each in scenario.limits]))
 
 
 def require_signals(scenario: Scenario | None) -> None:

@@ -35,7 +35,8 @@ DEFAULT_STEPS = 200_000
 # Far from the seeds that people evaluate with, so that `best` is not chosen on their episodes.
 EVALUATION_SEED = 1_000_000
 ANY_GAME = "atari"  # The name of the preset for games that have none of their own.
-ANY_PLANT = "plant"  # And of that for environments with continuous actions and no images.
+ANY_PLANT = "plant"  # And of that for environments with continuous actions and no images,
+VARIED_PLANT = "varied_plant"  # and of its counterpart under `limits`, `vary` or `faults`.
 
 
 def _wrapper(value: Any) -> Any:
@@ -210,7 +211,8 @@ class Layers(NamedTuple):
         choice, has_images = self.given.get("preset", "auto"), bool(task.observations.images)
         preset = _preset(self.agent, self.env_id, choice)
         if _is_auto(choice) and not (preset or has_images or task.actions.choices):
-            preset = nest(presets(self.agent).get(ANY_PLANT, {}))
+            has_scenario = any(self.given.get(key) for key in ("limits", "vary", "faults"))
+            preset = nest(presets(self.agent).get(VARIED_PLANT if has_scenario else ANY_PLANT, {}))
             if "gamma" in self.given:
                 preset.pop("gamma_final", None)
         if method and not has_images:

@@ -18,7 +18,8 @@ _BYTES_FOR_AN_OUTPUT = 20
 
 def require_manageable(agent: Agent, device: str, look: Look) -> None:
     layout = agent.task.observations
-    sides = {"observation": layout.width - layout.values, "action": sum(agent.task.actions.choices)}
+    categories = layout.width - layout.values - agent.task.history.size
+    sides = {"observation": categories, "action": sum(agent.task.actions.choices)}
     for side, options in sides.items():
         if options > MAX_OPTIONS:
             raise InputError(

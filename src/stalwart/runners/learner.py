@@ -10,7 +10,7 @@ import numpy as np
 
 from stalwart.agents.base import Agent
 from stalwart.agents.condition_weights import BinnedReturns
-from stalwart.agents.constraints import Multipliers
+from stalwart.agents.constraints import Limits, Multipliers
 from stalwart.agents.experience import ExperienceSource, Rollout, with_history
 from stalwart.agents.hooks import Acted
 from stalwart.agents.normalizers import Normalizers
@@ -73,7 +73,7 @@ class Learner(eqx.Module):
     total_steps: Array  # Either total may be infinite.
     total_episodes: Array
     stacking: Stacking = eqx.field(static=True)
-    risk: Array | None = None  # The share of episodes that may cross a limit, if there are any.
+    limits: Limits | None = None
 
     @classmethod
     def of(
@@ -83,11 +83,11 @@ class Learner(eqx.Module):
         steps: int | None,
         episodes: int | None,
         stacking: Stacking = UNSTACKED,
-        risk: float | None = None,
+        limits: Limits | None = None,
     ) -> "Learner":
         key = np.random.SeedSequence([seed, 0]).generate_state(2)
         totals = np.float32(steps or np.inf), np.float32(episodes or np.inf)
-        return cls(agent, key, *totals, stacking, None if risk is None else np.float32(risk))
+        return cls(agent, key, *totals, stacking, limits)
 
     @property
     def source(self) -> ExperienceSource:
@@ -153,7 +153,8 @@ class Learner(eqx.Module):
         agent = self._agent_at(clock)
         source, robust = agent.source(self.stacking), robust_of(agent.config)
         rollout, memory = with_history(agent.task.history, rollout, memory)
-        before, state = state, self._including(state._replace(steps=steps), rollout, agent)
+        before = state
+        state, rollout = self._including(state._replace(steps=steps), rollout, agent)
         # With this rollout's statistics, the policy that played it would already have moved.
         preprocess = self._preprocessor((before if source.is_on_policy else state).normalizers)
         hooks = hooks_for(agent, preprocess, robust.reach(preprocess, clock) if robust else None)
@@ -181,23 +182,24 @@ class Learner(eqx.Module):
         adversary = hooks.train_adversary(agent, state.agent, state.adversary, *played)
         return state._replace(agent=learned, replay=stored, metrics=metrics, adversary=adversary)
 
-    def _including(self, state: LearnerState, rollout: Transition, agent: Agent) -> LearnerState:
-        """`state`, with the rollout counted in all its statistics."""
+    def _including(
+        self, state: LearnerState, rollout: Transition, agent: Agent
+    ) -> tuple[LearnerState, Transition]:
+        """`state`, with the rollout counted in its statistics; and the rollout with its costs."""
         episodes = rollout.was_reset.sum().astype(jnp.int32)
-        normalizers = state.normalizers.include(rollout, agent.config.gamma)
-        multipliers, returns = state.multipliers, state.returns
-        if multipliers is not None:
-            share = jnp.maximum(
-                rollout.reward.size / self.total_steps, episodes / self.total_episodes
-            )
-            multipliers = multipliers.include(rollout, self.risk, self.clock(state).progress, share)
-            rollout = rollout._replace(reward=multipliers.penalised(rollout))
-        return state._replace(
-            normalizers=normalizers,
+        multipliers, reward = state.multipliers, rollout.reward
+        if multipliers and self.limits:
+            share = jnp.maximum(reward.size / self.total_steps, episodes / self.total_episodes)
+            times = self.clock(state).progress, share
+            multipliers, rollout = multipliers.include(rollout, self.limits, *times)
+            reward = multipliers.penalised(rollout)
+        state = state._replace(
+            normalizers=state.normalizers.include(rollout, agent.config.gamma),
             episodes=state.episodes + episodes,
             multipliers=multipliers,
-            returns=returns and returns.include(rollout),
+            returns=state.returns and state.returns.include(rollout._replace(reward=reward)),
         )
+        return state, rollout
 
     def cut_episodes(self, state: LearnerState, envs: list[int]) -> None:
         """Note, in a state held in NumPy, that `envs` have given up their episodes."""

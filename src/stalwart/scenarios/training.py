@@ -8,9 +8,11 @@ import numpy as np
 from stalwart.policy.task import Extra
 from stalwart.replay.transition import COSTS
 from stalwart.scenarios.env import ScenarioEnv
+from stalwart.scenarios.limits import Limit
 from stalwart.scenarios.scenario import Scenario
 
 CROSSED, CONDITIONS = "limits_crossed", "condition_shares"
+_FAR = 1e30  # Infinity, in effect, but finite in float32.
 
 
 def extras_of(scenario: Scenario) -> list[Extra]:
@@ -23,9 +25,9 @@ def extras_of(scenario: Scenario) -> list[Extra]:
 class TrainingEnv(ScenarioEnv):
     """Adds three fields to `info`.
 
-    `COSTS` has a number for each limit. It is 1 at each step that is past it or, for a limit on the
-    whole episode, the share of the bound that the step used up. `CROSSED` flags, at an episode's
-    last step, the limits that it crossed. `CONDITIONS` says where in its range each size lies.
+    `COSTS` has a number for each limit: how far past it the step is or, for a limit on the whole
+    episode, the share of the bound that the step used up. `CROSSED` flags, at an episode's last
+    step, the limits that it crossed. `CONDITIONS` says where in its range each size lies.
     """
 
     seeds_globally = False  # Copies step in turn, so no seed could make them repeat.
@@ -42,16 +44,19 @@ class TrainingEnv(ScenarioEnv):
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = super().step(action)
         before, self._margins = self._margins, list(map(self.margin, range(len(self._margins))))
-        costs = [
-            (old - new) / (abs(limit.bound) or 1)
-            if limit.is_of_episode and math.isfinite(old + new)
-            else float(new < 0)
-            for limit, old, new in zip(self.scenario.limits, before, self._margins, strict=True)
-        ]
-        info = info | self._fields | {COSTS: np.array(costs)}
+        costs = map(_cost, self.scenario.limits, before, self._margins)
+        info = info | self._fields | {COSTS: np.fromiter(costs, float)}
         if terminated or truncated:
             outcome = self.outcome()
             info[CROSSED] = np.array([check.is_crossed for check in outcome.checks])
             if outcome.ending == "diverged":  # Where rewards are costs, a true end would pay.
                 terminated, truncated = False, True
         return observation, reward, terminated, truncated, info
+
+
+def _cost(limit: Limit, before: float, margin: float) -> float:
+    if not limit.is_of_episode:
+        return min(-margin, _FAR)
+    if math.isfinite(before + margin):
+        return (before - margin) / (abs(limit.bound) or 1)
+    return float(margin < 0)

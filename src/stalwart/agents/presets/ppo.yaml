@@ -70,9 +70,21 @@ InvertedPendulum-v5: {steps: 100000}
 InvertedDoublePendulum-v5: {steps: 400000, log_std: -0.7}
 # Any other environment with continuous actions and no images. With a long horizon from the start,
 # an unstable plant is left to rest where it is safe and useless.
-plant:
+plant: &plant
   activation: relu
   log_std: -1.0
   gamma: 0.7
   gamma_final: 0.98
   gae_lambda: 0.85
+# Rare failures take many steps to learn from, and past actions reveal a plant's parameters.
+varied_plant:
+  <<: *plant
+  steps: 1500000
+  history: 8
+  envs: 32
+  batch: 512
+  epochs: 5
+  log_std: -1.5
+  min_log_std: -1.8
+  gamma: 0.8
+  gamma_final: 0.95

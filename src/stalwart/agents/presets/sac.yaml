@@ -60,7 +60,7 @@ HalfCheetah-v5:
 Ant-v5: *large
 Humanoid-v5: {<<: *large, steps: 2000000}
 # Any other environment with continuous actions and no images.
-plant:
+plant: &plant
   envs: 4
   hidden: [64, 64]
   batch: 128
@@ -73,3 +73,4 @@ plant:
   temperature: 0.1
   target_entropy: -2.0
   normalize: {observations: true}
+varied_plant: {<<: *plant, steps: 600000, history: 8, envs: 16, batch: 256, train_every: 8, gamma_final: 0.95}

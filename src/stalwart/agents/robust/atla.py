@@ -5,7 +5,6 @@ that brings it about (Sun et al. 2022). Both learn from the same rollouts. The c
 observation, so one serves both: the adversary's advantage is the agent's, negated.
 """
 
-import os
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -25,16 +24,12 @@ from stalwart.policy.rules import Actor, Stochastic
 from stalwart.policy.task import Extra
 from stalwart.threats.attacks import steer_quickly
 
-
-def _E(name, default):
-    return float(os.environ.get(name, default))
-
-
-ENTROPY = _E("ENT", 0.02)
+ENTROPY = 0.02
 """The adversary's bonus, which keeps it trying things that do not yet work."""
-HOLD = _E("HOLD", 0.8)
+RANDOM_STARTS = 0.5
+"""The share of episodes that begin with random actions."""
+HOLD = 0.8
 """The chance that a random action is held for another step."""
-OVER = _E("OVER", 1.0)
 
 
 class Adversary(NamedTuple):
@@ -115,7 +110,7 @@ class LearnedAdversary(RobustMethod):
         attack, start, length, change = jnp.split(luck, 4, axis=-1)
         is_new, settings = attacked == 0, self.settings
         attacked = jnp.where(is_new, jnp.where(attack < settings.attacked, 1.0, -1.0), attacked)
-        drawn = jnp.floor((settings.random_steps + 1.0) ** length) * (start < _E("WIDE", 0.5))
+        drawn = jnp.floor((settings.random_steps + 1.0) ** length) * (start < RANDOM_STARTS)
         drawn = drawn * (settings.random_steps > 0)
         return (
             attacked,

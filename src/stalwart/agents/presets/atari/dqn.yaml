@@ -41,3 +41,22 @@ PongNoFrameskip-v4: &pong
   explore.final: 0.005
   explore.fraction: 0.08
 ALE/Pong-v5: {<<: *pong, steps: 1152000}
+# With DOWN among them, random actions hardly ever cross the road.
+FreewayNoFrameskip-v4:
+  <<: *any_game
+  steps: 704000
+  atari.size: 42
+  atari.stack: 3
+  atari.crop: [20, 196, 8, 160]
+  atari.actions: [NOOP, UP]
+  encoder: tiny
+  threads: 1
+  envs: 16
+  train_every: 16
+  buffer: 100000
+  warmup: 8000
+  n_step: 8
+  lr: 0.001
+  lr_decay: 1.0
+  target_every: 2000
+  explore.final: 0.005

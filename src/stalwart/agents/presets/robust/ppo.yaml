@@ -1,3 +1,5 @@
+# These lie over the task's own preset. A key is a method, or a method and a preset's name.
+# `longer` multiplies the steps.
 atla: &atla
   longer: 5
   history: 16
@@ -12,3 +14,13 @@ atla Acrobot-v1:
   lr: 1.5e-3
   gamma: 0.995
   gae_lambda: 0.9
+# Attacked before it has a fast gait, it never finds one.
+atla Hopper-v5:
+  longer: 4
+  history: 4
+  envs: 16
+  epochs: 8
+  batch: 512
+  lr: 8.0e-4
+  gamma_final: 0.997
+  robust: {start: 0.2, end: 0.55, random_steps: 8}
