@@ -19,13 +19,17 @@ from stalwart.agents.robust.base import RobustMethod
 from stalwart.agents.schedules import Clock
 from stalwart.networks.distributions import KeyedRandom, entropy, log_prob
 from stalwart.policy.arrays import Array, join
+from stalwart.policy.layers import Network
 from stalwart.policy.observations import Observation, Preprocessor
 from stalwart.policy.rules import Actor, Stochastic
 from stalwart.policy.task import Extra
 from stalwart.threats.attacks import steer_quickly
 
 ENTROPY = 0.02
-"""The adversary's bonus, which keeps it trying things that do not yet work."""
+"""The adversary's bonus, which keeps it trying options that do not yet work."""
+LOG_STD = -0.5
+"""That of its continuous targets is fixed. Only their direction counts, so under the bonus a
+learned one would grow until they were mere noise."""
 RANDOM_STARTS = 0.5
 """The share of episodes that begin with random actions."""
 HOLD = 0.8
@@ -34,7 +38,7 @@ HOLD = 0.8
 
 class Adversary(NamedTuple):
     actor: Any  # An `Actor` with a `Stochastic` rule.
-    optimizer: Any
+    optimizer: Any  # Of its network alone.
 
 
 class LearnedAdversary(RobustMethod):
@@ -64,10 +68,8 @@ class LearnedAdversary(RobustMethod):
         builder, actions = replace(agent.builder(rng), custom=None, dropout=0), agent.task.actions
         torso, width = builder.torso(agent.task.observations)
         network = replace(torso, layers=builder.perceptron(width, agent.output_size, gain=0.01))
-        actor = Actor(
-            network, Stochastic(actions.choices, np.zeros(actions.continuous, np.float32))
-        )
-        return Adversary(actor, agent.optimizer.init(actor))
+        rule = Stochastic(actions.choices, np.full(actions.continuous, LOG_STD, np.float32))
+        return Adversary(Actor(network, rule), agent.optimizer.init(network))
 
     def noise(self, own: Array, key: Array) -> Array:
         """The agent's, the adversary's, a random action, and four numbers from 0 to 1."""
@@ -153,17 +155,17 @@ class LearnedAdversary(RobustMethod):
         before = log_prob(rule, network(features), mask, batch.extras["target"])
         rows = batching.flatten_time((features, mask, batch.extras["target"], before, advantage))
 
-        def objective(actor: Any, chosen: Array) -> Array:
+        def objective(network: Network, chosen: Array) -> Array:
             features, mask, target, before, advantage = jax.tree.map(lambda x: x[chosen], rows)
-            outputs = actor.network(features)
-            ratio = jnp.exp(jnp.minimum(log_prob(actor.rule, outputs, mask, target) - before, 20.0))
-            bonus = ENTROPY * entropy(actor.rule, outputs, mask).mean()
+            outputs = network(features)
+            ratio = jnp.exp(jnp.minimum(log_prob(rule, outputs, mask, target) - before, 20.0))
+            bonus = ENTROPY * entropy(rule, outputs, mask).mean()
             return agent.policy_loss(ratio, advantage, config.clip) - bonus
 
-        def descend(adversary: Adversary, chosen: Array) -> tuple[Adversary, None]:
-            actor, optimizer = adversary
-            grads = jax.grad(objective)(actor, chosen)
-            return Adversary(*agent.optimizer.step(actor, grads, optimizer, config, clock)), None
+        def descend(carry: tuple[Network, Any], chosen: Array) -> tuple[Any, None]:
+            grads = jax.grad(objective)(carry[0], chosen)
+            return agent.optimizer.step(carry[0], grads, carry[1], config, clock), None
 
         chosen = batching.minibatches(key, config.rollout_steps, config.batch_steps, config.epochs)
-        return jax.lax.scan(descend, adversary, chosen)[0]
+        network, optimizer = jax.lax.scan(descend, (network, adversary.optimizer), chosen)[0]
+        return Adversary(Actor(network, rule), optimizer)
