@@ -1,7 +1,7 @@
 """What the Atari presets score. Prints the tables of docs/atari.md.
 
     python benchmarks/atari.py scores [PATTERN ...] [--out runs/atari]
-    python benchmarks/atari.py robust | curves | phases | replay
+    python benchmarks/atari.py robust [GAME] | curves | phases | replay
 
 A pattern picks rows by their `agent game`, as in `dqn` or Breakout. Runs already in the folder are
 kept, so a table can be filled in a piece at a time.
@@ -37,7 +37,11 @@ from stalwart.runners.signals import StopSignals
 
 PONG, EPISODES = "PongNoFrameskip-v4", 10
 ONE_GREY_LEVEL = stalwart.Threat("1/255", "range")
-HARDENING = Path(__file__).parents[1] / "examples/robust_pong.yaml"
+EXAMPLES = Path(__file__).parents[1] / "examples"
+HARDENING = {  # Each game's teacher, and its recipe.
+    PONG: ("ppo", "robust_pong.yaml"),
+    "FreewayNoFrameskip-v4": ("dqn", "robust_freeway.yaml"),
+}
 
 
 class Row(NamedTuple):
@@ -91,16 +95,23 @@ def visited(policy: stalwart.Policy) -> np.ndarray:
 
 
 def robust(options: argparse.Namespace) -> None:
-    plain = trained("dqn", PONG, 0, options.out)
-    teacher = trained("ppo", PONG, 0, options.out)
-    config = yaml.safe_load(HARDENING.read_text()) | {"init": str(teacher.path)}
-    hardened = trained("dqn", PONG, 0, options.out, "robust", **config)
     print("| policy | minutes | natural | under PGD | certified |\n|---|--:|--:|--:|--:|")
-    for name, run in {"plain": plain, "robust": hardened}.items():
-        attacked = stalwart.attack(run.policy, ONE_GREY_LEVEL, "pgd", episodes=EPISODES)
-        rate = stalwart.is_certified(run.policy, visited(run.policy), ONE_GREY_LEVEL).mean()
-        returns = " | ".join(map(shown, (attacked.natural, attacked.attacks["pgd"])))
-        print(f"| {name} | {run.seconds / 60:.1f} | {returns} | {rate:.1%} |")
+    for game, (agent, recipe) in HARDENING.items():
+        if not any(re.search(pattern, game) for pattern in options.patterns):
+            continue
+        teacher = trained(agent, game, 0, options.out)
+        config = yaml.safe_load((EXAMPLES / recipe).read_text()) | {"init": str(teacher.path)}
+        hardened = trained("dqn", game, 0, options.out, "robust", **config)
+        for name, run in {
+            "robust": hardened,
+            "plain": trained("dqn", game, 0, options.out),
+        }.items():
+            attacked = stalwart.attack(run.policy, ONE_GREY_LEVEL, "pgd", episodes=EPISODES)
+            rate = stalwart.is_certified(run.policy, visited(run.policy), ONE_GREY_LEVEL).mean()
+            returns = " | ".join(map(shown, (attacked.natural, attacked.attacks["pgd"])))
+            print(
+                f"| {game}, {name} | {run.seconds / 60:.1f} | {returns} | {rate:.1%} |", flush=True
+            )
 
 
 def curves(options: argparse.Namespace) -> None:

@@ -1,5 +1,7 @@
 """`init=file.py:Name`, and how any run from `init` compares itself with its start."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -95,12 +97,38 @@ def test_someone_elses_run_cannot_name_a_controller_unasked(tmp_path):
     (tmp_path / "config.signature").unlink()
     with pytest.raises(InputError, match="trust"):
         stalwart.resume(tmp_path, steps=160, progress=False)
+    config = tmp_path / "config.yaml"
+    for disguise in (":balance/", ":balance/.", ":balance/x/.."):
+        config.write_text(re.sub(r":balance.*", disguise, config.read_text()))
+        with pytest.raises(InputError, match="init should be a policy"):
+            stalwart.resume(tmp_path, steps=160, progress=False)
+
+
+class Brittle(furnace.Furnace):
+    """It overflows if the heat is ever at its most."""
+
+    def step(self, action):
+        self.T = np.inf if action[0] > 3.9 else self.T
+        return super().step(action)
+
+
+def reckless(observation):
+    return np.float32([4.0])
+
+
+@pytest.mark.filterwarnings("ignore:The last policy crossed")
+def test_a_start_that_diverges_is_not_the_better_for_its_short_episodes(tmp_path):
+    config = {"init": f"{HERE}:reckless", "vary.power": "0.9:1.1"}
+    run = train(tmp_path, env=f"{HERE}:Brittle", **config)
+    assert run.comparison.natural.start_violations == 10
+    assert runs.column(tmp_path / "evals.csv", "violations")[0] == 10
 
 
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
         ({"init": f"{HERE}:not_a_number"}, "NaN|not in Box"),
+        ({"init": PROPORTIONAL, "wrappers": ["ClipAction"]}, "cannot be cloned under wrappers"),
         ({"init": f"{HERE}:missing"}, "missing"),
         ({"init": PROPORTIONAL, "recurrent": True, "sequence": 20}, "Set history instead"),
     ],

@@ -131,6 +131,14 @@ def test_floors_and_attacks_agree_with_trying_every_error():
     assert np.mean(worst) - 1e-5 <= attacked.worst < attacked.natural
 
 
+def test_the_attack_wrapper_follows_the_actions_that_were_taken():
+    for taken in (0, 1):
+        wrapped = stalwart.AttackWrapper(Ridge(), stubborn_walker(), Threat(0.2))
+        wrapped.reset()
+        wrapped.step(taken)
+        assert wrapped._arena.observation["history"].tolist() == [[1 - taken, taken]]
+
+
 def test_pictures_can_be_drawn_of_it(tmp_path):
     run = runs.train(tmp_path / "run", env="CartPole-v1", config={"history": 2})
     stalwart.landscape(run.policy, out=tmp_path / "landscape.png")

@@ -115,7 +115,8 @@ def test_a_plain_policy_is_hardened_on_the_host_and_the_run_resumes_exactly(tmp_
 
 @pytest.mark.parametrize(("runner", "probe"), [("compiled", Sensors), ("host", ContinuousSensors)])
 def test_a_run_resumes_exactly_with_its_adversary_and_its_history(tmp_path, runner, probe):
-    config, options = {"robust.eps": EPS, "eval.every": 320}, {"runner": runner, "steps": 640}
+    config = {"robust.eps": EPS, "eval.every": 320, "preset": "auto"}
+    options = {"runner": runner, "steps": 640}
     whole = train(tmp_path / "whole", "ppo", probe, config, **options)
     stored = yaml.safe_load((whole.path / "config.yaml").read_text())
     assert (stored["robust"]["method"], stored["history"]) == ("atla", 16)
@@ -133,7 +134,7 @@ def test_the_adversary_learns_to_name_the_action_that_loses(tmp_path):
     run = train(tmp_path / "attacked", "ppo", Sensors, config, steps=2560)
     returns = runs.column(run.path / "monitor.csv", "r")
     assert np.mean(returns[:64]) == pytest.approx(0.5, abs=0.2)  # It begins by guessing.
-    assert np.mean(returns[-256:]) < 0.1
+    assert np.mean(returns[-512:]) < 0.25  # Random targets still leave it 0.15.
 
 
 def test_an_lstm_takes_a_method_that_can_read_it(tmp_path):

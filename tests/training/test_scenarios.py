@@ -70,7 +70,7 @@ def test_without_it_the_limit_is_crossed(tmp_path):
 
 
 def test_a_limit_that_was_not_kept_is_reported(tmp_path):
-    with pytest.warns(UserWarning, match="crossed a limit in 4 of 4 episodes"):
+    with pytest.warns(UserWarning, match="crossed a limit, or diverged, in 4 of 4 episodes"):
         run = train(tmp_path, "ppo", Throttle, 64, limits=["obs>=1"])
     assert runs.column(run.path / "evals.csv", "violations") == [4]
 
@@ -100,6 +100,7 @@ def test_a_run_resumes_exactly_with_any_number_of_workers_and_is_judged_as_eval_
     [
         ({"limits": "heat<=1"}, "heat"),
         ({"limits": "info.cots<=1"}, "cots"),
+        ({"limits": "length>=5"}, "whatever ends an episode"),
         ({"vary.powre": "1:2"}, "power"),
         ({"faults.dorp": 0.1}, "drop"),
         ({"limits": "T<=10", "risk": 0}, "risk should be"),

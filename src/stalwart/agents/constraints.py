@@ -3,7 +3,6 @@
 A PID controller sets each multiplier from how often episodes cross its limit (Stooke et al. 2020).
 """
 
-import os
 from typing import NamedTuple
 
 import jax
@@ -11,27 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from stalwart.policy.arrays import Array
-from stalwart.replay.transition import COSTS, Transition
-from stalwart.scenarios.training import CROSSED
-
-
-def _E(name, default):
-    return float(os.environ.get(name, default))
-
+from stalwart.replay.transition import COSTS, SPAN, Transition
+from stalwart.scenarios.training import CROSSED, WAS_PAST
 
 # The controller's time is the share of the run that is done, so its gains suit runs of any length.
-PROPORTIONAL, INTEGRAL, DERIVATIVE = _E("KP", 0.5), _E("KI", 25.0), _E("KD", 0.5)
-MOST_OUTPUT = _E("UMAX", 5.0)
+PROPORTIONAL, INTEGRAL, DERIVATIVE = 0.5, 25.0, 0.5
+MOST_OUTPUT = 5.7
 """The output is log(1 + multiplier), since tasks need multipliers of many sizes."""
-START, END = _E("START", 0.1), _E("END", 0.5)
-"""Between these shares of the run, the most output rises from 0. An agent that is penalised before
-it has learned the task settles for doing nothing."""
 AIM = 0.5
 """The share of `risk` that it aims at, since a controller is above its aim half of the time."""
 WINDOW = 0.02
 """The share of the run that the averages look back over."""
-SOFTNESS = _E("SOFT", 0.08)
+SOFTNESS = 0.04
 """The cost of a limit on each step rises over this share of the usual margin."""
+STAYING = 0.1
+"""The share of that cost which each further step past the limit pays. It is the crossing that
+counts, and the whole cost would drown the rewards in noise."""
 
 
 class Limits(NamedTuple):
@@ -67,18 +61,20 @@ class Multipliers(NamedTuple):
         return cls(Averages(*zeros), *np.zeros((3, limits), np.float32))
 
     def include(
-        self, rollout: Transition, limits: Limits, progress: Array, elapsed: Array
+        self, rollout: Transition, limits: Limits, progress: Array, part: Array
     ) -> tuple["Multipliers", Transition]:
-        """Take in a rollout, which was this share of the run, and give it the costs to learn from.
+        """Take in a rollout, which is this `part` of the steps so far, and give it its costs.
 
         A cost that is only 0 or 1 teaches nothing until a crossing, and those become rare. So that
         of a step rises smoothly through 1 at the limit.
         """
-        share = jnp.clip(elapsed / jnp.clip(progress + elapsed, 1e-9, WINDOW), 0, 1)
+        elapsed = part * progress
+        share = jnp.clip(elapsed / WINDOW, part, 1)
         excess = rollout.extras[COSTS]
         margin = jnp.maximum(-excess, 0).mean(axis=(0, 1))
         width = SOFTNESS * (self.recent.margin + share * (margin - self.recent.margin)) + 1e-6
-        costs = jnp.where(limits.is_of_step, 2 * jax.nn.sigmoid(excess / width), excess)
+        soft = 2 * jax.nn.sigmoid(excess / width) * jnp.where(rollout.extras[WAS_PAST], STAYING, 1)
+        costs = jnp.where(limits.is_of_step, soft, excess)
         latest = Averages(
             episodes=rollout.was_reset.sum(),
             crossings=rollout.extras[CROSSED].sum(axis=(0, 1)),
@@ -87,24 +83,21 @@ class Multipliers(NamedTuple):
             reward_size=jnp.abs(rollout.reward).mean(),
         )
         recent = jax.tree.map(lambda old, new: old + share * (new - old), self.recent, latest)
-        after = self._replace(recent=recent)._controlled(limits.risk, progress, elapsed, share)
+        after = self._replace(recent=recent)._controlled(limits.risk, elapsed, share)
         return after, rollout._replace(extras=rollout.extras | {COSTS: costs})
 
-    def _controlled(
-        self, risk: Array, progress: Array, elapsed: Array, share: Array
-    ) -> "Multipliers":
+    def _controlled(self, risk: Array, elapsed: Array, share: Array) -> "Multipliers":
         """One step of the controller. The limits share `risk` equally."""
         recent = self.recent
         aim = AIM * risk / len(self.output)
         # From -1 to 1. A plain difference would raise a multiplier far faster than it lowers it.
         error = (recent.rate - aim) / (recent.rate + aim)
 
-        most = MOST_OUTPUT * jnp.clip((progress - START) / (END - START), 0, 1)
-        integral = jnp.clip(self.integral + INTEGRAL * elapsed * error, 0, most)
+        integral = jnp.clip(self.integral + INTEGRAL * elapsed * error, 0, MOST_OUTPUT)
         rise = error - self.slow_error
         output = PROPORTIONAL * error + integral + DERIVATIVE * jnp.maximum(rise, 0)
         slow_error = self.slow_error + share * rise
-        return Multipliers(recent, slow_error, integral, jnp.clip(output, 0, most))
+        return Multipliers(recent, slow_error, integral, jnp.clip(output, 0, MOST_OUTPUT))
 
     def as_metrics(self) -> dict[str, float]:
         columns = {"violation_rate": self.recent.rate, "multiplier": np.expm1(self.output)}
@@ -117,5 +110,6 @@ class Multipliers(NamedTuple):
         """
         multiplier, (*_, cost, reward_size) = jnp.expm1(self.output), self.recent
         unit = jnp.where(reward_size > 0, reward_size, 1)
-        penalty = unit * ((steps.extras[COSTS] - cost) * multiplier).sum(axis=-1)
+        usual = cost * steps.extras[SPAN][..., None] if SPAN in steps.extras else cost
+        penalty = unit * ((steps.extras[COSTS] - usual) * multiplier).sum(axis=-1)
         return (steps.reward - penalty) / (1 + (multiplier * jnp.abs(cost)).sum())

@@ -1,7 +1,7 @@
 """How a run that began from `init` ended, beside how it began."""
 
-import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 from stalwart.agents.robust.base import robust_of
 from stalwart.auditing import registry
@@ -12,6 +12,7 @@ from stalwart.experiment.experiment import Experiment
 from stalwart.experiment.robust import threat_of
 from stalwart.policy.controller import AnyPolicy
 from stalwart.policy.policy import Policy
+from stalwart.scenarios.env import Outcome
 from stalwart.scenarios.scenario import Scenario
 from stalwart.threats.threat import Threat
 from stalwart.training.comparison import Change, Comparison
@@ -34,18 +35,19 @@ def compare_with_start(experiment: Experiment, start: AnyPolicy, final: Policy) 
 
 def _play(victim: Victim, trial: Trial, threat: Threat | None) -> list[Evaluation]:
     """With no attack and, given a threat, under the strongest."""
-    victim.scenario = victim.scenario or Scenario.of(victim.factory)
+    victim.scenario = replace(victim.scenario or Scenario.of(victim.factory), may_diverge=True)
     with trial.arena_for(victim) as arena:
         runner = JobRunner(arena, threat or Threat(0), trial, keeps_states=False)
         played = [arena.play(trial.seeds)]
         if threat:
-            variants = (
-                each for name in _attacks(victim) for each in runner.do(Job(name, threat.eps))
-            )
-            worst = min(variants, key=lambda outcomes: statistics.fmean(o.total for o in outcomes))
-            totals, lengths = zip(*((each.total, each.length) for each in worst), strict=True)
-            played.append(Evaluation(list(totals), list(lengths), 0, worst))
+            jobs = (Job(name, threat.eps) for name in _attacks(victim))
+            variants = (_evaluation(outcomes) for job in jobs for outcomes in runner.do(job))
+            played.append(min(variants, key=lambda each: (-each.failures, each.return_mean)))
     return played
+
+
+def _evaluation(outcomes: Sequence[Outcome]) -> Evaluation:
+    return Evaluation([o.total for o in outcomes], [o.length for o in outcomes], 0, outcomes)
 
 
 def _attacks(victim: Victim) -> Sequence[str]:

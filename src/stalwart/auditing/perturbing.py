@@ -114,6 +114,9 @@ class AttackWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
             self.true_observation = observation
             return observation, reward, terminated, truncated, info
         self._arena.lengths += 1
+        if (task := self._arena.victim.task).history_steps:  # It may not be the greedy action.
+            taken = task.actions.encode(action)[None]
+            self._arena.impose(taken)
         self._arena.observe(0, observation, info)
         return self._shown(observation), reward, terminated, truncated, info
 

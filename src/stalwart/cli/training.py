@@ -141,7 +141,10 @@ def _report_on(work: Callable[[], Result]) -> Report:
         print(advice, file=sys.stderr)
         raise typer.Exit(128 + stopped.signal) from None
     if isinstance(result, Runs):
-        lines = [f"Seed {run.seed}: {_score(run)}, after {_totals(run)}" for run in result.runs]
+        lines = []
+        for run in result.runs:
+            lines.append(f"Seed {run.seed}: {_score(run)}, after {_totals(run)}")
+            lines += [f"  {line}" for line in run.comparison.lines()] if run.comparison else []
         lines.append(f"Interquartile mean: {result.iqm:,.2f}{_interval(result.ci95)}")
         runs = list(map(_run_fields, result.runs))
         fields = {"runs": runs, "iqm": result.iqm, "ci95": result.ci95}
@@ -172,6 +175,8 @@ def _totals(run: "Run") -> str:
 
 def _score(run: "Run") -> str:
     crossed = (
-        "" if run.violations is None else f", and {count(run.violations, 'episode')} past a limit"
+        ""
+        if run.violations is None
+        else f", and {count(run.violations, 'episode')} past a limit or diverged"
     )
     return f"{run.return_mean:,.2f} ± {run.return_std:,.2f}{crossed}"

@@ -75,6 +75,14 @@ class Evaluation:
         return sum(any(check.is_crossed for check in each.checks) for each in self.outcomes)
 
     @property
+    def failures(self) -> int:
+        """How many crossed a limit or diverged. Divergence cuts an episode's costs short."""
+        return sum(
+            each.ending == "diverged" or any(check.is_crossed for check in each.checks)
+            for each in self.outcomes
+        )
+
+    @property
     def info(self) -> dict[str, float]:
         """The mean of each number that `info` holds as an episode ends."""
         return info_means(self.outcomes)

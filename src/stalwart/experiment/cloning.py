@@ -27,6 +27,7 @@ from stalwart.policy.controller import Controller
 from stalwart.policy.observations import Observation, Preprocessor
 from stalwart.policy.policy import Policy
 from stalwart.policy.rules import Actor, Squashed, Stochastic
+from stalwart.policy.task import Task
 from stalwart.runners.learner import Learner, LearnerState
 from stalwart.runners.trees import to_numpy
 from stalwart.scenarios.scenario import Scenario
@@ -34,7 +35,7 @@ from stalwart.storage.config import Tree, merge
 
 ROUNDS = 8
 ROUND_STEPS = 2_560
-ENVS = 16
+ENVS = 8
 GRADIENT_STEPS = 1_000
 BATCH = 128
 SPREAD = 0.15
@@ -50,7 +51,7 @@ class Examples(NamedTuple):
 class Cloning:
     path: str
 
-    def original(self, factory: EnvFactory) -> Controller:
+    def controller(self, factory: EnvFactory) -> Controller:
         return make_controller(self.path, factory)
 
     def environment_settings(self, given: Tree) -> Tree:
@@ -70,7 +71,12 @@ class Cloning:
     def require_fit(self, agent: Agent, factory: EnvFactory) -> None:
         if getattr(agent.config, "recurrent", False):
             raise InputError("A controller cannot be cloned into an LSTM. Set history instead.")
-        victim = FunctionVictim(self.original(factory), factory)
+        if factory.recipe.wrappers:
+            raise InputError(
+                f"init={self.path} cannot be cloned under wrappers, since eval and audit play a "
+                "controller without them. Apply them in your own function for the environment."
+            )
+        victim = FunctionVictim(self.controller(factory), factory)
         with open_arena(victim, 1) as arena:  # So that it fails before anything is written.
             arena.reset(0, 0)
             self._labels(arena)
@@ -80,20 +86,21 @@ class Cloning:
     ) -> LearnerState:
         """A new `state`, whose actor copies the controller."""
         agent, random = learner.agent, np.random.default_rng([*learner.seed.tolist(), 4])
-        controller = replace(self.original(factory), task=agent.task.with_history(0))
+        controller = replace(self.controller(factory), task=agent.task.with_history(0))
         victim = FunctionVictim(controller, factory)
         victim.scenario = scenario
         weights, rebuild = _distinct_weights(state.agent)
         fit, clone = jax.jit(_fit, static_argnums=0), None
         rounds: list[Examples] = []
+        empty = state.normalizers.observations
         with open_arena(victim, min(ENVS, victim.max_envs)) as arena:
+            memory = np.zeros((len(arena.envs), agent.task.history.size), np.float32)
             for _ in range(ROUNDS):
-                rounds.append(self._play(arena, learner, clone, random))
-                if clone is None and (empty := state.normalizers.observations):
-                    moments = _moments(empty, rounds[0].observation["values"])
-                    state = state._replace(
-                        normalizers=state.normalizers._replace(observations=moments)
-                    )
+                rounds.append(self._play(arena, memory, agent.task, clone, random))
+                if empty:  # From every round, since a setpoint may first move late in an episode.
+                    values = np.concatenate([each.observation["values"] for each in rounds])
+                    normalizers = state.normalizers._replace(observations=_moments(empty, values))
+                    state = state._replace(normalizers=normalizers)
                 # Repeated up to the last round's size, so that one program serves them all.
                 examples = jax.tree.map(lambda *x: np.concatenate((x * ROUNDS)[:ROUNDS]), *rounds)
                 preprocess = state.normalizers.preprocessor(agent.task.observations)
@@ -109,11 +116,18 @@ class Cloning:
         )
 
     def _play(
-        self, arena: Arena, learner: Learner, clone: Policy | None, random: np.random.Generator
+        self,
+        arena: Arena,
+        memory: Array,
+        task: Task,
+        clone: Policy | None,
+        random: np.random.Generator,
     ) -> Examples:
-        """The controller runs beside whichever acts, so that any state of its own keeps up."""
-        task, count, rows = learner.agent.task, len(arena.envs), []
-        memory = np.zeros((count, task.history.size), np.float32)
+        """The controller runs beside whichever acts, so that any state of its own keeps up.
+
+        Episodes go on from one round to the next, and so does the clone's `memory`.
+        """
+        count, rows = len(arena.envs), []
         for _ in range(ROUND_STEPS // count):
             for index in set(range(count)).difference(arena.live):
                 arena.reset(index, int(random.integers(2**31)))
@@ -126,7 +140,7 @@ class Cloning:
                 action = np.array(clone.rule.mode(outputs, seen.get("mask")))
             entries = action[:, len(task.actions.choices) :]
             entries += SPREAD * random.random((count, 1)) * random.normal(size=entries.shape)
-            memory = task.history.remember(seen, action, rest)
+            memory[:] = task.history.remember(seen, action, rest)
             arena.step(task.actions.decode(action))
         return jax.tree.map(lambda *x: np.concatenate(x), *rows)
 

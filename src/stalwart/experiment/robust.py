@@ -30,6 +30,7 @@ def default_method(config: AgentConfig, has_images: bool, has_cell: bool) -> str
         for name, (hooks, _) in robust.METHODS.items()
         if not (hooks.needs_vectors and (has_images or has_cell))
         and not (hooks.needs_bounds and has_cell)
+        and (hooks.needs_bounds or robust.bounds == "auto" or has_cell)
     )
     return next(suits)
 

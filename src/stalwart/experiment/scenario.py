@@ -20,7 +20,14 @@ def scenario_of(
         return None
     if obstacle:
         raise InputError(f"limits, vary and faults cannot apply to {obstacle}.")
-    return Scenario.of(factory, settings.limits, settings.vary, settings.faults)
+    scenario = Scenario.of(factory, settings.limits, settings.vary, settings.faults)
+    for limit in scenario.limits:
+        if limit.sources == {"length"}:
+            raise InputError(
+                f"Training cannot keep the limit {limit.text}, since every step adds alike to the "
+                "length. Put the limit on whatever ends an episode."
+            )
+    return scenario
 
 
 def limits_of(scenario: Scenario | None, risk: float) -> Limits | None:

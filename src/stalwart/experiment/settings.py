@@ -13,7 +13,7 @@ from stalwart.agents.registry import AGENTS, presets
 from stalwart.envs.atari.making import is_game
 from stalwart.envs.atari.protocol import Atari
 from stalwart.envs.factory import find_spec
-from stalwart.envs.imports import absolute
+from stalwart.envs.imports import absolute, names_code
 from stalwart.envs.suites import is_game_in_suite, suite_of
 from stalwart.errors import InputError, unknown
 from stalwart.interop.loading import names_controller
@@ -74,9 +74,12 @@ def _reference(value: str) -> str:
 def _path(value: Any) -> Any:
     if not isinstance(value, str | Path):
         return value
-    return (
-        absolute(str(value)) if names_controller(value) else str(Path(value).expanduser().resolve())
-    )
+    if names_controller(value):
+        return absolute(str(value))
+    # Else a config could name code in a form that the check of trust does not see.
+    if names_code(path := str(Path(value).expanduser().resolve())):
+        raise ValueError(f"should be a policy, or a controller as file.py:Name, but it is {value}")
+    return path
 
 
 def _limits(value: Any) -> Any:
@@ -209,19 +212,19 @@ class Layers(NamedTuple):
     def fitted_to(self, task: Task, method: str | None) -> "Layers":
         """With the presets that depend on the spaces, and on the `method` of robust training."""
         choice, has_images = self.given.get("preset", "auto"), bool(task.observations.images)
-        preset = _preset(self.agent, self.env_id, choice)
+        preset, general = _preset(self.agent, self.env_id, choice), {}
         if _is_auto(choice) and not (preset or has_images or task.actions.choices):
             has_scenario = any(self.given.get(key) for key in ("limits", "vary", "faults"))
-            preset = nest(presets(self.agent).get(VARIED_PLANT if has_scenario else ANY_PLANT, {}))
-            if "gamma" in self.given:
-                preset.pop("gamma_final", None)
-        if method and not has_images:
+            general = nest(presets(self.agent).get(VARIED_PLANT if has_scenario else ANY_PLANT, {}))
+        if method and not (has_images or _is_none(choice)):
             known = presets(self.agent, "robust")
             name = f"{method} {_preset_name(self.env_id) if _is_auto(choice) else choice}"
             hardened = nest(known.get(name, known.get(method, {})))
-            steps = preset.get("steps", DEFAULT_STEPS) * hardened.pop("longer", 1)
-            preset = merge(preset | {"steps": steps}, hardened)
-        return self._with_preset(preset)
+            steps = (preset | general).get("steps", DEFAULT_STEPS) * hardened.pop("longer", 1)
+            general = merge(general | {"steps": steps}, hardened)
+        if "gamma" in self.given:
+            general.pop("gamma_final", None)
+        return self._with_preset(merge(preset, general))
 
     def _with_preset(self, preset: Tree) -> "Layers":
         config, given = self.agent.Config, self.given
@@ -254,7 +257,7 @@ def _preset(agent: type[Agent], env_id: str | None, choice: Any) -> Tree:
     if _is_auto(choice):
         general = known.get(ANY_GAME, {}) if is_atari(env_id) else {}
         return nest(known.get(str(env_id), known.get(_preset_name(env_id), general)))
-    if not choice or str(choice).lower() == "none":
+    if _is_none(choice):
         return {}
     if str(choice) not in known:
         raise unknown(f"{agent.name} preset", str(choice), known)
@@ -263,6 +266,10 @@ def _preset(agent: type[Agent], env_id: str | None, choice: Any) -> Tree:
 
 def _is_auto(choice: Any) -> bool:
     return choice is True or str(choice).lower() == "auto"
+
+
+def _is_none(choice: Any) -> bool:
+    return not choice or str(choice).lower() == "none"
 
 
 def _preset_name(env_id: str | None) -> str:

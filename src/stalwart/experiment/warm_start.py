@@ -56,7 +56,7 @@ class WarmStart:
     def has_cell(self) -> bool:
         return self.policy.network.cell is not None
 
-    def original(self, factory: EnvFactory) -> Policy:
+    def as_start(self, factory: EnvFactory) -> Policy:
         return replace(self.policy, recipe=factory.recipe, steps=0)
 
     def environment_settings(self, given: Tree) -> Tree:

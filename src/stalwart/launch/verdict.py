@@ -2,11 +2,10 @@
 
 import warnings
 
-from stalwart.errors import InputError
+from stalwart.errors import InputError, RunError
 from stalwart.experiment.cloning import Cloning
 from stalwart.experiment.experiment import Experiment
 from stalwart.interop.loading import load_trained
-from stalwart.policy.controller import AnyPolicy
 from stalwart.policy.policy import Policy
 from stalwart.storage.folder import RunFolder
 from stalwart.training.comparison import Comparison
@@ -21,8 +20,8 @@ def verdict(
     settings = experiment.settings
     if (ledger.violations or 0) > settings.risk * settings.eval.episodes:
         warnings.warn(
-            f"The last policy crossed a limit in {ledger.violations} of {settings.eval.episodes} "
-            f"episodes, which is more than risk={settings.risk:g} allows. More steps may help.",
+            f"The last policy crossed a limit, or diverged, in {ledger.violations} of "
+            f"{settings.eval.episodes} episodes. That is more than risk={settings.risk:g} allows.",
             stacklevel=4,
         )
     # Runs of format 1 did not keep their start.
@@ -33,14 +32,18 @@ def verdict(
     def load(name: str) -> Policy:
         return load_trained(folder.path / name, network=experiment.agent.network, trust=True)
 
-    start: AnyPolicy = load(folder.start.name)
-    if isinstance(experiment.warm_start, Cloning):
-        try:
-            start = experiment.warm_start.original(experiment.factory)
-        except InputError as error:
-            warnings.warn(f"The run's start is taken to be its clone. {error}", stacklevel=4)
     display.say("Comparing the last policy with the start.")
-    comparison = compare_with_start(experiment, start, load(folder.policy.name))
+    try:
+        source = experiment.warm_start
+        start = (
+            source.controller(experiment.factory)
+            if isinstance(source, Cloning)
+            else load(folder.start.name)
+        )
+        comparison = compare_with_start(experiment, start, load(folder.policy.name))
+    except (InputError, RunError) as error:  # The run itself is finished, and saved.
+        warnings.warn(f"The run could not be compared with its start. {error}", stacklevel=4)
+        return None
     if worse := list(comparison.lines(only_worse=True)):
         warnings.warn(
             f"The run ended worse than it began. {' '.join(worse)} {folder.best.name} holds the "

@@ -12,7 +12,7 @@ import numpy as np
 from stalwart.policy.arrays import Array
 from stalwart.policy.task import Task
 from stalwart.replay import priorities
-from stalwart.replay.transition import COSTS, GAP, Transition, TransitionPacking
+from stalwart.replay.transition import COSTS, GAP, SPAN, Transition, TransitionPacking
 
 
 class ReplayState(NamedTuple):
@@ -97,7 +97,9 @@ class ReplayBuffer:
         is_joined, extras = ahead <= extra[:, None], dict(first.extras)
         reward = jnp.where(is_joined, gamma**ahead * window.reward, 0).sum(axis=1)
         if COSTS in extras:
-            extras[COSTS] = jnp.einsum("bn,bnl->bl", is_joined * gamma**ahead, window.extras[COSTS])
+            discounts = is_joined * gamma**ahead
+            extras[COSTS] = jnp.einsum("bn,bnl->bl", discounts, window.extras[COSTS])
+            extras[SPAN] = discounts.sum(axis=1)
         last = self._at(state, (slots + extra * self.envs) % self.capacity)
         joined = last._replace(
             observation=first.observation, action=first.action, reward=reward, extras=extras

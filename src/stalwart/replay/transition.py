@@ -17,6 +17,8 @@ CUT = -2.0
 """As `truncated`, with `terminated`: an end for learning alone, such as a lost life."""
 COSTS = "limit_costs"
 """The one extra that is summed over steps, as rewards are."""
+SPAN = "summed_discounts"
+"""Beside `COSTS` that are summed: the total of the steps' weights."""
 
 
 class Transition(NamedTuple):

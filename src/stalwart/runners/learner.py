@@ -189,8 +189,9 @@ class Learner(eqx.Module):
         episodes = rollout.was_reset.sum().astype(jnp.int32)
         multipliers, reward = state.multipliers, rollout.reward
         if multipliers and self.limits:
-            share = jnp.maximum(reward.size / self.total_steps, episodes / self.total_episodes)
-            times = self.clock(state).progress, share
+            # Under `episodes`, the run's steps are estimated from those so far.
+            progress = self.clock(state._replace(episodes=state.episodes + episodes)).progress
+            times = progress, reward.size / state.steps
             multipliers, rollout = multipliers.include(rollout, self.limits, *times)
             reward = multipliers.penalised(rollout)
         state = state._replace(

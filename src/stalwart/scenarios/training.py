@@ -11,23 +11,24 @@ from stalwart.scenarios.env import ScenarioEnv
 from stalwart.scenarios.limits import Limit
 from stalwart.scenarios.scenario import Scenario
 
-CROSSED, CONDITIONS = "limits_crossed", "condition_shares"
+WAS_PAST, CROSSED, CONDITIONS = "limits_were_past", "limits_crossed", "condition_shares"
 _FAR = 1e30  # Infinity, in effect, but finite in float32.
 
 
 def extras_of(scenario: Scenario) -> list[Extra]:
     """The fields that a `TrainingEnv` adds to `info`."""
     limits, ranges = len(scenario.limits), sum(each.is_range for each in scenario.conditions)
-    sizes = {COSTS: limits, CROSSED: limits, CONDITIONS: ranges}
+    sizes = {COSTS: limits, WAS_PAST: limits, CROSSED: limits, CONDITIONS: ranges}
     return [Extra(name, (size,), True) for name, size in sizes.items() if size]
 
 
 class TrainingEnv(ScenarioEnv):
-    """Adds three fields to `info`.
+    """Adds fields to `info`.
 
     `COSTS` has a number for each limit: how far past it the step is or, for a limit on the whole
-    episode, the share of the bound that the step used up. `CROSSED` flags, at an episode's last
-    step, the limits that it crossed. `CONDITIONS` says where in its range each size lies.
+    episode, the share of the bound that the step used up. `WAS_PAST` flags those that the step
+    before was past, and `CROSSED`, at an episode's last step, those that it crossed. `CONDITIONS`
+    says where in its range each size lies.
     """
 
     seeds_globally = False  # Copies step in turn, so no seed could make them repeat.
@@ -45,7 +46,10 @@ class TrainingEnv(ScenarioEnv):
         observation, reward, terminated, truncated, info = super().step(action)
         before, self._margins = self._margins, list(map(self.margin, range(len(self._margins))))
         costs = map(_cost, self.scenario.limits, before, self._margins)
-        info = info | self._fields | {COSTS: np.fromiter(costs, float)}
+        was_past = [-math.inf < margin < 0 for margin in before]
+        info = (
+            info | self._fields | {COSTS: np.fromiter(costs, float), WAS_PAST: np.array(was_past)}
+        )
         if terminated or truncated:
             outcome = self.outcome()
             info[CROSSED] = np.array([check.is_crossed for check in outcome.checks])

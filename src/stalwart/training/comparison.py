@@ -19,7 +19,8 @@ class Change:
     Attributes:
         start: The mean return of what `init` named, and `final` that of the run's last policy.
         ci95: The interval of `final` less `start`. One episode gives none.
-        start_violations: Episodes in which the start crossed a limit; `final_violations` likewise.
+        start_violations: Episodes in which the start crossed a limit, or diverged.
+        final_violations: Those of the last policy.
     """
 
     start: float
@@ -32,22 +33,22 @@ class Change:
     def of(cls, start: Evaluation, final: Evaluation) -> "Change":
         interval = mean_interval(np.subtract(final.returns, start.returns))
         means = start.return_mean, final.return_mean
-        return cls(*means, interval, start.violations, final.violations)
+        return cls(*means, interval, start.failures, final.failures)
 
     @property
     def is_worse(self) -> bool:
+        if self.final_violations != self.start_violations:  # Return may be given up for a limit.
+            return self.final_violations > self.start_violations
         is_clear = self.ci95 is not None and self.ci95[1] < 0
-        is_large = self.final < self.start - _MATTERS * abs(self.start)
-        return is_clear or is_large or self.final_violations > self.start_violations
+        return is_clear or self.final < self.start - _MATTERS * abs(self.start)
 
     def __str__(self) -> str:
         text = f"{number(self.start)} at the start, and {number(self.final)} now"
         if self.ci95 and self.ci95[0] < self.ci95[1]:
             text += " (95% interval of the change: {} to {})".format(*map(number, self.ci95))
         if self.start_violations or self.final_violations:
-            text += (
-                f"; episodes past a limit: {self.start_violations}, and now {self.final_violations}"
-            )
+            text += f"; past a limit or diverged: {self.start_violations} episodes, "
+            text += f"and now {self.final_violations}"
         return text
 
 

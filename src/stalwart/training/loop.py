@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Any
@@ -10,11 +11,12 @@ from stalwart.agents.optimizers import learning_rate
 from stalwart.agents.robust.base import robust_of
 from stalwart.agents.schedules import Clock
 from stalwart.envs.global_randomness import global_randomness_kept
-from stalwart.errors import EnvError, RunError
+from stalwart.errors import EnvError, NonFiniteError, RunError
 from stalwart.evaluation.evaluator import Evaluator
 from stalwart.evaluation.player import Player
 from stalwart.experiment.experiment import Experiment
 from stalwart.experiment.robust import attacked_return
+from stalwart.experiment.warm_start import WarmStart
 from stalwart.policy.file import write_policy
 from stalwart.policy.policy import Policy
 from stalwart.resources import available_cores
@@ -113,9 +115,7 @@ class Loop:
             with self._signals.interruptible, global_randomness_kept():
                 result = self._evaluator.evaluate_at_once(self._policy(), self._evaluation_cases)
             self._ledger.evaluation = [result.return_mean, result.return_std]
-            self._ledger.violations = (
-                result.violations if self._experiment.settings.limits else None
-            )
+            self._ledger.violations = result.failures if self._experiment.scenario else None
 
     def is_finished(self) -> bool:
         ledger = self._ledger
@@ -187,14 +187,20 @@ class Loop:
     def _log_start(self) -> None:
         """What `init` names, or its clone, is a candidate for the best policy."""
         experiment, folder = self._experiment, self._records.folder
-        assert experiment.warm_start is not None
-        original = experiment.warm_start.original(experiment.factory)
-        start = original if isinstance(original, Policy) else self._policy()
+        source = experiment.warm_start
+        start = (
+            source.as_start(experiment.factory) if isinstance(source, WarmStart) else self._policy()
+        )
         folder.write(lambda: write_policy(start, folder.start))
         self._runner.release()
-        with self._signals.interruptible, global_randomness_kept():
-            result = self._evaluator.evaluate_at_once(start, self._evaluation_cases)
-        self._records.add_evaluation(start, result, self._attack(start))
+        try:
+            with self._signals.interruptible, global_randomness_kept():
+                result = self._evaluator.evaluate_at_once(start, self._evaluation_cases)
+            attacked = self._attack(start)
+        except NonFiniteError as error:  # That may be the very reason for the run.
+            warnings.warn(f"The start cannot be the best policy. {error}", stacklevel=1)
+        else:
+            self._records.add_evaluation(start, result, attacked)
 
     def _log_evaluation(self) -> None:
         ledger, is_full = self._ledger, len(self._ledger.unevaluated) >= MOST_UNEVALUATED

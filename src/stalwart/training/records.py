@@ -48,7 +48,9 @@ class Ledger:
     best_return: float | None = None
     best_policy: dict[str, Any] | None = None
     best_excess: int = 0  # Its episodes that crossed a limit, past those that `risk` allows.
-    violations: int | None = None  # Episodes of the latest evaluation that crossed one.
+    violations: int | None = (
+        None  # Episodes of the latest evaluation that crossed one, or diverged.
+    )
 
     @classmethod
     def of(cls, checkpoint: Checkpoint | None) -> "Ledger":
@@ -75,14 +77,18 @@ class Records:
         self.folder, self.ledger = folder, Ledger.of(checkpoint)
         self._origin = began - self.ledger.seconds
         self._is_robust = robust_of(experiment.agent.config) is not None
-        self._risk = experiment.settings.risk if experiment.settings.limits else None
+        self._risk = experiment.settings.risk if experiment.scenario else None
         self._info = experiment.settings.log.info
         self._means = ["return_mean", "length_mean", *(f"info.{name}" for name in self._info)]
         comment = monitor_comment(experiment.factory.name, self.ledger.started)
         progress = [*_PROGRESS, *self._means, "lr", *experiment.agent.metrics]
         limits = len(experiment.scenario.limits) if experiment.scenario else 0
         progress += [f"{name}[{index}]" for index in range(limits) for name in _OF_LIMITS]
-        evals = _EVALS + ("attacked_return",) * self._is_robust + ("violations",) * bool(limits)
+        evals = (
+            _EVALS
+            + ("attacked_return",) * self._is_robust
+            + ("violations",) * bool(experiment.scenario)
+        )
         with ExitStack() as opened:
             self._logs = {}
             for name, path, columns, first_line in (
@@ -154,9 +160,9 @@ class Records:
             row.append(merit)
         excess = 0
         if self._risk is not None:
-            ledger.violations = result.violations
-            excess = max(result.violations - int(self._risk * len(returns)), 0)
-            row.append(result.violations)
+            ledger.violations = result.failures
+            excess = max(result.failures - int(self._risk * len(returns)), 0)
+            row.append(result.failures)
         self._logs["evals"].append([row])
         best = -ledger.best_excess, ledger.best_return
         if merit is not None and (best[1] is None or (-excess, merit) >= best):

@@ -29,7 +29,7 @@ class Run:
         steps_per_second: The rate, leaving out start-up, compilation and evaluation.
         return_mean: The mean return of the last evaluation, or None if there has been none.
         return_std: The standard deviation of its returns.
-        violations: With `limits`, how many of its episodes crossed one.
+        violations: With `limits`, `vary` or `faults`: how many episodes crossed one, or diverged.
         comparison: For a finished run from `init`, how it compares with its start.
     """
 

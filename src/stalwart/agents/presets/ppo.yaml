@@ -79,12 +79,13 @@ plant: &plant
 # Rare failures take many steps to learn from, and past actions reveal a plant's parameters.
 varied_plant:
   <<: *plant
-  steps: 1500000
+  steps: 3000000
   history: 8
-  envs: 32
-  batch: 512
+  envs: 64
+  batch: 1024
   epochs: 5
-  log_std: -1.5
-  min_log_std: -1.8
-  gamma: 0.8
+  log_std: -1.4
+  min_log_std: -1.4
+  gamma: 0.9
   gamma_final: 0.95
+  gae_lambda: 0.92

@@ -61,7 +61,7 @@ Ant-v5: *large
 Humanoid-v5: {<<: *large, steps: 2000000}
 # Any other environment with continuous actions and no images.
 plant: &plant
-  envs: 4
+  rollout: 4
   hidden: [64, 64]
   batch: 128
   train_every: 2
@@ -73,4 +73,5 @@ plant: &plant
   temperature: 0.1
   target_entropy: -2.0
   normalize: {observations: true}
-varied_plant: {<<: *plant, steps: 600000, history: 8, envs: 16, batch: 256, train_every: 8, gamma_final: 0.95}
+varied_plant: {<<: *plant, steps: 600000, history: 8, envs: 16, rollout: 1, batch: 256,
+  train_every: 8, gamma_final: 0.95}

@@ -30,10 +30,16 @@ ENTROPY = 0.02
 LOG_STD = -0.5
 """That of its continuous targets is fixed. Only their direction counts, so under the bonus a
 learned one would grow until they were mere noise."""
+RANDOM_TARGETS = 0.3
+"""The share of attacked episodes whose targets are random, since one adversary has blind spots."""
 RANDOM_STARTS = 0.5
 """The share of episodes that begin with random actions."""
 HOLD = 0.8
-"""The chance that a random action is held for another step."""
+"""The chance that a random action or target is held for another step."""
+
+# The kinds of episode. Memory is cleared between episodes, so 0 says that none is drawn yet.
+_CLEAN, _LEARNED, _RANDOM = 1.0, 2.0, 3.0
+_TARGET, _IS_LEARNED, _IS_CHOSEN = "atla.target", "atla.is_learned", "atla.is_chosen"
 
 
 class Adversary(NamedTuple):
@@ -42,7 +48,7 @@ class Adversary(NamedTuple):
 
 
 class LearnedAdversary(RobustMethod):
-    """Each episode draws if it is attacked, and how many random actions it begins with.
+    """Each episode draws how it is attacked, and how many random actions it begins with.
 
     An attacker that plans wins by leading a policy where it has never been. The random actions lead
     it there first, and are not learned from.
@@ -54,14 +60,14 @@ class LearnedAdversary(RobustMethod):
 
     @classmethod
     def memory_size(cls, agent: Any) -> int:
-        """Whether it is attacked, as +1 or -1; the random actions that are left; and the last."""
+        """The episode's kind, how many random actions are left, and the random one that is held."""
         return 2 + int(agent.task.actions.width)
 
     @classmethod
     def extras(cls, agent: Any) -> list[Extra]:
-        task = agent.task
-        shapes = {SHOWN: task.observations.values, "target": task.actions.width, "flags": 2}
-        return [Extra(name, (size,), False) for name, size in shapes.items()]
+        values, actions = agent.task.observations.values, agent.task.actions.width
+        shapes = {SHOWN: (values,), _TARGET: (actions,), _IS_LEARNED: (1,), _IS_CHOSEN: (1,)}
+        return [Extra(name, shape, False) for name, shape in shapes.items()]
 
     @classmethod
     def new_adversary(cls, agent: Any, rng: np.random.Generator) -> Adversary:
@@ -92,37 +98,38 @@ class LearnedAdversary(RobustMethod):
     ) -> Acted:
         size, mask = agent.output_size, observation.get("mask")
         own, theirs, fresh, luck = jnp.split(noise, [size, 2 * size, noise.shape[-1] - 4], axis=-1)
-        attacked, left, held = self._episode(memory, fresh, luck)
+        kind, left, held = self._episode(memory, fresh, luck)
 
         network, rule = self.adversary
         target = rule.sample(network(preprocess(observation)), mask, theirs)
-        moved = steer_quickly(self.inputs(actor, observation), target)["values"]
-        shown = jnp.where(attacked > 0, moved, observation["values"])
-        action = actor.rule.sample(
-            self.model(actor).outputs(observation | {"values": shown}), mask, own
-        )
+        aim = jnp.where(kind == _RANDOM, held, target)
+        moved = steer_quickly(self.inputs(actor, observation), aim)["values"]
+        shown = jnp.where(kind == _CLEAN, observation["values"], moved)
+        outputs = self.model(actor).outputs(observation | {"values": shown})
 
-        is_random = (left > 0) & (mask is None)
-        extras = {SHOWN: shown, "target": target, "flags": join([attacked > 0, is_random])}
-        memory = join([attacked, jnp.maximum(left - 1, 0), held])
-        return jnp.where(is_random, held, action), memory, extras
+        is_chosen = (left == 0) | (mask is not None)  # A random action might be forbidden.
+        action = jnp.where(is_chosen, actor.rule.sample(outputs, mask, own), held)
+        flags = {_IS_LEARNED: jnp.float32(kind == _LEARNED), _IS_CHOSEN: jnp.float32(is_chosen)}
+        memory = join([kind, jnp.maximum(left - 1, 0), held])
+        return action, memory, {SHOWN: shown, _TARGET: target} | flags
 
     def _episode(self, memory: Array, fresh: Array, luck: Array) -> tuple[Array, Array, Array]:
-        attacked, left, held = jnp.split(memory, [1, 2], axis=-1)
+        """The parts of `memory`, drawn anew where an episode begins."""
+        kind, left, held = jnp.split(memory, [1, 2], axis=-1)
         attack, start, length, change = jnp.split(luck, 4, axis=-1)
-        is_new, settings = attacked == 0, self.settings
-        attacked = jnp.where(is_new, jnp.where(attack < settings.attacked, 1.0, -1.0), attacked)
-        drawn = jnp.floor((settings.random_steps + 1.0) ** length) * (start < RANDOM_STARTS)
-        drawn = drawn * (settings.random_steps > 0)
+        is_new, attacked, most = kind == 0, self.settings.attacked, self.settings.random_steps
+        new_kind = jnp.where(attack < attacked, _LEARNED, _CLEAN)
+        new_kind = jnp.where(attack < attacked * RANDOM_TARGETS, _RANDOM, new_kind)
+        new_left = jnp.floor((most + 1.0) ** length) * (start < RANDOM_STARTS) * (most > 0)
         return (
-            attacked,
-            jnp.where(is_new, drawn, left),
+            jnp.where(is_new, new_kind, kind),
+            jnp.where(is_new, new_left, left),
             jnp.where(is_new | (change > HOLD), fresh, held),
         )
 
     def prepare(self, rollout: Rollout) -> Rollout:
         steps = rollout.transitions
-        is_chosen = 1 - steps.extras["flags"][..., 1]
+        is_chosen = steps.extras[_IS_CHOSEN][..., 0]
         steps = steps._replace(observation=steps.observation | {SHOWN: steps.extras[SHOWN]})
         weight = is_chosen if rollout.weight is None else is_chosen * rollout.weight
         return rollout._replace(transitions=steps, weight=weight, memory=rollout.memory[:, :0])
@@ -146,14 +153,14 @@ class LearnedAdversary(RobustMethod):
     ) -> Adversary:
         """By PPO's own loss and settings, on the steps that it attacked."""
         config, batch = agent.config, agent.assess(state.model, rollout)
-        is_attacked = batch.extras["flags"][..., 0] * batch.weight
+        is_attacked = batch.extras[_IS_LEARNED][..., 0] * batch.weight
         advantage = -batch.advantage
         advantage = is_attacked * (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         features, mask = self.preprocess(batch.observation), batch.observation.get("mask")
         # Under `overlap` an older one played, and the ratio below leaves that out.
         network, rule = adversary.actor
-        before = log_prob(rule, network(features), mask, batch.extras["target"])
-        rows = batching.flatten_time((features, mask, batch.extras["target"], before, advantage))
+        before = log_prob(rule, network(features), mask, batch.extras[_TARGET])
+        rows = batching.flatten_time((features, mask, batch.extras[_TARGET], before, advantage))
 
         def objective(network: Network, chosen: Array) -> Array:
             features, mask, target, before, advantage = jax.tree.map(lambda x: x[chosen], rows)
