@@ -52,69 +52,70 @@ json:
     agents.rainbow.summary, agents.sac, agents.sac.presets, agents.sac.summary, agents.td3, agents.td3.presets,
     agents.td3.summary, agents.tqc, agents.tqc.presets, agents.tqc.summary, compiled]
   plot: [out, series, series.episodes, series.label, series.return_mean, series.steps]
-  resume: [agent, device, env, episodes, return_mean, return_std, run, runner, seconds, seed, steps,
-    steps_per_second, updates]
-  train: [agent, device, env, episodes, return_mean, return_std, run, runner, seconds, seed, steps,
-    steps_per_second, updates]
+  resume: [agent, comparison, device, env, episodes, return_mean, return_std, run, runner, seconds,
+    seed, steps, steps_per_second, updates, violations]
+  train: [agent, comparison, device, env, episodes, return_mean, return_std, run, runner, seconds,
+    seed, steps, steps_per_second, updates, violations]
 keys:
-  a2c: [activation, dropout, encoder, entropy, envs, gae_lambda, gamma, gamma_final, hidden, layer_norm,
-    log_std, lr, lr_decay, max_grad_norm, memory, normalize.observations, normalize.rewards, precision,
-    recurrent, rollout, value_weight]
-  a3c: [activation, dropout, encoder, entropy, envs, gae_lambda, gamma, gamma_final, hidden, layer_norm,
-    listen, log_std, lr, lr_decay, max_grad_norm, memory, normalize.observations, normalize.rewards,
-    precision, recurrent, rollout, staleness, timeout, value_weight, workers]
-  acktr: [activation, damping, dropout, encoder, entropy, envs, fisher_decay, gae_lambda, gamma, gamma_final,
-    hidden, invert_every, layer_norm, log_std, lr, lr_decay, max_grad_norm, momentum, normalize.observations,
-    normalize.rewards, precision, rollout, trust_region, value_weight]
-  ddpg: [activation, actor_every, batch, buffer, critics, dropout, encoder, envs, gamma, gamma_final,
-    gradient_steps, hidden, layer_norm, lr, lr_decay, max_grad_norm, n_step, noise.kind, noise.std,
-    noise.theta, normalize.observations, normalize.rewards, precision, prioritized, priority.alpha,
-    priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.method, robust.ramp,
-    robust.scale, robust.start, robust.weight, rollout, smoothing, smoothing_clip, steps_per_final,
+  a2c: [activation, actor_start, dropout, encoder, entropy, envs, gae_lambda, gamma, gamma_final,
+    hidden, history, layer_norm, log_std, lr, lr_decay, max_grad_norm, memory, normalize.observations,
+    normalize.rewards, precision, recurrent, rollout, value_weight]
+  a3c: [activation, actor_start, dropout, encoder, entropy, envs, gae_lambda, gamma, gamma_final,
+    hidden, history, layer_norm, listen, log_std, lr, lr_decay, max_grad_norm, memory, normalize.observations,
+    normalize.rewards, precision, recurrent, rollout, staleness, timeout, value_weight, workers]
+  acktr: [activation, actor_start, damping, dropout, encoder, entropy, envs, fisher_decay, gae_lambda,
+    gamma, gamma_final, hidden, history, invert_every, layer_norm, log_std, lr, lr_decay, max_grad_norm,
+    momentum, normalize.observations, normalize.rewards, precision, rollout, trust_region, value_weight]
+  ddpg: [activation, actor_every, actor_start, batch, buffer, critics, dropout, encoder, envs, gamma,
+    gamma_final, gradient_steps, hidden, history, layer_norm, lr, lr_decay, max_grad_norm, n_step,
+    noise.kind, noise.std, noise.theta, normalize.observations, normalize.rewards, precision, prioritized,
+    priority.alpha, priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.method,
+    robust.ramp, robust.scale, robust.start, robust.weight, rollout, smoothing, smoothing_clip, steps_per_final,
     tau, train_every, warmup]
-  dqn: [activation, atoms, batch, buffer, distributional, double, dropout, dueling, encoder, envs,
-    explore.final, explore.fraction, explore.initial, explore.schedule, explore.start, gamma, gamma_final,
-    gradient_steps, hidden, layer_norm, lr, lr_decay, max_grad_norm, n_step, noisy, normalize.observations,
-    normalize.rewards, precision, prioritized, priority.alpha, priority.beta, robust.attacked, robust.bounds,
-    robust.end, robust.eps, robust.every, robust.hinge, robust.method, robust.ramp, robust.scale,
-    robust.start, robust.weight, rollout, steps_per_final, target_every, tau, train_every, v_max,
-    v_min, warmup]
-  ppo: [activation, batch, clip, clip_decay, dropout, encoder, entropy, envs, epochs, gae_lambda,
-    gamma, gamma_final, hidden, layer_norm, log_std, lr, lr_decay, max_grad_norm, memory, normalize.observations,
-    normalize.rewards, precision, recurrent, robust.bounds, robust.end, robust.eps, robust.every,
-    robust.method, robust.ramp, robust.scale, robust.start, robust.weight, rollout, sequence, value_weight]
-  pqn: [activation, batch, dropout, encoder, envs, epochs, explore.final, explore.fraction, explore.initial,
-    explore.schedule, explore.start, gamma, gamma_final, hidden, layer_norm, lr, lr_decay, max_grad_norm,
-    normalize.observations, normalize.rewards, precision, q_lambda, rollout]
-  rainbow: [activation, atoms, batch, buffer, distributional, double, dropout, dueling, encoder, envs,
-    explore.final, explore.fraction, explore.initial, explore.schedule, explore.start, gamma, gamma_final,
-    gradient_steps, hidden, layer_norm, lr, lr_decay, max_grad_norm, n_step, noisy, normalize.observations,
-    normalize.rewards, precision, prioritized, priority.alpha, priority.beta, robust.attacked, robust.bounds,
-    robust.end, robust.eps, robust.every, robust.hinge, robust.method, robust.ramp, robust.scale,
-    robust.start, robust.weight, rollout, steps_per_final, target_every, tau, train_every, v_max,
-    v_min, warmup]
+  dqn: [activation, actor_start, atoms, batch, buffer, distributional, double, dropout, dueling, encoder,
+    envs, explore.final, explore.fraction, explore.initial, explore.schedule, explore.start, gamma,
+    gamma_final, gradient_steps, hidden, history, layer_norm, lr, lr_decay, max_grad_norm, n_step,
+    noisy, normalize.observations, normalize.rewards, precision, prioritized, priority.alpha, priority.beta,
+    robust.attacked, robust.bounds, robust.by_regret, robust.end, robust.eps, robust.every, robust.hinge,
+    robust.method, robust.ramp, robust.scale, robust.start, robust.weight, rollout, steps_per_final,
+    target_every, tau, train_every, v_max, v_min, warmup]
+  ppo: [activation, actor_start, batch, clip, clip_decay, dropout, encoder, entropy, envs, epochs,
+    gae_lambda, gamma, gamma_final, hidden, history, layer_norm, log_std, lr, lr_decay, max_grad_norm,
+    memory, min_log_std, normalize.observations, normalize.rewards, precision, recurrent, robust.attacked,
+    robust.bounds, robust.end, robust.eps, robust.every, robust.method, robust.ramp, robust.random_steps,
+    robust.scale, robust.start, robust.weight, rollout, sequence, value_weight]
+  pqn: [activation, actor_start, batch, dropout, encoder, envs, epochs, explore.final, explore.fraction,
+    explore.initial, explore.schedule, explore.start, gamma, gamma_final, hidden, history, layer_norm,
+    lr, lr_decay, max_grad_norm, normalize.observations, normalize.rewards, precision, q_lambda, rollout]
+  rainbow: [activation, actor_start, atoms, batch, buffer, distributional, double, dropout, dueling,
+    encoder, envs, explore.final, explore.fraction, explore.initial, explore.schedule, explore.start,
+    gamma, gamma_final, gradient_steps, hidden, history, layer_norm, lr, lr_decay, max_grad_norm,
+    n_step, noisy, normalize.observations, normalize.rewards, precision, prioritized, priority.alpha,
+    priority.beta, robust.attacked, robust.bounds, robust.by_regret, robust.end, robust.eps, robust.every,
+    robust.hinge, robust.method, robust.ramp, robust.scale, robust.start, robust.weight, rollout,
+    steps_per_final, target_every, tau, train_every, v_max, v_min, warmup]
   run: [atari.actions, atari.black_level, atari.clip_rewards, atari.crop, atari.fire, atari.frame_skip,
     atari.max_pool, atari.noops, atari.preprocess, atari.rgb, atari.sb3, atari.size, atari.stack,
     atari.sticky, atari.terminal, checkpoint.every, device, env, episodes, eval.episodes, eval.every,
-    image_max, init, landscape.every, log.every, log.info, masks, max_episode_steps, network, overlap,
-    preset, processes, record.every, runner, seed, steps, threads, wrappers]
-  sac: [activation, batch, buffer, dropout, encoder, envs, gamma, gamma_final, gradient_steps, hidden,
-    layer_norm, learn_temperature, lr, lr_decay, max_grad_norm, n_step, normalize.observations, normalize.rewards,
-    precision, prioritized, priority.alpha, priority.beta, robust.bounds, robust.end, robust.eps,
-    robust.every, robust.method, robust.ramp, robust.scale, robust.start, robust.weight, rollout,
-    steps_per_final, target_entropy, tau, temperature, train_every, warmup]
-  td3: [activation, actor_every, batch, buffer, critics, dropout, encoder, envs, gamma, gamma_final,
-    gradient_steps, hidden, layer_norm, lr, lr_decay, max_grad_norm, n_step, noise.kind, noise.std,
-    noise.theta, normalize.observations, normalize.rewards, precision, prioritized, priority.alpha,
-    priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.method, robust.ramp,
-    robust.scale, robust.start, robust.weight, rollout, smoothing, smoothing_clip, steps_per_final,
+    faults, image_max, init, landscape.every, limits, log.every, log.info, masks, max_episode_steps,
+    network, overlap, preset, processes, record.every, risk, runner, seed, steps, threads, vary, wrappers]
+  sac: [activation, actor_start, batch, buffer, dropout, encoder, envs, gamma, gamma_final, gradient_steps,
+    hidden, history, layer_norm, learn_temperature, lr, lr_decay, max_grad_norm, n_step, normalize.observations,
+    normalize.rewards, precision, prioritized, priority.alpha, priority.beta, robust.bounds, robust.end,
+    robust.eps, robust.every, robust.method, robust.ramp, robust.scale, robust.start, robust.weight,
+    rollout, steps_per_final, target_entropy, tau, temperature, train_every, warmup]
+  td3: [activation, actor_every, actor_start, batch, buffer, critics, dropout, encoder, envs, gamma,
+    gamma_final, gradient_steps, hidden, history, layer_norm, lr, lr_decay, max_grad_norm, n_step,
+    noise.kind, noise.std, noise.theta, normalize.observations, normalize.rewards, precision, prioritized,
+    priority.alpha, priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.method,
+    robust.ramp, robust.scale, robust.start, robust.weight, rollout, smoothing, smoothing_clip, steps_per_final,
     tau, train_every, warmup]
-  tqc: [activation, actor_every, atoms, batch, buffer, critics, drop, dropout, encoder, envs, gamma,
-    gamma_final, gradient_steps, hidden, layer_norm, learn_temperature, lr, lr_decay, max_grad_norm,
-    n_step, normalize.observations, normalize.rewards, precision, prioritized, priority.alpha, priority.beta,
-    robust.bounds, robust.end, robust.eps, robust.every, robust.method, robust.ramp, robust.scale,
-    robust.start, robust.weight, rollout, steps_per_final, target_entropy, tau, temperature, train_every,
-    warmup]
+  tqc: [activation, actor_every, actor_start, atoms, batch, buffer, critics, drop, dropout, encoder,
+    envs, gamma, gamma_final, gradient_steps, hidden, history, layer_norm, learn_temperature, lr,
+    lr_decay, max_grad_norm, n_step, normalize.observations, normalize.rewards, precision, prioritized,
+    priority.alpha, priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.method,
+    robust.ramp, robust.scale, robust.start, robust.weight, rollout, steps_per_final, target_entropy,
+    tau, temperature, train_every, warmup]
 python:
   stalwart.AttackWrapper: [close, reset, step]
   stalwart.AttackWrapper(): [env, policy, threat, attack=, '*seed=', '*copies=', '*trust=']
@@ -122,8 +123,8 @@ python:
   stalwart.Audit: [conditions, differences, env, episodes, page, policies, provenance, scale, units]
   stalwart.Certificate: [certified_radii, certified_rate, certified_return, eps, floors, greedy_worst_case,
     largest_deviation, natural, premise, radii, refuted_rate, unproven_because]
-  stalwart.Evaluation: [capped, info, lengths, limits, outcomes, return_ci95, return_mean, return_std,
-    returns]
+  stalwart.Evaluation: [capped, failures, info, lengths, limits, outcomes, return_ci95, return_mean,
+    return_std, returns, violations]
   stalwart.Findings: [action_space, advice, agents, env, episodes, masked, observation_space, problems,
     runner, steps, steps_per_second]
   stalwart.InputError: []
@@ -131,8 +132,8 @@ python:
   stalwart.Policy: [act, action_space, agent, observation_space, outputs, reset, steps]
   stalwart.Policy.act: [observation, mask=, '*stochastic=']
   stalwart.Policy.reset: [seed=]
-  stalwart.Run: [agent, device, env, episodes, path, policy, return_mean, return_std, runner, seconds,
-    seed, steps, steps_per_second, updates]
+  stalwart.Run: [agent, comparison, device, env, episodes, path, policy, return_mean, return_std,
+    runner, seconds, seed, steps, steps_per_second, updates, violations]
   stalwart.RunError: []
   stalwart.Runs: [ci95, iqm, path, runs]
   stalwart.Threat: [eps, scale]
@@ -204,7 +205,7 @@ python:
     output_size, policy, returns, runners, source, target, task, update]
   stalwart.extend.RainbowConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
     objection, own_defaults, parse, rollout_steps, with_changes]
-  stalwart.extend.Rollout: [behaviour, hooks, memory, preprocess, reach, transitions]
+  stalwart.extend.Rollout: [behaviour, hooks, memory, preprocess, reach, transitions, weight]
   stalwart.extend.SAC: [Config, act, actor, actor_loss, builder, config, critic, critic_loss, critic_target,
     extras, info_shapes, init, matrices, memory_size, metrics, name, network, noise, objection, optimizer,
     output_size, policy, rule, runners, source, task, temperature_loss, update]

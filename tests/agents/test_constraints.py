@@ -57,6 +57,12 @@ def test_the_cost_of_a_step_rises_smoothly_through_its_limit():
     assert costs.ravel().tolist() == pytest.approx([0, 2 / (1 + np.e), 1, 2, 0.2], abs=1e-5)
 
 
+def test_a_cost_of_0_is_free():
+    rollout = episodes([1] * 2, **{COSTS: [0, 1], CROSSED: [0, 1]})
+    costs = Multipliers.empty(1).include(rollout, Limits(0.01, True), 0.01, 1.0)[1].extras[COSTS]
+    assert costs.ravel().tolist() == pytest.approx([0, 2])
+
+
 def test_conditions_with_lower_returns_weigh_more_and_others_do_not():
     shares = np.random.default_rng(0).random((4000, 2))
     rollout = episodes(-10.0 * (shares[:, 0] > 0.8), **{CONDITIONS: shares})

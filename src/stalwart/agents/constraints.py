@@ -72,8 +72,10 @@ class Multipliers(NamedTuple):
         share = jnp.clip(elapsed / WINDOW, part, 1)
         excess = rollout.extras[COSTS]
         margin = jnp.maximum(-excess, 0).mean(axis=(0, 1))
-        width = SOFTNESS * (self.recent.margin + share * (margin - self.recent.margin)) + 1e-6
-        soft = 2 * jax.nn.sigmoid(excess / width) * jnp.where(rollout.extras[WAS_PAST], STAYING, 1)
+        width = SOFTNESS * (self.recent.margin + share * (margin - self.recent.margin))
+        # A signal that is only ever at its bound or past it, as a cost is, must cost nothing there.
+        soft = 2 * jax.nn.sigmoid((excess - 1e-7) / (width + 1e-9))
+        soft *= jnp.where(rollout.extras[WAS_PAST], STAYING, 1)
         costs = jnp.where(limits.is_of_step, soft, excess)
         latest = Averages(
             episodes=rollout.was_reset.sum(),
