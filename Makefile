@@ -3,15 +3,15 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 LOWEST := .venv/lowest
-TRAIN := $(BIN)/stalwart train dqn CartPole-v1 eval.every=0
+TRAIN := $(BIN)/stalwart train ppo Acrobot-v1 eval.every=0
 
 .PHONY: demo test lint install lock test-lowest
 
 demo: $(INSTALLED)
 	$(TRAIN) --out $(DEMO)/plain 2>/dev/null & \
 	$(TRAIN) robust.eps=0.2 robust.scale=std --out $(DEMO)/robust && wait $$!
-	$(BIN)/stalwart audit $(DEMO)/plain $(DEMO)/robust --eps 0.05 0.1 0.2 --scale std \
-		--episodes 5 --budget 0.2 --out $(DEMO)/audit.html
+	$(BIN)/stalwart audit $(DEMO)/plain $(DEMO)/robust --eps 0.05 0.1 0.2 0.4 --scale std \
+		--out $(DEMO)/audit.html
 
 test: lint
 	$(BIN)/pytest -n 2

@@ -37,7 +37,7 @@ class Task(NamedTuple):
 
 TASKS = {
     "Acrobot-v1": Task(0.2, "std", 20),
-    "InvertedPendulum-v5": Task(1, "std", 10),
+    "InvertedPendulum-v5": Task(1, "std", 5),
     "Hopper-v5": Task(1, HOPPER_RADII, 10),
 }
 
@@ -54,17 +54,15 @@ class Row(NamedTuple):
         return " ".join(filter(None, (self.env, self.agent, self.method, self.settings)))
 
 
-WORST_CASE_DQN = Row("Acrobot-v1", "dqn", "worst_case")
+WORST_CASE_DQN = Row("Acrobot-v1", "dqn", "worst_case", 1)
 ROWS = [
     Row("Acrobot-v1", "ppo"),
     Row("Acrobot-v1", "ppo", "atla"),
     Row("Acrobot-v1", "ppo", "atla", 1, "history=0"),
     *(Row("Acrobot-v1", "ppo", method, 1) for method in ("convex", "pgd")),
-    Row("Acrobot-v1", "dqn", seeds=1),
     WORST_CASE_DQN,
     Row("InvertedPendulum-v5", "ppo"),
     Row("InvertedPendulum-v5", "ppo", "atla"),
-    Row("Hopper-v5", "ppo", seeds=1),
     Row("Hopper-v5", "ppo", "atla"),
 ]
 
@@ -129,7 +127,7 @@ def attacks(options: argparse.Namespace) -> None:
 def floors(options: argparse.Namespace) -> None:
     print(f"| ε | episodes of {FLOOR_EPISODES} with a proven floor above −150, by seed | median |")
     print("|--:|---|--:|")
-    policies = [trained(WORST_CASE_DQN, seed, options.out).policy for seed in range(3)]
+    policies = [trained(WORST_CASE_DQN, seed, options.out).policy for seed in range(5)]
     for eps in FLOOR_SIZES:
         proofs = (
             stalwart.certify(p, Threat(eps, "std"), episodes=FLOOR_EPISODES) for p in policies

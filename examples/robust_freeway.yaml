@@ -3,5 +3,4 @@
 steps: 320000
 n_step: 1
 explore: {initial: 0.05, final: 0.02}
-robust: {eps: 1/255, scale: range, method: distill, start: 0, end: 0.5, every: 2, weight: 0.7,
-  by_regret: true}
+robust: {eps: 1/255, scale: range, method: distill, start: 0, end: 0.5, every: 2}

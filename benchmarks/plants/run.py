@@ -71,7 +71,7 @@ def measure(row: Row, seed: int, home: Path) -> dict:
     if not result.exists():
         policy, seconds = row.agent, 0.0
         if ":" not in row.agent:
-            config = UNWATCHED | {"processes": 0} | row.config | row.scenario
+            config = UNWATCHED | {"processes": 0} | row.scenario | row.config
             options = {"seed": seed, "out": folder, "config": config, "progress": False}
             run = stalwart.train(row.agent, row.env, **options)
             policy, seconds = run.policy, run.seconds

@@ -221,7 +221,7 @@ class Layers(NamedTuple):
             name = f"{method} {_preset_name(self.env_id) if _is_auto(choice) else choice}"
             hardened = nest(known.get(name, known.get(method, {})))
             steps = (preset | general).get("steps", DEFAULT_STEPS) * hardened.pop("longer", 1)
-            general = merge(general | {"steps": steps}, hardened)
+            general = merge(general | {"steps": round(steps)}, hardened)
         if "gamma" in self.given:
             general.pop("gamma_final", None)
         return self._with_preset(merge(preset, general))

@@ -17,7 +17,6 @@ from stalwart.settings import NonNegative, Share
 from stalwart.threats.attacks import AttackInputs, maximize, where_rows
 
 TYPICAL_LOG_ODDS = 4
-MOST_REGRET = 5  # Times the mean.
 
 
 class ValueMethod(RobustMethod):
@@ -155,8 +154,6 @@ class Distillation(ValueMethod):
         # Values and logits differ widely in size. In these units a typical choice is a clear one.
         unit = gaps.max(axis=-1).mean() / TYPICAL_LOG_ODDS + 1e-12
         confidence = jax.nn.softmax(teacher / unit).max(axis=-1)
-        if self.settings.by_regret:
-            confidence = jnp.minimum(gaps.max(axis=-1) / (TYPICAL_LOG_ODDS * unit), MOST_REGRET)
         errors = -(jax.nn.log_softmax(scores / unit) * model.greedy(teacher)).sum(axis=-1)
 
         inputs = self.inputs(actor, self.subsample(observation))
@@ -181,8 +178,6 @@ class RobustValues(Robust):
     """For `convex` and `pgd`: the margin, in scaled rewards, past which more earns nothing."""
     attacked: Share = 0.5
     """For `worst_case` and `adversarial`: the share of episodes that are played under attack."""
-    by_regret: bool = False
-    """For `distill`, from action values: weigh each choice by the value that it stands to lose."""
 
 
 def _attacked(inputs: AttackInputs) -> Observation:

@@ -16,11 +16,10 @@ atla Acrobot-v1:
   gae_lambda: 0.9
 # Attacked before it has a fast gait, it never finds one.
 atla Hopper-v5:
-  longer: 4
+  longer: 3.5
   history: 4
   envs: 16
-  epochs: 8
+  epochs: 6
   batch: 512
   lr: 8.0e-4
-  gamma_final: 0.997
-  robust: {start: 0.2, end: 0.55, random_steps: 8}
+  robust: {start: 0.15, end: 0.5, weight: 0.5, margin: 1.4, random_steps: 8}
