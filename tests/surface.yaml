@@ -69,21 +69,21 @@ keys:
   ddpg: [activation, actor_every, actor_start, batch, buffer, critics, dropout, encoder, envs, gamma,
     gamma_final, gradient_steps, hidden, history, layer_norm, lr, lr_decay, max_grad_norm, n_step,
     noise.kind, noise.std, noise.theta, normalize.observations, normalize.rewards, precision, prioritized,
-    priority.alpha, priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.margin,
-    robust.method, robust.ramp, robust.scale, robust.start, robust.weight, rollout, smoothing, smoothing_clip,
-    steps_per_final, tau, train_every, warmup]
+    priority.alpha, priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.method,
+    robust.ramp, robust.scale, robust.start, robust.weight, rollout, smoothing, smoothing_clip, steps_per_final,
+    tau, train_every, warmup]
   dqn: [activation, actor_start, atoms, batch, buffer, distributional, double, dropout, dueling, encoder,
     envs, explore.final, explore.fraction, explore.initial, explore.schedule, explore.start, gamma,
     gamma_final, gradient_steps, hidden, history, layer_norm, lr, lr_decay, max_grad_norm, n_step,
     noisy, normalize.observations, normalize.rewards, precision, prioritized, priority.alpha, priority.beta,
-    robust.attacked, robust.bounds, robust.end, robust.eps, robust.every, robust.hinge, robust.margin,
-    robust.method, robust.ramp, robust.scale, robust.start, robust.weight, rollout, steps_per_final,
-    target_every, tau, train_every, v_max, v_min, warmup]
+    robust.attacked, robust.bounds, robust.end, robust.eps, robust.every, robust.hinge, robust.method,
+    robust.ramp, robust.scale, robust.start, robust.weight, rollout, steps_per_final, target_every,
+    tau, train_every, v_max, v_min, warmup]
   ppo: [activation, actor_start, batch, clip, clip_decay, dropout, encoder, entropy, envs, epochs,
     gae_lambda, gamma, gamma_final, hidden, history, layer_norm, log_std, lr, lr_decay, max_grad_norm,
     memory, min_log_std, normalize.observations, normalize.rewards, precision, recurrent, robust.attacked,
-    robust.bounds, robust.end, robust.eps, robust.every, robust.margin, robust.method, robust.ramp,
-    robust.random_steps, robust.scale, robust.start, robust.weight, rollout, sequence, value_weight]
+    robust.bounds, robust.end, robust.eps, robust.every, robust.method, robust.ramp, robust.random_steps,
+    robust.scale, robust.start, robust.weight, rollout, sequence, value_weight]
   pqn: [activation, actor_start, batch, dropout, encoder, envs, epochs, explore.final, explore.fraction,
     explore.initial, explore.schedule, explore.start, gamma, gamma_final, hidden, history, layer_norm,
     lr, lr_decay, max_grad_norm, normalize.observations, normalize.rewards, precision, q_lambda, rollout]
@@ -92,8 +92,8 @@ keys:
     gamma, gamma_final, gradient_steps, hidden, history, layer_norm, lr, lr_decay, max_grad_norm,
     n_step, noisy, normalize.observations, normalize.rewards, precision, prioritized, priority.alpha,
     priority.beta, robust.attacked, robust.bounds, robust.end, robust.eps, robust.every, robust.hinge,
-    robust.margin, robust.method, robust.ramp, robust.scale, robust.start, robust.weight, rollout,
-    steps_per_final, target_every, tau, train_every, v_max, v_min, warmup]
+    robust.method, robust.ramp, robust.scale, robust.start, robust.weight, rollout, steps_per_final,
+    target_every, tau, train_every, v_max, v_min, warmup]
   run: [atari.actions, atari.black_level, atari.clip_rewards, atari.crop, atari.fire, atari.frame_skip,
     atari.max_pool, atari.noops, atari.preprocess, atari.rgb, atari.sb3, atari.size, atari.stack,
     atari.sticky, atari.terminal, checkpoint.every, device, env, episodes, eval.episodes, eval.every,
@@ -102,20 +102,20 @@ keys:
   sac: [activation, actor_start, batch, buffer, dropout, encoder, envs, gamma, gamma_final, gradient_steps,
     hidden, history, layer_norm, learn_temperature, lr, lr_decay, max_grad_norm, n_step, normalize.observations,
     normalize.rewards, precision, prioritized, priority.alpha, priority.beta, robust.bounds, robust.end,
-    robust.eps, robust.every, robust.margin, robust.method, robust.ramp, robust.scale, robust.start,
-    robust.weight, rollout, steps_per_final, target_entropy, tau, temperature, train_every, warmup]
+    robust.eps, robust.every, robust.method, robust.ramp, robust.scale, robust.start, robust.weight,
+    rollout, steps_per_final, target_entropy, tau, temperature, train_every, warmup]
   td3: [activation, actor_every, actor_start, batch, buffer, critics, dropout, encoder, envs, gamma,
     gamma_final, gradient_steps, hidden, history, layer_norm, lr, lr_decay, max_grad_norm, n_step,
     noise.kind, noise.std, noise.theta, normalize.observations, normalize.rewards, precision, prioritized,
-    priority.alpha, priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.margin,
-    robust.method, robust.ramp, robust.scale, robust.start, robust.weight, rollout, smoothing, smoothing_clip,
-    steps_per_final, tau, train_every, warmup]
+    priority.alpha, priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.method,
+    robust.ramp, robust.scale, robust.start, robust.weight, rollout, smoothing, smoothing_clip, steps_per_final,
+    tau, train_every, warmup]
   tqc: [activation, actor_every, actor_start, atoms, batch, buffer, critics, drop, dropout, encoder,
     envs, gamma, gamma_final, gradient_steps, hidden, history, layer_norm, learn_temperature, lr,
     lr_decay, max_grad_norm, n_step, normalize.observations, normalize.rewards, precision, prioritized,
-    priority.alpha, priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.margin,
-    robust.method, robust.ramp, robust.scale, robust.start, robust.weight, rollout, steps_per_final,
-    target_entropy, tau, temperature, train_every, warmup]
+    priority.alpha, priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.method,
+    robust.ramp, robust.scale, robust.start, robust.weight, rollout, steps_per_final, target_entropy,
+    tau, temperature, train_every, warmup]
 python:
   stalwart.AttackWrapper: [close, reset, step]
   stalwart.AttackWrapper(): [env, policy, threat, attack=, '*seed=', '*copies=', '*trust=']

@@ -18,7 +18,7 @@ from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation, Preprocessor
 from stalwart.policy.rules import Actor
 from stalwart.policy.task import Extra
-from stalwart.settings import NonNegative, Positive, PositiveCount, Share
+from stalwart.settings import NonNegative, PositiveCount, Share
 from stalwart.threats import bounds
 from stalwart.threats.attacks import AttackInputs
 from stalwart.threats.box import Reach
@@ -39,8 +39,6 @@ class Robust(Hyperparameters):
     method: Any = None
     weight: NonNegative | None = None
     """The weight of the robust term in the loss. By default, one that suits the method."""
-    margin: Annotated[Positive, Field(le=10)] = 1.0
-    """Training meets this multiple of `eps`, to leave room for stronger attacks than its own."""
     start: Share = 0.15
     """The share of the run after which the threat starts to grow."""
     end: Share = 0.6
@@ -78,7 +76,7 @@ class Robust(Hyperparameters):
     def reach(self, preprocess: Preprocessor, clock: Clock) -> Reach:
         """The threat that is in force."""
         deviations = preprocess.normalizer and preprocess.normalizer.std
-        reach = Reach.of(preprocess.layout.space, self.eps * self.margin, self.scale, deviations)
+        reach = Reach.of(preprocess.layout.space, self.eps, self.scale, deviations)
         return reach._replace(share=self.share(clock))
 
 

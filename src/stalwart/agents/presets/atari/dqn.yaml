@@ -44,7 +44,7 @@ ALE/Pong-v5: {<<: *pong, steps: 1152000}
 # With DOWN among them, random actions hardly ever cross the road.
 FreewayNoFrameskip-v4:
   <<: *any_game
-  steps: 384000
+  steps: 704000
   atari.size: 42
   atari.stack: 3
   atari.crop: [20, 196, 8, 160]

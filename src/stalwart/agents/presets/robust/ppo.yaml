@@ -22,4 +22,5 @@ atla Hopper-v5:
   epochs: 6
   batch: 512
   lr: 8.0e-4
-  robust: {start: 0.15, end: 0.5, weight: 0.5, margin: 1.4, random_steps: 8}
+  gamma_final: 0.997
+  robust: {start: 0.15, end: 0.5, weight: 0.5, random_steps: 8}
