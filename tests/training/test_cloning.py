@@ -63,7 +63,7 @@ def test_a_controller_with_a_state_is_cloned_and_then_improved_on(tmp_path):
 
 
 def test_a_run_that_ends_worse_says_so_and_its_best_policy_is_its_start(tmp_path):
-    ruinous = {"lr": 3.0, "actor_start": 0, "max_grad_norm": None}
+    ruinous = {"lr": 0.3, "actor_start": 0}
     with pytest.warns(UserWarning, match="ended worse than it began. Natural return"):
         run = train(tmp_path, steps=400, init=PROPORTIONAL, **ruinous)
     assert run.comparison.natural.is_worse
@@ -105,10 +105,11 @@ def test_someone_elses_run_cannot_name_a_controller_unasked(tmp_path):
 
 
 class Brittle(furnace.Furnace):
-    """It overflows if the heat is ever at its most."""
+    """It overflows if the heat stays at its most."""
 
     def step(self, action):
-        self.T = np.inf if action[0] > 3.9 else self.T
+        if self.T > 26:
+            raise OverflowError
         return super().step(action)
 
 
@@ -118,7 +119,7 @@ def reckless(observation):
 
 @pytest.mark.filterwarnings("ignore:The last policy crossed")
 def test_a_start_that_diverges_is_not_the_better_for_its_short_episodes(tmp_path):
-    config = {"init": f"{HERE}:reckless", "vary.power": "0.9:1.1"}
+    config = {"init": f"{HERE}:reckless", "vary.power": "1:1.1"}
     run = train(tmp_path, env=f"{HERE}:Brittle", **config)
     assert run.comparison.natural.start_violations == 10
     assert runs.column(tmp_path / "evals.csv", "violations")[0] == 10

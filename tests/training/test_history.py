@@ -142,5 +142,5 @@ def test_the_attack_wrapper_follows_the_actions_that_were_taken():
 def test_pictures_can_be_drawn_of_it(tmp_path):
     run = runs.train(tmp_path / "run", env="CartPole-v1", config={"history": 2})
     stalwart.landscape(run.policy, out=tmp_path / "landscape.png")
-    stalwart.record(run.policy, tmp_path / "episode.gif", steps=3)
+    stalwart.record(run.policy, tmp_path / "episode.gif")
     assert all((tmp_path / name).stat().st_size for name in ("landscape.png", "episode.gif"))

@@ -104,11 +104,11 @@ def test_a_plain_policy_is_hardened_on_the_host_and_the_run_resumes_exactly(tmp_
     whole = train(tmp_path / "whole", "dqn", Sensors, config, "host")
     assert worst_reward(whole.policy, Sensors) == 1
     assert stalwart.is_certified(whole.policy, CLEAN, Threat(EPS)).all()
-    # The ramp ends at 60%, and no earlier policy can be the best.
-    assert runs.column(whole.path / "evals.csv", "attacked_return") == [None, None, 1, 1]
+    # The ramp ends at 60%, and no earlier policy can be the best, but for the start.
+    assert runs.column(whole.path / "evals.csv", "attacked_return") == [0, None, None, 1, 1]
 
     train(tmp_path / "broken", "dqn", Sensors, config, "host", callback=runs.stop_at(2048))
-    assert not (tmp_path / "broken/best.safetensors").exists()
+    assert stalwart.load(tmp_path / "broken/best.safetensors").steps == 0
     stalwart.resume(tmp_path / "broken", env=probes.on("host", Sensors), progress=False)
     runs.assert_same_run(tmp_path / "broken", whole.path)
 

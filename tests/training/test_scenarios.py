@@ -114,7 +114,7 @@ def test_what_cannot_work_is_refused_before_anything_is_written(tmp_path, config
 
 @pytest.mark.filterwarnings("ignore:The last policy crossed")
 def test_the_command_takes_them_as_people_type_them(cli):
-    typed = "limits=T<=10,mean(T)<=12", "vary.power=1:30", "faults.delay=0:2"
+    typed = "limits=T<=10,abs(T-setpoint)<=12", "vary.power=1:30", "faults.delay=0:2"
     result = cli.here(*runs.arguments(env=FURNACE), *typed, "--steps", 20, "--out", "run", "--json")
     assert result.json["violations"] in (0, 1)
     assert "multiplier[1]" in runs.rows(cli.folder / "run/progress.csv")[0]

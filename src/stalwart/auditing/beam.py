@@ -164,17 +164,17 @@ def _all_targets(steering: Steering) -> np.ndarray | None:
 
 
 def _lowest_distinct(stage: Stage, expected: np.ndarray, width: int) -> np.ndarray:
-    """The first future, which has only followed the guide; then the lowest by each row in turn.
+    """The state that the guide leads to, and then the lowest by each row of `expected` in turn.
 
-    Targets that are out of reach lead to the same future, and it needs only one place.
+    Of the futures that have come to one state, only the lowest goes on.
     """
-    order = np.append(0, np.argsort(expected, kind="stable").T)
-    states = np.hstack([*stage.observation.values(), stage.memory])
-    firsts: dict[bytes, int] = {}
+    states = [row.tobytes() for row in np.hstack([*stage.observation.values(), stage.memory])]
+    order = np.argsort(expected, kind="stable").T.ravel()
+    lowest: dict[bytes, int] = {}
     for row in order[~stage.has_ended[order]].tolist():
-        if len(firsts) < width:
-            firsts.setdefault(states[row].tobytes(), row)
-    return np.array(list(firsts.values()), int)
+        lowest.setdefault(states[row], row)
+    guided = [lowest.pop(states[0])] if states[0] in lowest else []
+    return np.array([*guided, *lowest.values()][:width], int)
 
 
 def _path(tree: list[tuple[np.ndarray, np.ndarray, np.ndarray]], row: int) -> list[Step]:
