@@ -1,6 +1,6 @@
 """The places at which robust training may change an agent. `robust/` holds the methods that do."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import equinox as eqx
 
@@ -10,9 +10,6 @@ from stalwart.policy.layers import Network
 from stalwart.policy.observations import Observation, Preprocessor
 from stalwart.policy.rules import Actor
 from stalwart.threats.box import Reach
-
-if TYPE_CHECKING:
-    from stalwart.agents.experience import Rollout
 
 Acted: TypeAlias = tuple[Array, Array, dict[str, Array]]
 """An exploring action, the next memory, and what to keep in `Transition.extras`."""
@@ -63,12 +60,12 @@ class Hooks(eqx.Module):
         """The random numbers that `act` needs, given the agent's."""
         return own
 
-    def prepare(self, rollout: "Rollout") -> "Rollout":
-        """The latest rollout, as the agent is to learn from it."""
+    def prepare(self, rollout: Any) -> Any:
+        """The latest `Rollout`, as the agent is to learn from it."""
         return rollout
 
     def train_adversary(
-        self, agent: Any, state: Any, adversary: Any, rollout: "Rollout", key: Array, clock: Clock
+        self, agent: Any, state: Any, adversary: Any, rollout: Any, key: Array, clock: Clock
     ) -> Any:
         """The next state of an adversary that learns, given the agent's before its update."""
         return adversary

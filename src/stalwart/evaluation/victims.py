@@ -200,7 +200,7 @@ class FunctionVictim(Victim):
                     self._trial(self.copy_memory(self._started()), each) for each in (False, True)
                 )
             except Exception as error:
-                return f"that failed ({str(error).splitlines()[-1]:.80})"
+                return f"that failed ({(str(error) or repr(error)).splitlines()[-1]:.80})"
         if data_equivalence(alone, beside_copies, exact=True):
             return None
         return "a copy shares its state, as when that is in a module's globals"

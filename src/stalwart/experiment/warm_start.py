@@ -14,7 +14,7 @@ from stalwart.envs.atari.protocol import Atari
 from stalwart.envs.factory import EnvFactory, EnvLike
 from stalwart.envs.trust import recipe_for, refuse, risks_of
 from stalwart.envs.vectors import ReadyMade
-from stalwart.errors import InputError
+from stalwart.errors import InputError, RunError
 from stalwart.evaluation.deviations import MEASURING_SEEDS
 from stalwart.evaluation.episodes import play, require_fit
 from stalwart.experiment.settings import is_atari
@@ -184,7 +184,8 @@ def with_return_scale(
 
 def _running_returns(policy: Policy, factory: EnvFactory, gamma: float) -> list[float]:
     totals: list[float] = []
-    with closing(factory()) as env:
+    # A start that breaks its plant is for the run's first evaluation to report.
+    with closing(factory()) as env, suppress(RunError):
         for seed in MEASURING_SEEDS:
             running = 0.0
             for step in play(env, policy, seed):
