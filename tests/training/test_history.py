@@ -13,7 +13,7 @@ from stalwart.policy.actions import ActionLayout
 from stalwart.policy.history import History
 from tests.support import probes, runs
 from tests.support.probes import Alternation, ContinuousAlternation
-from tests.support.victims import Ridge, dense, policy_of
+from tests.support.victims import Ridge, dense, policy_of, walker
 
 SHARED = {"preset": "none", "hidden": [8], "lr": 0.01, "envs": 8, "gamma": 0.5, "history": 2}
 SHARED |= {"eval.every": 0, "eval.episodes": 1, "processes": 0}
@@ -129,6 +129,13 @@ def test_floors_and_attacks_agree_with_trying_every_error():
     assert stalwart.certify(policy, threat, episodes=3).floors == pytest.approx(worst, abs=1e-5)
     attacked = stalwart.attack(policy, threat, episodes=3, budget=0.05, processes=0)
     assert np.mean(worst) - 1e-5 <= attacked.worst < attacked.natural
+
+
+def test_it_is_audited_beside_a_policy_without_one(tmp_path):
+    options = {"eps": [0.25], "episodes": 2, "budget": 0.01, "processes": 0}
+    policies = {"plain": walker(), "stubborn": stubborn_walker()}
+    stalwart.audit(policies, out=tmp_path / "audit.html", **options)
+    assert "stubborn" in (tmp_path / "audit.html").read_text(encoding="utf-8")
 
 
 def test_the_attack_wrapper_follows_the_actions_that_were_taken():

@@ -84,10 +84,8 @@ def _require_alike(victims: Mapping[str, Victim]) -> None:
         raise InputError("There is no policy to audit.")
     (name, first), *others = victims.items()
     for label, victim in others:
-        if (
-            victim.task.observations != first.task.observations
-            or victim.factory.recipe.id != first.factory.recipe.id
-        ):
+        mine, other = (each.task.with_history(0).observations for each in (first, victim))
+        if mine != other or victim.factory.recipe.id != first.factory.recipe.id:
             raise InputError(
                 f"{name} and {label} cannot face the same threat: they observe "
                 f"{first.task.observations.space} in {first.factory.name}, and "
