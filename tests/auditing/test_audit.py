@@ -59,7 +59,7 @@ def test_it_chooses_sizes_and_finds_where_the_policy_breaks(audit):
     assert rates == sorted(rates, reverse=True)
     assert rates[0] > 0.9 > rates[-1]
     *_, last_held = (level for level in found.levels if level.worst >= limit)
-    assert len(last_held.attacks) == 10
+    assert len(last_held.attacks) == 11
     assert f"It breaks at ε = {found.breaks_at:g}" in str(audit)
     assert "evidence, not proof" in str(audit)
 
