@@ -12,7 +12,7 @@ from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Dense
 from stalwart.policy.observations import Observation
 from stalwart.policy.rules import FORBIDDEN
-from stalwart.threats.bounds import Method, require_readable
+from stalwart.threats.bounds import Method, ends_in_expectation, require_readable
 from stalwart.threats.box import Box, Reach
 from stalwart.threats.model import Model
 from stalwart.threats.programs import bind
@@ -21,6 +21,8 @@ from stalwart.threats.relaxations import CURVE_ERROR
 MOST_SPLIT_FEATURES = 12
 PIECES = 256
 """The most that one state's box is split into."""
+HISTOGRAM_PIECES = 4096
+"""The same for a histogram head, whose softmax loosens the bounds, until its state is refuted."""
 RADIUS_RANGE = (2.0**-10, 2.0**6)
 """Where a certified radius is looked for, in multiples of the threat's own."""
 RADIUS_ROUNDS = 11
@@ -46,7 +48,8 @@ class Prover:
         leaves_gpu = model.network.encoders and jax.default_backend() != "cpu"
         self._on_device = jax.device_put(model, jax.devices("cpu")[0] if leaves_gpu else None)
         weights = sum(leaf.size for leaf in jax.tree.leaves(model.network))
-        self._chunk = 8 if model.network.encoders else 16 if weights > 30_000 else 64
+        is_large = weights > 30_000 or ends_in_expectation(model.network)
+        self._chunk = 8 if model.network.encoders else 16 if is_large else 64
         moving = np.count_nonzero(reach.limits["values"].unit) if "values" in reach.limits else 0
         self._splits = not model.network.encoders and moving <= MOST_SPLIT_FEATURES
 
@@ -109,7 +112,7 @@ class Prover:
         undecided, influence = np.zeros_like(reached), self._influence()
         while len(owners):
             spent += 2 * np.bincount(owners, minlength=len(spent))
-            is_affordable = spent[owners] <= PIECES
+            is_affordable = (spent <= self._most_pieces(reached))[owners]
             np.logical_or.at(undecided, owners[~is_affordable], doubts[~is_affordable])
             kept = np.tile(np.flatnonzero(is_affordable), 2)
             if not len(kept):
@@ -127,6 +130,10 @@ class Prover:
             np.logical_or.at(undecided, owners[~is_open], doubts[~is_open])
             box, owners, doubts = _rows(box, is_open), owners[is_open], doubts[is_open]
         return Verdict(undecided | reached, reached)
+
+    def _most_pieces(self, reached: np.ndarray) -> np.ndarray:
+        gets_more = ends_in_expectation(self._model.network) & self.is_unique(reached)
+        return np.where(gets_more, HISTOGRAM_PIECES, PIECES)
 
     def _influence(self) -> np.ndarray:
         """How strongly a raw unit of each value moves the first layer."""

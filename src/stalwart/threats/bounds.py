@@ -25,10 +25,12 @@ from stalwart.errors import InputError
 from stalwart.policy.arrays import Array, affine, join
 from stalwart.policy.layers import Activation, Conv, Dense, Expectation, Flatten, Layers, Network
 from stalwart.policy.observations import Features
-from stalwart.threats import relaxations
+from stalwart.threats import histograms, relaxations
+from stalwart.threats.histograms import RelaxedMeans
 from stalwart.threats.relaxations import Interval
 
 Method = Literal["ibp", "crown-ibp", "crown", "alpha"]
+TIGHTENING = ("crown", "alpha")
 
 # A float32 sum of n products is off by at most n × 2⁻²⁴ of their sizes. That is allowed for three
 # times: once for the policy's own arithmetic, and twice for the bounds'.
@@ -38,11 +40,15 @@ MOST_WORK = 2**20
 ALPHA_STEPS = 20
 
 
+def ends_in_expectation(network: Network) -> bool:
+    return bool(network.layers) and isinstance(network.layers[-1], Expectation)
+
+
 def unreadable(network: Network) -> str | None:
     """The name of a layer that the bounds cannot read, if there is one."""
     if network.cell is not None:
         return "LSTM"
-    layers = network.layers[:-1] if _ends_in_expectation(network) else network.layers
+    layers = network.layers[:-1] if ends_in_expectation(network) else network.layers
     for layer in itertools.chain(layers, *network.encoders):
         if isinstance(layer, Activation):
             if layer.name not in relaxations.READABLE:
@@ -66,20 +72,9 @@ def lower_bounds(
     rounding: float = ROUNDING,
 ) -> Array:
     """The least that each of `rows` times the outputs can be, for features from `low` to `high`."""
-    if _ends_in_expectation(network):
-        return _lowest(rows, _expectations(network, low, high, method, rounding))
-    forward = _Forward(method in ("crown", "alpha"), rounding)
-    path = _Path.at(Interval(low.vector, high.vector))
-    if network.encoders:
-        images = map(_Path.at, map(Interval, low.images, high.images))
-        path = _Path.joining([path, *map(forward.through, images, network.encoders)])
-    path = forward.through(path, network.layers)
-    if method == "ibp":
-        return path.after_last_activation().lower(rows)
-    if method == "crown-ibp":
-        return path.lower(rows)
-    bound = _tuned(path, rows) if method == "alpha" else path.lower(rows)
-    return jnp.maximum(bound, path.after_last_activation().lower(rows))
+    if ends_in_expectation(network):
+        return _through_histograms(network, low, high, rows, method, rounding)
+    return _bound(_Forward(method in TIGHTENING, rounding).over(network, low, high), rows, method)
 
 
 @dataclass(frozen=True)
@@ -174,6 +169,13 @@ class _Forward:
     tightens: bool
     rounding: float
 
+    def over(self, network: Network, low: Features, high: Features) -> _Path:
+        path = _Path.at(Interval(low.vector, high.vector))
+        if network.encoders:
+            images = map(_Path.at, map(Interval, low.images, high.images))
+            path = _Path.joining([path, *map(self.through, images, network.encoders)])
+        return self.through(path, network.layers)
+
     def through(self, path: _Path, layers: Layers) -> _Path:
         step: _Linear | _Relaxed
         for layer in layers:
@@ -193,7 +195,8 @@ class _Forward:
         low, high = inputs
         centre, radius, slack = layer(0.5 * (high + low)), sizes(0.5 * (high - low)), None
         if self.rounding:
-            terms = layer.weight.size // layer.bias.size + 2
+            # Rows that are carried back add up the outputs, of which a head has many.
+            terms = max(layer.weight.size // layer.bias.size, layer.bias.size) + 2
             slack = self.rounding * terms * (sizes(jnp.maximum(-low, high)) + jnp.abs(layer.bias))
             radius = radius + slack
         return _Linear(layer, inputs, slack), Interval(centre - radius, centre + radius)
@@ -214,6 +217,15 @@ def both_ways(rows: Array) -> Array:
     return jnp.concatenate([rows, -rows])
 
 
+def _bound(path: _Path, rows: Array, method: Method) -> Array:
+    if method == "ibp":
+        return path.after_last_activation().lower(rows)
+    if method == "crown-ibp":
+        return path.lower(rows)
+    bound = _tuned(path, rows) if method == "alpha" else path.lower(rows)
+    return jnp.maximum(bound, path.after_last_activation().lower(rows))
+
+
 def _tuned(path: _Path, rows: Array) -> Array:
     """Each row gets slopes of its own. Every iterate is sound, so the best is kept."""
 
@@ -232,28 +244,47 @@ def _tuned(path: _Path, rows: Array) -> Array:
     return jax.lax.scan(ascend, first, rates)[1].max(axis=0)
 
 
-def _expectations(
-    network: Network, low: Features, high: Features, method: Method, rounding: float
-) -> Interval:
-    """Each action's mean return, from bounds on its logits over a rising support."""
+def _through_histograms(
+    network: Network, low: Features, high: Features, rows: Array, method: Method, rounding: float
+) -> Array:
+    """For a network whose outputs are the means of histograms."""
     *layers, last = network.layers
     assert isinstance(last, Expectation)
-    atoms, body = len(last.support), replace(network, layers=tuple(layers))
-    actions = jax.eval_shape(body, low).shape[-1] // atoms
-    # A softmax ignores a shift that its logits share, so the bounds should too.
-    rows = both_ways(np.kron(np.eye(actions), np.eye(atoms) - 1 / atoms))[:, None]
-    halves = jnp.split(lower_bounds(body, low, high, rows, method, rounding), 2)
-    least, negated = (half.T.reshape(-1, actions, 1, atoms) for half in halves)
-    # An extreme mean has every logit at one end up to some atom, and at the other from there on.
-    is_before = np.tri(atoms, dtype=bool)
-    lowest = jax.nn.softmax(jnp.where(is_before, -negated, least)) @ last.support
-    highest = jax.nn.softmax(jnp.where(is_before, least, -negated)) @ last.support
-    slack = 2 * rounding * (atoms + 8) * jnp.abs(last.support).max()
-    return Interval(lowest.min(axis=-1) - slack, highest.max(axis=-1) + slack)
+    body, support = replace(network, layers=tuple(layers)), last.support
+    path = _Forward(method in TIGHTENING, rounding).over(body, low, high)
+    shape = len(path.end.low), path.end.low.shape[-1] // len(support), len(support)
+    # Centring on the plain average is cheap, as training needs: its rows serve the whole batch.
+    uniform = np.full((1, *shape[1:]), 1 / len(support))
+    logits = _centred(path, uniform, "ibp" if method in TIGHTENING else method)
+    bound = _lowest(rows, histograms.means(support, logits, rounding))
+    if method not in TIGHTENING:
+        return bound
+    centre = jax.tree.map(lambda *ends: sum(ends) / 2, low, high)
+    mass = jax.nn.softmax(body(centre).reshape(shape))
+    bound = jnp.maximum(bound, _by_planes(path, support, mass, rows, "crown", rounding))
+    if method == "alpha":  # Narrower ranges move the planes, which is not always for the better.
+        bound = jnp.maximum(bound, _by_planes(path, support, mass, rows, method, rounding))
+    return bound
 
 
-def _ends_in_expectation(network: Network) -> bool:
-    return bool(network.layers) and isinstance(network.layers[-1], Expectation)
+def _by_planes(
+    path: _Path, support: Array, mass: Array, rows: Array, method: Method, rounding: float
+) -> Array:
+    """Ranges of means lose what the actions share. Planes in the logits carry it to the input."""
+    centred = _centred(path, mass, method)
+    means = histograms.means(support, centred, rounding)
+    sizes = jnp.maximum(-path.end.low, path.end.high).reshape(mass.shape)
+    planes, gained = RelaxedMeans(support, mass, centred, means, sizes, rounding).back(rows)
+    bound = gained + _bound(path, planes, method)
+    # Over a wide box the ranges are tighter, and the exponentials may overflow.
+    return jnp.maximum(_lowest(rows, means), jnp.where(jnp.isfinite(bound), bound, -jnp.inf))
+
+
+def _centred(path: _Path, mass: Array, method: Method) -> Interval:
+    """The range of each logit, less its action's average under `mass`."""
+    halves = jnp.split(_bound(path, both_ways(histograms.centring(mass)), method), 2)
+    low, negated = (half.T.reshape(-1, *mass.shape[1:]) for half in halves)
+    return Interval(low, -negated)
 
 
 def _lowest(rows: Array, box: Interval) -> Array:

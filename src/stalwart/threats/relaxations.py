@@ -79,3 +79,12 @@ def lines(name: str, inputs: Interval, slopes: tuple[Array, Array]) -> tuple[Lin
         Line(slopes[0], reduce(jnp.minimum, gaps(slopes[0])) - CURVE_ERROR),
         Line(slopes[1], reduce(jnp.maximum, gaps(slopes[1])) + CURVE_ERROR),
     )
+
+
+def exp_lines(inputs: Interval) -> tuple[Line, Line]:
+    """The tangent under the exponential's middle, and the chord over it, but for rounding."""
+    low, high = inputs
+    middle, width = 0.5 * (low + high), jnp.maximum(high - low, 1e-12)
+    tangent, top = jnp.exp(middle), jnp.exp(high)
+    chord = top * -jnp.expm1(-width) / width
+    return Line(tangent, tangent * (1 - middle)), Line(chord, top - chord * high)
