@@ -8,6 +8,7 @@ from .auditing.certifying import (
 )
 from .auditing.evaluating import evaluate as evaluate
 from .auditing.perturbing import AttackWrapper as AttackWrapper, perturb as perturb
+from .auditing.verifying import verify as verify
 from .distributed.worker import work as work
 from .errors import InputError as InputError, RunError as RunError
 from .evaluation.episodes import Evaluation as Evaluation
@@ -20,6 +21,7 @@ from .launch.seeds import Runs as Runs, resume_seeds as resume_seeds, train_seed
 from .policy.policy import Policy as Policy
 from .threats.threat import Threat as Threat
 from .training.run import Interrupted as Interrupted, Run as Run
+from .verification.findings import Counterexample as Counterexample, Verification as Verification
 from .views.landscape import landscape as landscape
 from .views.plot import plot as plot
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import stalwart
-from stalwart.cli import auditing, episodes, interop, listing, pictures, training
+from stalwart.cli import auditing, episodes, interop, listing, pictures, training, verifying
 from stalwart.cli.process import command_process
 from stalwart.cli.threats import ManyValued
 from stalwart.errors import InputError, RunError, redact
@@ -25,6 +25,7 @@ app.command()(training.resume)
 app.command("eval", cls=ManyValued)(episodes.evaluate)
 app.command(cls=ManyValued)(auditing.attack)
 app.command()(auditing.certify)
+app.command(cls=ManyValued)(verifying.verify)
 app.command(cls=ManyValued)(auditing.audit)
 app.command()(episodes.watch)
 app.command()(episodes.record)

@@ -61,7 +61,11 @@ class Scenario:
         names: Texts = None,
     ) -> "Scenario":
         """From what the user typed."""
-        is_masked, vary, faults = False, _mapping("vary", vary), _mapping("faults", faults)
+        is_masked, vary, faults = (
+            False,
+            sizes_by_name("vary", vary),
+            sizes_by_name("faults", faults),
+        )
         plant = _plant_of(factory)
         with global_randomness_kept(), closing(plant()) as env:
             signals = Signals(env, names)
@@ -73,11 +77,14 @@ class Scenario:
         conditions = [with_whole_sizes_if_needed(each, plant) for each in varied]
         conditions += [parse_fault(*pair, signals) for pair in faults.items()]
         _require_sound(conditions, is_masked)
-        texts = [limits] if isinstance(limits, str) else () if limits is None else limits
-        if not isinstance(texts, Iterable):
-            raise InputError(f"limits should be a list of texts, not {limits!r:.60}.")
-        parsed = dict.fromkeys(parse_limit(text, signals) for text in texts)
-        return cls(factory, plant, signals, tuple(parsed), tuple(conditions))
+        return cls(factory, plant, signals, parse_limits(limits, signals), tuple(conditions))
+
+
+def parse_limits(given: Texts, signals: Signals) -> tuple[Limit, ...]:
+    texts = [given] if isinstance(given, str) else () if given is None else given
+    if not isinstance(texts, Iterable):
+        raise InputError(f"limits should be a list of texts, not {given!r:.60}.")
+    return tuple(dict.fromkeys(parse_limit(text, signals) for text in texts))
 
 
 def _plant_of(factory: EnvFactory) -> EnvFactory:
@@ -88,7 +95,7 @@ def _plant_of(factory: EnvFactory) -> EnvFactory:
     return factory
 
 
-def _mapping(name: str, given: Sizes) -> Mapping[str, Any]:
+def sizes_by_name(name: str, given: Sizes) -> Mapping[str, Any]:
     if not isinstance(given, Mapping | None):
         raise InputError(f"{name} should map names to sizes, but it is {given!r:.60}.")
     return given or {}

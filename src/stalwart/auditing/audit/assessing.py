@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from stalwart.auditing.audit.findings import (
 from stalwart.auditing.audit.levels import Attacker, breaking_size, obstacle_to_proof
 from stalwart.auditing.audit.lineup import Entrant
 from stalwart.auditing.audit.provenance import policy_hash
+from stalwart.auditing.audit.proving import Attempt, LoopProver
 from stalwart.auditing.audit.sizes import Threats
 from stalwart.auditing.audit.sweeps import EPISODES_A_CELL, Sweeper, edges
 from stalwart.auditing.job_pool import JobPool
@@ -64,6 +66,7 @@ class Assessed(NamedTuple):
     scenario: Scenario
     outcomes: list[Outcome]
     exhibits: list[Exhibit]
+    proofs: list[Attempt]
 
 
 class _Attacked(NamedTuple):
@@ -118,6 +121,15 @@ class Assessor:
             )
             for each, (spent, failure, _) in zip(criteria, searches, strict=True)
         ]
+        prover = LoopProver(
+            self.victim,
+            self.scenario,
+            self.plan.threats,
+            trial.budget,
+            partial(self._command, "verify"),
+            self.say,
+        )
+        verdicts = [prover.with_proof(each, attacked.levels) for each in verdicts]
         assessment = Assessment(
             label=self.label,
             natural=nominal.return_mean,
@@ -139,7 +151,9 @@ class Assessor:
             wrappers=self.scenario.wrappers,
             repeats=repeats,
         )
-        return Assessed(assessment, self.scenario, outcomes, [each for *_, each in searches])
+        return Assessed(
+            assessment, self.scenario, outcomes, [each for *_, each in searches], prover.shown
+        )
 
     def _criteria(self, outcomes: list[Outcome], nominal: Score) -> list[Criterion]:
         criteria, threshold = [], self.plan.threshold
@@ -161,13 +175,13 @@ class Assessor:
     def _search(
         self, sampler: Sampler, criterion: Criterion, sampled: list[Outcome], swept: list[Outcome]
     ) -> Searched:
-        subject, _, env = self.entrant
-
-        def replay(options: dict[str, Any]) -> str:
-            return command("eval", [subject], env, options | {"trust": self.plan.trust})
-
+        replay = partial(self._command, "eval")
         self.say(f"searching against {criterion.text}")
         return FailureFinder(sampler, criterion, replay).find(self.plan.trial, sampled, swept)
+
+    def _command(self, name: str, options: dict[str, Any]) -> str:
+        subject, _, env = self.entrant
+        return command(name, [subject], env, options | {"trust": self.plan.trust})
 
     def _attack(self, criteria: list[Criterion], usual: list[Outcome]) -> _Attacked:
         if self.plan.threats is None:

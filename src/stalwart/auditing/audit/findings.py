@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stalwart.evaluation.scores import Difference, Score
+from stalwart.verification.findings import Verification
 
 BREAKING_LOSS = 0.2
 """With no limit or threshold, a policy breaks once it loses this share of its lead over chance."""
@@ -168,6 +169,22 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class Proof:
+    """What `verify` made of a limit: from all the starts, for the stated parameters, with no fault.
+
+    Attributes:
+        eps: The largest size of attack under which it is safe, of those tried, or 0.
+        is_in_scope: Whether the verdict is for no more than that, as no fault was stated.
+        command: What repeats it, with more time.
+    """
+
+    verification: Verification
+    eps: float
+    is_in_scope: bool
+    command: str
+
+
+@dataclass(frozen=True)
 class Verdict:
     """One policy against one criterion.
 
@@ -177,6 +194,7 @@ class Verdict:
         edges: Where each parameter or fault alone begins to break it.
         breaks_at: The smallest eps at which an attack broke it, if one did.
         searched: The episodes that the search played.
+        proof: For a limit that held, if the policy and the environment can be bounded.
     """
 
     criterion: Criterion
@@ -185,6 +203,12 @@ class Verdict:
     breaks_at: float | None
     searched: int
     failure: Failure | None
+    proof: Proof | None = None
+
+    @property
+    def is_proven(self) -> bool:
+        proof = self.proof
+        return bool(proof and proof.is_in_scope and proof.verification.verdict == "safe")
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,12 @@ from stalwart.auditing.audit import charts, summary
 from stalwart.auditing.audit.assessing import Assessed
 from stalwart.auditing.audit.failures import Exhibit
 from stalwart.auditing.audit.findings import Assessment, Audit, Criterion, Point, Verdict
+from stalwart.auditing.audit.proving import Attempt
+from stalwart.auditing.verifying import on_the_cpu
 from stalwart.evaluation.scores import Score
 from stalwart.formatting import at_most, count, interval, number, reading
 from stalwart.policy.secrets import shareable
+from stalwart.verification import picture
 from stalwart.views import page, pictures
 from stalwart.views.curves import Chart
 from stalwart.views.page import Cell, Row
@@ -38,6 +41,7 @@ def write_report(
         *map(_paragraph, summary.preamble(audit)),
         *(_paragraph(" ".join(summary.compared(each)), "lead") for each in audit.differences),
         *map(_findings, audit.policies),
+        *(_tube(each.assessment.label, proof) for each in assessed for proof in each.proofs),
         *_regions(audit),
         *(
             f'<div class="whole">{_heading(each.assessment.label, exhibit)}'
@@ -75,7 +79,7 @@ def _verdicts(audit: Audit) -> str:
             crossed = f"{limit.violations:,} of {score.episodes:,}"
             figures = [crossed, at_most(limit.rate_bound), reading(limit.worst)]
         figures[0] += f"\n{score.ended_early:,} ended early" * (score.ended_early > 0)
-        headline = Cell(summary.HEADLINES[verdict.verdict], f"verdict {verdict.verdict}")
+        headline = Cell(summary.word(verdict), f"verdict {verdict.verdict}")
         cause = Cell(_causes(found, verdict), "words")
         return [found.label, Cell(verdict.criterion.text, "words"), headline, *figures, cause]
 
@@ -83,7 +87,12 @@ def _verdicts(audit: Audit) -> str:
     header += ["Rate ≤", "Worst", Cell("What breaks it", "words")]
     rows = [row(each, verdict) for each in audit.policies for verdict in each.verdicts]
     scope = summary.scope(audit.policies[0])
-    note = f"A verdict is for episodes {scope}. It is evidence, not proof. Bounds are at 95%."
+    unless = (
+        "Unless it says proven, it"
+        if any(v.is_proven for p in audit.policies for v in p.verdicts)
+        else "It"
+    )
+    note = f"A verdict is for episodes {scope}. {unless} is evidence, not proof. Bounds are at 95%."
     return f'<div class="opening">{page.table(header, rows)}{_paragraph(note)}</div>' * bool(rows)
 
 
@@ -97,6 +106,8 @@ def _causes(found: Assessment, verdict: Verdict) -> str:
         return "some starts alone" + f". It is worse from {', '.join(causes)}" * bool(causes)
     if failure and verdict.verdict != "held" and not any(each.is_stated for each in verdict.edges):
         causes.insert(0, summary.changes(failure) or f"the start of seed {failure.seed}")
+    if verdict.verdict == "found" and not failure:
+        causes.insert(0, "a start that the proof found")
     return ", ".join(causes) or "nothing that was tried"
 
 
@@ -108,7 +119,18 @@ def _findings(found: Assessment) -> str:
             f"<h3>{escape(headline)}</h3><ul>{_items(summary.evidence(found, verdict))}</ul>"
         )
         parts += [f"<pre>{escape(verdict.failure.command)}</pre>"] if verdict.failure else []
+        if proof := verdict.proof:
+            parts.append(
+                f"<ul>{_items(summary.proven(proof))}</ul><pre>{escape(proof.command)}</pre>"
+            )
     return "".join(parts)
+
+
+def _tube(label: str, attempt: Attempt) -> str:
+    title = f"{label}: the proof for {attempt.search.loop.claim.limits[0].text}"
+    with on_the_cpu():
+        drawn = pictures.as_html(picture.draw(*attempt), attempt.result.headline)
+    return f'<div class="whole"><h2>{escape(title)}</h2>{drawn}</div>'
 
 
 def _regions(audit: Audit) -> Iterator[str]:

@@ -11,6 +11,7 @@ from stalwart.auditing.audit.findings import (
     Failure,
     Level,
     Point,
+    Proof,
     Region,
     Verdict,
 )
@@ -32,7 +33,7 @@ FAULTS = {
     "rate": "a rate limit on the actuator",
     "action_noise": "a noisy actuator",
 }
-HEADLINES = {"held": "held", "found": "broken in a search", "broken": "broken"}
+_HEADLINES = {"held": "held", "found": "broken in a search", "broken": "broken"}
 
 
 def summary(audit: Audit) -> str:
@@ -44,6 +45,9 @@ def summary(audit: Audit) -> str:
             lines += [f"    {line}" for line in evidence(each, verdict)]
             if verdict.failure:
                 lines.append(f"      {verdict.failure.command}")
+            if verdict.proof:
+                lines += [f"    {line}" for line in proven(verdict.proof)]
+                lines.append(f"      {verdict.proof.command}")
         blocks.append("\n".join(lines))
     return "\n\n".join([*blocks, *(" ".join(compared(each)) for each in audit.differences)])
 
@@ -89,7 +93,20 @@ def scope(found: Assessment) -> str:
 
 
 def headline(found: Assessment, verdict: Verdict) -> str:
-    return f"{verdict.criterion.text}: {HEADLINES[verdict.verdict].upper()}, {scope(found)}"
+    return f"{verdict.criterion.text}: {word(verdict).upper()}, {scope(found)}"
+
+
+def word(verdict: Verdict) -> str:
+    return "proven" if verdict.is_proven else _HEADLINES[verdict.verdict]
+
+
+def proven(proof: Proof) -> Iterator[str]:
+    """Its command belongs after the last sentence."""
+    found = proof.verification
+    yield f"{'' if proof.is_in_scope else 'This leaves out the faults. '}{found.headline}"
+    yield from [f"Those errors are any attack at ε = {proof.eps:g}."] * (proof.eps > 0)
+    yield from found.details()
+    yield "To try for longer:" if found.verdict == "unknown" else "To repeat that:"
 
 
 def evidence(found: Assessment, verdict: Verdict) -> Iterator[str]:

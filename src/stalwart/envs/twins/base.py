@@ -10,7 +10,12 @@ class Dynamics(abc.ABC):
     """Pure functions over the state of one environment.
 
     The runner batches them, counts steps against the time limit, and resets after an end.
+
+    Attributes:
+        state_names: Optionally, what `verify` calls each entry of the flattened state.
     """
+
+    state_names: tuple[str, ...] = ()
 
     @abc.abstractmethod
     def reset(self, key: Array) -> Any:

@@ -22,6 +22,12 @@ class CartPole(Dynamics):
     """A pole hinged on a cart (Barto, Sutton and Anderson 1983), by Euler steps of 20 ms."""
 
     sutton_barto_reward: bool = False
+    gravity: float = 9.8
+    masscart: float = 1.0
+    masspole: float = 0.1
+    length: float = 0.5
+    force_mag: float = 10.0
+    state_names = "cart position", "cart velocity", "pole angle", "pole velocity"
 
     def reset(self, key: Array) -> Array:
         return jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05)
@@ -30,13 +36,17 @@ class CartPole(Dynamics):
         return state
 
     def step(self, state: Array, action: Array, key: Array) -> Outcome:
-        gravity, pole_mass, total_mass, half_length = 9.8, 0.1, 1.1, 0.5
+        pole_mass, total_mass, half_length = (
+            self.masspole,
+            self.masspole + self.masscart,
+            self.length,
+        )
         _, speed, angle, spin = state
         sin, cos = jnp.sin(angle), jnp.cos(angle)
-        force = jnp.where(action == 1, 10.0, -10.0)
+        force = jnp.where(action == 1, self.force_mag, -self.force_mag)
         push = (force + pole_mass * half_length * spin**2 * sin) / total_mass
         inertia = half_length * (4 / 3 - pole_mass * cos**2 / total_mass)
-        spin_rate = (gravity * sin - cos * push) / inertia
+        spin_rate = (self.gravity * sin - cos * push) / inertia
         speed_rate = push - pole_mass * half_length * spin_rate * cos / total_mass
         state = state + 0.02 * jnp.stack([speed, speed_rate, spin, spin_rate])
         fallen = (jnp.abs(state[0]) > 2.4) | (jnp.abs(state[2]) > math.radians(12))
@@ -46,6 +56,8 @@ class CartPole(Dynamics):
 @dataclass(frozen=True)
 class Acrobot(Dynamics):
     """Two hanging links with a motor at the elbow (Sutton 1996), by Runge-Kutta steps of 0.2 s."""
+
+    state_names = "θ1", "θ2", "θ1 velocity", "θ2 velocity"
 
     def reset(self, key: Array) -> Array:
         return jax.random.uniform(key, (4,), minval=-0.1, maxval=0.1)
@@ -99,6 +111,7 @@ class MountainCar(Dynamics):
     """An underpowered car that must swing its way out of a valley (Moore 1990)."""
 
     goal_velocity: float = 0.0
+    state_names = "position", "velocity"
 
     def reset(self, key: Array) -> Array:
         return _start_in_the_valley(key)
@@ -116,6 +129,7 @@ class MountainCarContinuous(Dynamics):
     """The same car with a throttle, which pays for fuel and earns 100 at the top."""
 
     goal_velocity: float = 0.0
+    state_names = "position", "velocity"
 
     def reset(self, key: Array) -> Array:
         return _start_in_the_valley(key)
@@ -131,9 +145,12 @@ class MountainCarContinuous(Dynamics):
 
 @dataclass(frozen=True)
 class Pendulum(Dynamics):
-    """A rod of unit mass and length to swing up and hold, by semi-implicit steps of 50 ms."""
+    """A rod to swing up and hold, by semi-implicit steps of 50 ms."""
 
     g: float = 10.0
+    m: float = 1.0
+    l: float = 1.0  # noqa: E741
+    state_names = "θ", "angular velocity"
 
     def reset(self, key: Array) -> Array:
         return jax.random.uniform(key, (2,), minval=-1, maxval=1) * jnp.array([math.pi, 1.0])
@@ -145,7 +162,8 @@ class Pendulum(Dynamics):
     def step(self, state: Array, action: Array, key: Array) -> Outcome:
         (angle, spin), torque = state, jnp.clip(action[0], -2, 2)
         cost = _wrap(angle) ** 2 + 0.1 * spin**2 + 0.001 * torque**2
-        spin = jnp.clip(spin + 0.05 * (1.5 * self.g * jnp.sin(angle) + 3 * torque), -8, 8)
+        spin_rate = 1.5 * self.g / self.l * jnp.sin(angle) + 3 / (self.m * self.l**2) * torque
+        spin = jnp.clip(spin + 0.05 * spin_rate, -8, 8)
         # Wrapped, unlike Gymnasium's, because float32 loses precision as the turns add up.
         return jnp.stack([_wrap(angle + 0.05 * spin), spin]), -cost, jnp.bool_(False)
 

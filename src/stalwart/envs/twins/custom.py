@@ -70,7 +70,7 @@ class JaxEnv(Dynamics):
         return jax.jit(begin), jax.jit(advance)
 
 
-def require_steady_state(env: JaxEnv, actions: ActionLayout) -> None:
+def require_steady_state(env: Dynamics, actions: ActionLayout) -> None:
     """A compiled loop needs a state that keeps its types and shapes, and that can be saved."""
 
     def first_two_states(key: Array) -> tuple[Any, Any]:

@@ -1,0 +1,1 @@
+"""Affine arithmetic on traced JAX functions: bounds that stay linear in what is unknown."""
