@@ -17,6 +17,8 @@ flags:
   resume: [run, --steps, --env, --render, --ray, --trust, --json]
   train: [agent, env, settings, --steps, --episodes, --seed, --seeds, --out, --config, --render, --ray,
     --trust, --json]
+  verify: [policy, --limit, --where, --start, --steps, --from-step, --eps, --scale, --vary, --env,
+    --names, --seconds, --out, --trust, --json]
   watch: [policy, --episodes, --seed, --env, --stochastic, --fps, --attack, --eps, --scale, --trust,
     --json]
   worker: [address, --key, --env, --trust, --patience]
@@ -123,6 +125,8 @@ python:
   stalwart.Audit: [conditions, differences, env, episodes, page, policies, provenance, scale, units]
   stalwart.Certificate: [certified_radii, certified_rate, certified_return, eps, floors, greedy_worst_case,
     largest_deviation, natural, premise, radii, refuted_rate, unproven_because]
+  stalwart.Counterexample: [action, errors, keys, limit, mask, memory, observation, start, step, value,
+    vary]
   stalwart.Evaluation: [capped, failures, info, lengths, limits, outcomes, return_ci95, return_mean,
     return_std, returns, violations]
   stalwart.Findings: [action_space, advice, agents, env, episodes, masked, observation_space, problems,
@@ -138,6 +142,8 @@ python:
   stalwart.Runs: [ci95, iqm, path, runs]
   stalwart.Threat: [eps, scale]
   stalwart.Threat(): [eps, scale=]
+  stalwart.Verification: [claim, counterexample, details, fewest_steps, headline, of, pieces, proven_share,
+    return_floor, seconds, steps, unknown_because, verdict, worst]
   stalwart.attack: [policy, threat, attacks=, '*episodes=', '*seed=', '*env=', '*limits=', '*vary=',
     '*faults=', '*names=', '*trace=', '*budget=', '*processes=', '*progress=', '*trust=']
   stalwart.audit: [policies, eps=, '*scale=', '*episodes=', '*seed=', '*env=', '*limits=', '*vary=',
@@ -179,7 +185,8 @@ python:
     objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.Deterministic: [mode, noise, sample, std]
   stalwart.extend.Greedy: [actions, epsilon, mode, noise, sample]
-  stalwart.extend.JaxEnv: [action_mask, as_gymnasium, max_episode_steps, observe, reset, step]
+  stalwart.extend.JaxEnv: [action_mask, as_gymnasium, max_episode_steps, observe, reset, state_names,
+    step]
   stalwart.extend.OffPolicyAgent: [Config, act, actor, builder, config, critic, extras, info_shapes,
     init, matrices, memory_size, network, noise, objection, output_size, policy, runners, source,
     task, update]
@@ -240,6 +247,8 @@ python:
     '*callback=', '*progress=', '*render=', '*ray=', '*trust=']
   stalwart.train_seeds: [agent, env, seeds, '*steps=', '*episodes=', '*seed=', '*out=', '*config=',
     '*network=', '*progress=', '*ray=', '*trust=']
+  stalwart.verify: [policy, limits, '*where=', '*start=', '*steps=', '*from_step=', '*threat=', '*vary=',
+    '*env=', '*names=', '*seconds=', '*out=', '*trust=']
   stalwart.watch: [policy, episodes=, '*seed=', '*env=', '*stochastic=', '*fps=', '*attack=', '*threat=',
     '*trust=']
   stalwart.work: [address, key, '*env=', '*trust=', '*patience=', '*progress=']

@@ -25,8 +25,8 @@ def index(x):
 
 UNARY = (
     "sin cos tan arcsin arccos arctan sinh cosh tanh exp exp2 expm1 log log1p log2 sqrt cbrt "
-    "square abs sign floor ceil round trunc negative reciprocal cumsum sum max min prod mean var argmax "
-    "argmin isfinite isnan flip diff"
+    "square abs sign floor ceil round trunc negative reciprocal cumsum sum max min prod mean var "
+    "argmax argmin isfinite isnan flip diff"
 )
 BINARY = (
     "add subtract multiply divide maximum minimum remainder fmod floor_divide power arctan2 hypot "

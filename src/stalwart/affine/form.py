@@ -161,7 +161,7 @@ class Form:
         """The multiple of `other` that is most like it, by least squares, and what is left."""
         shared = min(len(self.generators), len(other.generators))
         overlap = (self.generators[:shared] * other.generators[:shared]).sum(axis=0)
-        norm = (other.generators**2).sum(axis=0) + other.radius**2
+        norm = (other.generators**2).sum(axis=0)
         slope = np.divide(overlap, norm, out=np.zeros_like(overlap), where=norm > 0)
         return slope, (self - other * slope).tight()
 

@@ -148,7 +148,7 @@ def _over_region(
     sides.require_sources(conditions, {"obs"}, "--where may name only features.")
     sides.require_sources(parsed, {"obs", "action"}, "A region has only features and actions.")
     controller = Controller(victim.policy)
-    region = Region.of(controller, signals, conditions, parsed)
+    region = Region(controller, signals, conditions, parsed)
     return RegionSearch(controller, region, parsed, deadline).run()
 
 

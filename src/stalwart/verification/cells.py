@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stalwart.affine.form import Form, where
+from stalwart.affine.form import OWN_ERROR, Form, where
 from stalwart.verification.controller import Controller
 
 # The cells that stray furthest are halved again, so many times in each of so many rounds.
@@ -34,7 +34,9 @@ def bound_by_cells(controller: Controller, x: Form, response: np.ndarray, count:
     cover, share = _Cover(x, controller.influence), count // (_ROUNDS + 1)
     cells = cover.uniform(share)
     decision = controller.bound(inputs := cover.form(cells), x.shape[0])
-    line = _Line(controller.guards, x, inputs, decision, response)
+    slopes = cover.to_coordinates @ _mean_slopes(cells, decision, controller.guards)
+    line = _Line(controller.guards, x, slopes)
+    line.steepen(response, inputs, decision)
     strays, ends = line.strays(inputs, decision), np.stack([decision.low, -decision.high], axis=-1)
     for _ in range(_ROUNDS):
         ranks = strays.reshape(len(strays), -1).argsort(axis=0).argsort(axis=0).min(axis=1)
@@ -50,14 +52,22 @@ def bound_by_cells(controller: Controller, x: Form, response: np.ndarray, count:
 
 
 class _Cover:
-    """Boxes that hold the one row of `x`."""
+    """Boxes that hold the one row of `x`, in coordinates along its principal axes.
+
+    Feedback makes a set thin, and boxes along the features would reach far outside it.
+    """
 
     def __init__(self, x: Form, influence: np.ndarray) -> None:
-        self._x, self._influence = x, influence
-        self._box, self._generators = Form.between(x.low, x.high), x.generators[:, 0]
+        self._x, scaled = x, np.vstack([x.generators[:, 0], np.diag(x.radius[0])]) * influence
+        lengths = np.linalg.norm(scaled, axis=1, keepdims=True) + 1e-300
+        self._extents, axes = np.linalg.eigh(scaled.T @ (scaled / lengths))
+        self._generators, self._axes = scaled @ axes, axes.T / influence
+        self.to_coordinates = influence[:, None] * axes
 
     def uniform(self, most: int) -> _Cells:
-        cells = _Cells(self._box.centre, self._box.radius)
+        radii = np.abs(self._generators).sum(axis=0, keepdims=True)
+        # The axes are not exactly at right angles.
+        cells = _Cells(0 * radii, radii + 1e-9 * radii.max())
         for _ in range(_MOST_HALVINGS):
             if 3 * len(cells.centres) > 2 * most:
                 break
@@ -67,48 +77,32 @@ class _Cover:
     def halved(self, cells: _Cells, times: int) -> _Cells:
         """Each across its widest side. Those halves that miss the set are left out."""
         for _ in range(times):
-            widest = (cells.radii * self._influence).argmax(axis=1)
-            shift = np.eye(len(self._influence))[widest] * cells.radii / 2
+            shift = np.eye(len(self._axes))[cells.radii.argmax(axis=1)] * cells.radii / 2
             centres = np.concatenate([cells.centres - shift, cells.centres + shift])
             cells = _Cells(centres, np.tile(cells.radii - shift, (2, 1)))
-        return cells.rows(~self._misses(cells))
+        return cells.rows(self._may_meet(cells) & self.form(cells).is_defined.all(axis=1))
 
     def form(self, cells: _Cells) -> Form:
         """With a symbol for each side."""
-        centres, radii = cells.centres, cells.radii + 1e-12 * self._x.magnitude * (cells.radii > 0)
-        sides = np.eye(radii.shape[1])[:, None] * radii
-        boxes = Form(centres, sides, 0 * radii, centres - radii, centres + radii)
-        return boxes.within(self._x.low, self._x.high)
+        x, sides = self._x, cells.radii.T[..., None] * self._axes[:, None]
+        centres = x.centre + cells.centres @ self._axes
+        slack = OWN_ERROR * (np.abs(x.centre) + np.abs(cells.centres) @ np.abs(self._axes))
+        return Form(centres, sides, slack, x.low, x.high).tight()
 
-    def _misses(self, cells: _Cells) -> np.ndarray:
+    def _may_meet(self, cells: _Cells) -> np.ndarray:
         """Were the set and a cell ellipsoids, this direction would part them if any could."""
-        offsets, radii = cells.centres - self._x.centre, cells.radii + self._x.radius
-        units = np.where(self._box.radius > 0, self._box.radius, 1)
-        scaled = self._generators / units
-        lengths = np.linalg.norm(scaled, axis=1, keepdims=True) + 1e-300
-        shape = scaled.T @ (scaled / lengths) + np.diag((radii / units).mean(axis=0))
-        away = offsets / units @ np.linalg.pinv(shape, hermitian=True) / units
-        reach = np.abs(away @ self._generators.T).sum(axis=1) + (np.abs(away) * radii).sum(axis=1)
-        slack = 1e-9 * (reach + np.abs(away) @ self._x.magnitude[0])
-        return (away * offsets).sum(axis=1) > reach + slack
+        away = cells.centres / (np.abs(self._extents) + cells.radii + 1e-300)
+        reach = np.abs(away @ self._generators.T).sum(axis=1)
+        gaps = away * cells.centres - np.abs(away) * cells.radii
+        return gaps.sum(axis=1) <= reach * (1 + 1e-6)
 
 
 class _Line:
     """A linear function of the input for each entry of the decision."""
 
-    def __init__(
-        self, guards: int, x: Form, cells: Form, decision: Form, response: np.ndarray
-    ) -> None:
-        self._x, self._is_guard = x, np.arange(decision.shape[0]) < guards
-        # A guard's slope matters only where it changes its sign.
-        counts = ~self._is_guard | ((decision.low <= 0) & (decision.high > 0))
-        rises = (decision.generators * counts).sum(axis=1) / np.maximum(counts.sum(axis=0), 1)
-        rises = np.pad(rises, ((0, x.shape[0] - len(rises)), (0, 0)))
-        radii = np.diag(cells.generators[:, 0])[:, None]
-        self._slopes = np.divide(rises, radii, out=np.zeros_like(rises), where=radii > 0)
+    def __init__(self, guards: int, x: Form, slopes: np.ndarray) -> None:
+        self._x, self._slopes, self._is_guard = x, slopes, np.arange(slopes.shape[1]) < guards
         self._whole = self._at(x)
-        if len(response):
-            self._steepen(slice(guards, guards + len(response)), response, cells, decision)
 
     def strays(self, cells: Form, decision: Form) -> np.ndarray:
         """(cells, entries, 2): the least by which the decision is above the line, and below it.
@@ -141,12 +135,13 @@ class _Line:
         products = x.centre @ slopes, x.generators @ slopes, x.radius @ np.abs(slopes)
         return Form(*products, -anything, anything).tight()
 
-    def _steepen(self, entries: slice, response: np.ndarray, cells: Form, decision: Form) -> None:
+    def steepen(self, response: np.ndarray, cells: Form, decision: Form) -> None:
         """Scale each slope of the action so as to leave its line narrowest after the next step.
 
         Where an action saturates, a line that is steeper than its chord shows more of the feedback,
         for little more error.
         """
+        entries = self._is_guard.sum() + np.arange(len(response))
         pushback = -np.einsum("ei,ie->e", response, self._slopes[:, entries])
         whole, line, costs = self._whole[entries], self._at(cells)[entries], []
         for factor in _FACTORS:
@@ -156,6 +151,17 @@ class _Line:
             costs.append(width + 1.1 * pushback * error)  # An error lasts, so it counts for more.
         self._slopes[:, entries] *= np.where(pushback > 0, _FACTORS[np.argmin(costs, axis=0)], 1)
         self._whole = self._at(self._x)
+
+
+def _mean_slopes(cells: _Cells, decision: Form, guards: int) -> np.ndarray:
+    """(sides, entries), for cells of one size. A guard's matter only where it changes its sign."""
+    counts = (np.arange(decision.shape[0]) >= guards) | ((decision.low <= 0) & (decision.high > 0))
+    rises = (decision.generators * counts).sum(axis=1) / np.maximum(counts.sum(axis=0), 1)
+    rises, radii = (
+        np.pad(rises, ((0, cells.radii.shape[1] - len(rises)), (0, 0))),
+        cells.radii[:1].T,
+    )
+    return np.divide(rises, radii, out=np.zeros_like(rises), where=radii > 1e-6 * radii.max())
 
 
 def _strays(whole: Form, line: Form, decision: Form) -> tuple[np.ndarray, np.ndarray]:

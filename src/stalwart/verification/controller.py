@@ -75,9 +75,12 @@ class Controller:
         plain = (_relu if getattr(each, "name", "") == "relu" else each for each in layers)
         self._network = replace(policy.network, layers=tuple(plain))
 
-    def fresh_policy(self) -> Policy:
-        """At the start of an episode. The user's own keeps its memory."""
-        return replace(self.policy)
+    def fresh_policy(self, memory: np.ndarray | None = None) -> Policy:
+        """With that memory, or at the start of an episode. The user's own stays as it is."""
+        policy = replace(self.policy)
+        if memory is not None:
+            policy._memory[:] = memory
+        return policy
 
     def trace(self, deadline: float) -> None:
         """Call it before `bound`."""
@@ -154,7 +157,7 @@ class Controller:
         if normalizer is not None:  # Elsewhere, its clip may hide a feature.
             usual[self.values] = normalizer.mean
         sizes = np.linalg.norm(jax.jit(jax.jacrev(first_layer))(usual), axis=0)
-        return np.where(sizes > 0, sizes, sizes.mean())
+        return np.where(sizes > 0, sizes, sizes.mean() or 1)
 
 
 def _holds_values(leaf: spaces.Leaf) -> bool:

@@ -1,6 +1,7 @@
 """What `verify` finds."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -19,6 +20,7 @@ class Counterexample:
     Attributes:
         limit: The one that is crossed, and `value` its left side, or None if that is not finite.
         observation: Over a region, the one that the policy fails at, and `action` what it does.
+        mask: And the action mask, and `memory` the history, if the policy has those.
         start: Over time, the first state, flattened.
         step: After how many steps the limit is crossed.
         vary: The size of each parameter that was given, as `vary` takes it.
@@ -30,6 +32,8 @@ class Counterexample:
     value: float | None
     observation: Any = None
     action: Any = None
+    mask: list[float] | None = None
+    memory: list[float] | None = None
     start: list[float] | None = None
     step: int | None = None
     vary: dict[str, str] = field(default_factory=dict)
@@ -39,8 +43,10 @@ class Counterexample:
     def __str__(self) -> str:
         reaches = "is not finite" if self.value is None else f"reaches {reading(self.value)}"
         if self.start is None:
+            parts = {"observation": self.observation, "mask": self.mask, "history": self.memory}
+            inputs = (f"the {name} {_short(x)}" for name, x in parts.items() if x is not None)
             return (
-                f"At the observation {self.observation}, the action is {self.action}, and the left "
+                f"At {' and '.join(inputs)}, the action is {_short(self.action)}, and the left "
                 f"side of {self.limit} {reaches}."
             )
         causes = [f"{name}={size}" for name, size in self.vary.items()]
@@ -121,3 +127,8 @@ class Verification:
 
 def holding(limits: Sequence[Limit]) -> str:
     return f"{' and '.join(each.text for each in limits)} hold{'s' * (len(limits) == 1)}"
+
+
+def _short(numbers: Any) -> str:
+    text = re.sub(r"[\d.]{10,}", lambda match: f"{float(match[0]):.9g}", str(numbers))
+    return text if len(text) <= 400 else "that --json lists"

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import reduce
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from stalwart.affine import operations
@@ -13,7 +12,6 @@ from stalwart.affine.form import Form, Symbols, where
 from stalwart.affine.traced import OutOfTimeError, Traced, require_time
 from stalwart.errors import InputError
 from stalwart.policy.arrays import Array
-from stalwart.policy.masks import MASK
 from stalwart.scenarios.limits import Limit
 from stalwart.verification import sides
 from stalwart.verification.controller import Controller, flattened
@@ -26,7 +24,7 @@ from stalwart.verification.findings import (
     holding,
 )
 from stalwart.verification.images import ImageBounds
-from stalwart.verification.pieces import Batch, Box, Pieces
+from stalwart.verification.pieces import Batch, Pieces
 from stalwart.verification.regions import Region
 
 _NUMBERS_AT_ONCE, _MOST_AT_ONCE, _MOST_SYMBOLS = 2**20, 1024, 512
@@ -40,15 +38,13 @@ class RegionSearch:
         self, controller: Controller, region: Region, limits: Sequence[Limit], deadline: float
     ) -> None:
         self._controller, self._region, self._limits = controller, region, limits
-        self._deadline, self._evolution = deadline, Evolution(controller.observations.size)
+        self._deadline, self._evolution = deadline, Evolution(controller.size)
         if controller.policy.task.observations.images:
             self._decide: Callable[[Form, int], Form] = ImageBounds(controller, deadline)
             self._influence = 1 / np.maximum(region.box.high - region.box.low, 1)
         else:
             controller.trace(deadline)
             self._decide, self._influence = controller.bound, controller.influence
-        spans = {route: span for route, _, span in controller.observations.parts}
-        self._mask = spans.get((MASK,)) if controller.masks else None
         examples = controller.options[0], np.zeros(controller.passed, np.float32)
         self._acting = Traced("The policy", lambda *x: [self._action(*x)], *examples)
         self._act = jax.jit(jax.vmap(self._action_at))
@@ -106,26 +102,18 @@ class RegionSearch:
         return ~(is_proven | is_outside), influence
 
     def _inputs(self, batch: Batch) -> tuple[Form, Symbols]:
-        """A feature that is float32 can only be at a float32."""
-        flat, size = self._controller.observations, self._controller.size
-        is_float32 = np.pad(flat.is_float32, (0, size - flat.size))
-        box = Form.between(*(np.where(is_float32, np.float32(x), x) for x in batch[:2]))
+        size, region = self._controller.size, self._region
+        box = Form.between(region.representable(batch.low), region.representable(batch.high))
         if size > _MOST_SYMBOLS:
             return box, Symbols()
         generators = np.eye(size)[:, None] * box.radius
         return replace(box, generators=generators, radius=0 * box.radius), Symbols(size)
 
     def _as_read(self, inputs: Form) -> Form:
-        """The policy rounds each to float32, and obeys any mask in the observation."""
-        flat = self._controller.observations
-        is_exact = self._region.box.is_whole & (inputs.magnitude <= 2**24)
-        is_exact |= np.pad(flat.is_float32, (0, inputs.shape[0] - flat.size))
-        inputs = where(is_exact, inputs, operations.rounded(inputs))
-        if self._mask is None:
-            return inputs
-        entries = np.arange(inputs.shape[0])
-        entries[flat.size : flat.size + self._controller.masks] = entries[self._mask]
-        return inputs[entries]
+        """The policy rounds each to float32."""
+        region = self._region
+        is_exact = region.is_float32 | (region.box.is_whole & (inputs.magnitude <= 2**24))
+        return where(is_exact, inputs, operations.rounded(inputs))[region.sources]
 
     def _left_sides(
         self, inputs: Form, decision: Form, cuts: list[Form], symbols: Symbols
@@ -148,15 +136,13 @@ class RegionSearch:
         return np.where(is_defined[:, None], tubes, np.nan), [*lefts, decision[: controller.guards]]
 
     def _search(self, generations: int, hints: np.ndarray) -> Counterexample | None:
-        """As at the start of an episode, and with no mask but the observation's own."""
-        box, flat = self._region.box, self._controller.observations
-        population = min(max(_NUMBERS_AT_ONCE // flat.size, 8), _MOST_AT_ONCE)
-        shares: np.ndarray | None = box.shares_of(hints)[:, : flat.size]
-        box = Box(*(array[: flat.size] for array in box))
+        box = self._region.box
+        population = min(max(_NUMBERS_AT_ONCE // len(box.low), 8), _MOST_AT_ONCE)
+        shares: np.ndarray | None = box.shares_of(hints)
         for _ in range(generations):
             require_time(self._deadline)
             genomes, shares = self._evolution.propose(population, shares), None
-            points = np.where(flat.is_float32, np.float32(x := box.at(genomes.point)), x)
+            points = self._region.nearest(box.at(genomes.point))
             margins = self._margins(points, np.asarray(self._act(np.float32(points)), float))
             self._evolution.select(genomes, margins)
             for row in np.argsort(least := margins.min(axis=1))[:_REPLAYS]:
@@ -177,29 +163,31 @@ class RegionSearch:
         return np.where(outside > 0, 1e100 * (1 + outside), limits).T
 
     def _replay(self, point: np.ndarray) -> Counterexample | None:
-        controller, policy = self._controller, self._controller.fresh_policy()
-        observation = controller.observations.write(point)
+        controller, size = self._controller, self._controller.observations.size
+        features, mask, memory = np.split(point, [size, size + controller.masks])
+        observation = controller.observations.write(features)
         try:
-            action = policy.act(observation)
-        except InputError:  # Its mask allows nothing.
+            action = controller.fresh_policy(memory).act(observation, mask if len(mask) else None)
+        except InputError:  # The mask allows nothing.
             return None
-        signals = {"obs": point[None], "action": controller.actions.read(action)[None]}
-        if (margins := self._margins(*signals.values())[0]).min() >= 0:
+        actions = controller.actions.read(action)[None]
+        if (margins := self._margins(point[None], actions)[0]).min() >= 0:
             return None
-        left = sides.inner(limit := self._limits[margins.argmin()], signals)[0]
-        plain = jax.tree.map(lambda x: np.asarray(x).tolist(), (observation, action))
-        return Counterexample(limit.text, sides.value(limit, left), *plain)
+        limit = self._limits[margins.argmin()]
+        value = sides.value(limit, sides.inner(limit, {"obs": point, "action": actions[0]}))
+        shown, taken = jax.tree.map(lambda x: np.asarray(x).tolist(), (observation, action))
+        return Counterexample(
+            limit.text, value, shown, taken, mask.tolist() or None, memory.tolist() or None
+        )
 
     def _action(self, option: Array, passed: Array) -> Array:
         controller = self._controller
         member = controller.model.actions.decode_traced(controller.action(option, passed))
         return flattened(controller.actions, member)
 
-    def _action_at(self, point: Array) -> Array:
-        controller, memory = self._controller, jnp.zeros(self._controller.policy.memory_size)
-        mask = jnp.ones(controller.masks) if self._mask is None else point[self._mask]
-        decision = controller.decide(jnp.concatenate([point, mask, memory]))
-        return self._action(controller.option(decision), decision[controller.guards :])
+    def _action_at(self, inputs: Array) -> Array:
+        decision = self._controller.decide(inputs)
+        return self._action(self._controller.option(decision), decision[self._controller.guards :])
 
 
 def _margin_of(condition: Limit, inputs: Form) -> Form:

@@ -18,7 +18,7 @@ from stalwart.verification.reach import Effort, Reachability, Reached
 EFFORTS = (Effort(8, branches=16), Effort(128), *(Effort(128, n) for n in (256, 1024, 4096)))
 _FIRST_GENERATIONS, _LATER_GENERATIONS, _LAST_GENERATIONS = 12, 2, 200
 _FEATURES_WATCHED = 4
-_PIECES_AT_ONCE, _MOST_TUBE_NUMBERS = 256, 2**22
+_PIECES_AT_ONCE, _NUMBERS_AT_ONCE = 256, 2**22
 
 
 @dataclass
@@ -89,7 +89,8 @@ class Search:
         """It pauses for so many generations of the search, which are to try these starts."""
         yield None, _FIRST_GENERATIONS
         self._reach.units = self.falsifier.units
-        efforts, effort = list(EFFORTS), None
+        inputs, effort = self.loop.controller.size, None
+        efforts = [e for e in EFFORTS if e.cells == 1 or e.cells * inputs**2 <= _NUMBERS_AT_ONCE]
         # Splitting is of use only at an effort that can prove a single start.
         while efforts and effort is None:
             if self._proves_whole(tried := efforts.pop(0)):
@@ -99,7 +100,8 @@ class Search:
                 effort = tried
             yield None, _LATER_GENERATIONS
         effort, pieces = effort or EFFORTS[0], Pieces(self.loop.unknowns)
-        at_once = min(_PIECES_AT_ONCE // effort.cells, _MOST_TUBE_NUMBERS // self.proven.tube.size)
+        numbers = self.proven.tube.size + effort.branches * effort.symbols * self.loop.size**2
+        at_once = min(_PIECES_AT_ONCE // effort.cells, _NUMBERS_AT_ONCE // numbers)
         before = self._reach.work
         while len(pieces):
             # A larger effort on the whole set gets about a fifth of the work.

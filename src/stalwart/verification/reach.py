@@ -176,7 +176,11 @@ class Reachability:
                 guard, jump = decision[option - 1 : option], (case.centre - result.centre)
                 flag = symbols.name(_relaxed(guard, _pushback(guard, sets.state, jump)))
                 flags = flag[np.zeros(case.shape, int)]
-                case = where(is_open[:, None], blend(flags, case, result).tight(), case)
+                case = where(
+                    is_open[:, None],
+                    blend(flags, case.given(guard), result.given(-guard)).tight(),
+                    case,
+                )
             result = where(possible[:, option, None], case, result)
             is_begun = is_begun | possible[:, option]
         return result

@@ -1,7 +1,6 @@
 """A region of observations: a box of the controller's inputs, and the conditions that cut it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,49 +13,69 @@ from stalwart.verification.controller import Controller
 from stalwart.verification.pieces import Box
 
 
-class Region(NamedTuple):
-    """All `conditions` hold in it. The box takes care of those that are not among the `cuts`."""
+class Region:
+    """All `conditions` hold in it.
 
-    box: Box
-    conditions: Sequence[Limit]
-    cuts: Sequence[Limit]
+    Attributes:
+        box: Of the controller's inputs: any mask and history are in it, as unknown as the rest.
+        cuts: The conditions that are not just sides of the box.
+        sources: For each input, where in the box it is: a mask may be a part of the observation.
+    """
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         controller: Controller,
         signals: Signals,
         conditions: Sequence[Limit],
         limits: Sequence[Limit],
-    ) -> "Region":
-        flat = signals.observations
+    ) -> None:
+        flat, self.conditions, self._controller = signals.observations, conditions, controller
         low, high = flat.low.copy(), flat.high.copy()
-        cuts = [each for each in conditions if not _narrow(each, low, high)]
+        self.cuts = [each for each in conditions if not _narrow(each, low, high)]
         is_whole = np.concatenate(
             [np.full(s.stop - s.start, leaf.dtype.kind != "f") for _, leaf, s in flat.parts]
         )
         low, high = np.where(is_whole, np.ceil(low), low), np.where(is_whole, np.floor(high), high)
-        names = dict(zip(signals.features, signals.names, strict=True))
-        for entry in np.flatnonzero(low > high).tolist():
-            raise InputError(
-                f"The region is empty: no value of {names[entry]} meets --where, and is in its "
-                f"range of {flat.low[entry]:g} to {flat.high[entry]:g}."
-            )
-        read = {s.entry for each in (*cuts, *limits) for s, _ in each.terms if s.source == "obs"}
-        _cut_at_the_clip(controller, low, high, read)
-        if len(open_ended := np.flatnonzero(np.maximum(-low, high) >= NO_BOUND)):
-            listed = ", ".join(names.get(entry, "an image") for entry in open_ended[:12])
-            raise InputError(
-                f"The region has no bounds on {listed}. Add some, as in "
-                f'--where "abs({listed.partition(",")[0]})<=10".'
-            )
-        rest = _masks_and_history(controller)
-        if any(route == (MASK,) for route, *_ in flat.parts):  # Then that one is used.
-            rest.high[: controller.masks] = 0
-        return cls(
-            Box(*map(np.concatenate, zip((low, high, is_whole), rest, strict=True))),
-            conditions,
-            cuts,
+        terms = (signal for each in (*self.cuts, *limits) for signal, _ in each.terms)
+        _cut_at_the_clip(controller, low, high, {s.entry for s in terms if s.source == "obs"})
+        _require_bounded(signals, low, high)
+
+        rest, self.sources = _masks_and_history(controller), np.arange(controller.size)
+        for route, _, span in flat.parts:
+            if route == (MASK,) and controller.masks:
+                self.sources[flat.size : flat.size + controller.masks] = self.sources[span]
+                rest.high[: controller.masks] = 0
+        self.box = Box(*map(np.concatenate, zip((low, high, is_whole), rest, strict=True)))
+        self.is_float32 = np.pad(flat.is_float32, (0, len(rest.low)), constant_values=True)
+
+    def representable(self, points: np.ndarray) -> np.ndarray:
+        return np.where(self.is_float32, points.astype("float32"), points)
+
+    def nearest(self, points: np.ndarray) -> np.ndarray:
+        """Inputs that a policy could really meet: its history has one option of each choice."""
+        task, points = self._controller.policy.task, self.representable(points)[:, self.sources]
+        if task.history_steps:
+            history = points[:, -task.history.size :].reshape(len(points), task.history_steps, -1)
+            is_begun = np.flip(np.logical_or.accumulate(np.flip(history.any(axis=-1), 1), 1), 1)
+            for span in self._controller.model.spans():
+                flags = history[..., span]
+                flags[:] = np.eye(flags.shape[-1])[flags.argmax(axis=-1)] * is_begun[..., None]
+            points[:, -task.history.size :] = history.reshape(len(points), -1)
+        return points
+
+
+def _require_bounded(signals: Signals, low: np.ndarray, high: np.ndarray) -> None:
+    flat, names = signals.observations, dict(zip(signals.features, signals.names, strict=True))
+    for entry in np.flatnonzero(low > high).tolist():
+        raise InputError(
+            f"The region is empty: no value of {names[entry]} meets --where, and is in its "
+            f"range of {flat.low[entry]:g} to {flat.high[entry]:g}."
+        )
+    if open_ended := np.flatnonzero(np.maximum(-low, high) >= NO_BOUND).tolist():
+        listed = [names.get(entry, "an image") for entry in open_ended[:12]]
+        raise InputError(
+            f"The region has no bounds on {', '.join(listed)}. Add some, as in "
+            f'--where "abs({listed[0]})<=10".'
         )
 
 
