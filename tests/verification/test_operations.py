@@ -1,5 +1,7 @@
 """No value of any operation, as JAX computes it in float32, is ever outside its bounds."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,7 +28,7 @@ def index(x):
 UNARY = (
     "sin cos tan arcsin arccos arctan sinh cosh tanh exp exp2 expm1 log log1p log2 sqrt cbrt "
     "square abs sign floor ceil round trunc negative reciprocal cumsum sum max min prod mean var "
-    "argmax argmin isfinite isnan flip diff"
+    "argmax argmin isfinite isnan flip diff arcsinh"
 )
 BINARY = (
     "add subtract multiply divide maximum minimum remainder fmod floor_divide power arctan2 hypot "
@@ -41,6 +43,11 @@ FUNCTIONS = {
         for n in (-3, -2, 0, 1, 2, 3, 4, 7, 0.5, 1.5, -1.5, 2.0)
     },
     **{f.__name__: lambda x, y, f=f: f(x) for f in (lax.rsqrt, lax.logistic, lax.erf, lax.erfc)},
+    "gradient": lambda x, y: jax.grad(lambda x: (jnp.tanh(x) * jnp.cos(x - y)).sum())(x),
+    "checkpoint": lambda x, y: jax.checkpoint(jnp.multiply)(x, y),
+    "far around": lambda x, y: jnp.cos(1e17 * jnp.where(jnp.abs(x) > 9, x, 0)) + jnp.sin(y),
+    "table": lambda x, y: jnp.interp(x, np.arange(-2.0, 3), TABLE),
+    "long table": lambda x, y: jnp.arange(999.0)[(9 * x[0]).astype(int) + 500],
     "softmax": lambda x, y: jax.nn.softmax(x),
     "norm": lambda x, y: jnp.linalg.norm(x),
     "cancellation": lambda x, y: (x + 1e4) - 1e4 + (y * 3) / 3 - y,
@@ -119,7 +126,7 @@ def test_no_value_leaves_its_bounds(name):
     assert is_tight[is_narrow[:, None] & np.isfinite(values)].mean() > 0.6
 
 
-@pytest.mark.parametrize("name", sorted(CURVES.keys() - {"square"}))
+@pytest.mark.parametrize("name", sorted(CURVES.keys() & vars(lax).keys() - {"square"}))
 def test_the_allowance_for_a_librarys_error_has_room_to_spare(name):
     x = np.random.default_rng(0).normal(size=(5, 20_000)) * [[1e-3], [0.3], [1], [10], [1e4]]
     x, curve = x.astype(np.float32).ravel(), CURVES[name]
@@ -144,6 +151,8 @@ def bounds(function, low, high, **options):
         (lambda x, _: x - 0.9 * x, -0.1, 0.2),
         (lambda x, _: x * x, 0, 4),
         (lambda x, _: jnp.where(x > 0, x, 0), 0, 2),
+        (lambda x, key: x * 0 + jnp.cos(0.5 * jax.random.normal(key)), -1, 1),
+        (lambda x, _: 9 * x % 2, 0, 2),
         (lambda x, _: jnp.cos(x), np.cos(2), 1),
         (lambda x, key: x * 0 + jax.random.uniform(key, minval=-3, maxval=5), -3, 5),
         (lambda x, key: (u := jax.random.uniform(key, (1,))) - u, 0, 0),
@@ -179,6 +188,10 @@ def test_counts_stay_exact_and_other_sums_allow_for_rounding():
         (lambda x, key: jnp.clip(x + jax.random.normal(key), 0, 1), "jax.random.normal"),
         (lambda x, key: jax.random.laplace(key, (2,)), "jax.random.laplace"),
         (lambda x, key: x + jax.random.poisson(key, 2), "jax.random.poisson"),
+        (
+            lambda x, key: jax.vmap(partial(jax.random.uniform, key, (2,), float))(x * TABLE[:2]),
+            "two axes",
+        ),
         (lambda x, key: x + jax.random.bits(key), "random bits"),
     ],
 )

@@ -108,6 +108,18 @@ def test_what_may_be_nan_is_never_safe():
     assert (found.verdict, found.counterexample.value) == ("unsafe", None)
 
 
+def test_switches_reach_the_step_in_the_types_that_were_bounded():
+    class Switches(Integrator):
+        action_space = gymnasium.spaces.MultiBinary(1)
+
+        def step(self, x, action, key):
+            return 0 * x + action * 100 * 2, 0.0, False  # In bytes, that is -56.
+
+    policy, limit = policy_for(Switches(), ([[0, 0]], [0, 1])), "obs[0]>=-1"
+    assert verify(limit, Switches, policy).verdict == "safe"
+    assert stalwart.evaluate(policy, env=Switches, episodes=1, limits=[limit]).violations == 0
+
+
 def test_a_proof_allows_for_float32():
     class Coarse(Integrator):
         def step(self, x, action, key):
@@ -226,6 +238,21 @@ class Pair(Integrator):
         return state | {"place": self.gain * state["place"]}, 0.0, False
 
 
+class Lattice(Integrator):
+    def reset(self, key):
+        return 2.0 * jax.random.randint(key, (1,), 0, 2) - 1
+
+
+class SameKey(Pair):
+    def reset(self, key):
+        return {"count": 0, "place": jnp.stack([jax.random.uniform(key), jax.random.uniform(key)])}
+
+
+class Sized(Integrator):
+    def reset(self, key):
+        return self.gain * super().reset(key)
+
+
 NAMES = r"state\['count'\], state\['place'\]\[0\], state\['place'\]\[1\]"
 
 
@@ -234,6 +261,9 @@ NAMES = r"state\['count'\], state\['place'\]\[0\], state\['place'\]\[1\]"
     [
         (Gaussian, {"start": "0:1"}, "jax.random.normal, which has no bound"),
         (Gaussian, {}, r"reset of Gaussian .* Give --start"),
+        (Lattice, {}, "range of its own"),
+        (SameKey, {"steps": 1}, "range of its own"),
+        (Sized, {"vary": {"gain": "1:3"}}, "reset of Sized depends on gain. Give --start"),
         (Pair, {"steps": 1}, f"range of its own.*{NAMES}"),
         (Pair, {"start": "0:1,0:1"}, f"{NAMES}. That is 3, not 2"),
         (Pair, {"start": "0,0:1,a:b"}, f"'a:b', but start needs .*{NAMES}"),
@@ -260,6 +290,8 @@ def test_bad_input_is_refused_with_its_cause(env, options, message):
 
 
 def test_what_a_twin_lacks_is_refused():
+    with pytest.raises(InputError, match="cannot hold within 5 steps"):
+        stalwart.verify(balancing(), "length>=9", steps=5)
     with pytest.raises(InputError, match="no info"):
         stalwart.verify(balancing(), "info.cost<=1")
     with pytest.raises(InputError, match="parameter of the compiled twin 'tau'"):

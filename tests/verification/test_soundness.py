@@ -22,7 +22,7 @@ from stalwart.verification.pieces import Pieces
 from stalwart.verification.plant import Plant
 from stalwart.verification.reach import Effort, Reachability
 from stalwart.verification.starts import start_box
-from tests.support.loops import policy_for, random_layers
+from tests.support.loops import Relay, policy_for, random_layers
 
 STEPS, EPISODES = 12, 40
 ACTIONS = [
@@ -48,7 +48,7 @@ class RandomPlant(JaxEnv):
         self.action_space, self.term = ACTIONS[seed % 4], TERMS[seed % 5]
         self.turn = np.linalg.qr(random.normal(size=(3, 3)))[0].astype(np.float32)
         self.push = np.float32(random.normal(size=(3, 2)) * random.choice([0.05, 0.3]))
-        self.noise = float(random.choice([0, 0.01]))
+        self.noise, self.gain = float(random.choice([0, 0.01])), float(random.choice([0, 0.3]))
 
     def reset(self, key):
         return {"clock": jnp.int32(0), "x": jnp.zeros(3)}
@@ -63,6 +63,9 @@ class RandomPlant(JaxEnv):
     def step(self, state, action, key):
         x, push = state["x"], jnp.concatenate(list(map(jnp.ravel, jax.tree.leaves(action))))
         x = self.damping * self.turn @ x + 0.1 * self.term(x) + self.push @ jnp.resize(push, 2)
+        x += (
+            self.gain * push[0] * state["x"][::-1]
+        )  # So the options differ by more than a constant.
         x += self.noise * jax.random.uniform(key, (3,), minval=-1) + 0.1 * (state["clock"] == 3)
         return {"clock": state["clock"] + 1, "x": x}, x[0] - x[1] ** 2, x[2] > 0.9
 
@@ -190,3 +193,29 @@ def test_over_a_region_the_verdict_turns_where_a_fine_grid_says_that_it_must(see
     x = np.float32(unsafe.counterexample.observation)
     assert x[0] + x[1] <= 0.5 + 1e-7
     assert policy.act(x) @ [1, -0.5] + 0.2 * x[2] > largest - 1e-3
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_switching_between_random_linear_plants_keeps_to_the_extremes_of_a_fine_grid(seed):
+    gains, offsets = np.float32(np.random.default_rng(seed).uniform(-1, 1, (2, 3)) * [[1], [0.2]])
+
+    class Switched(Relay):
+        action_space = Discrete(3)
+
+        def step(self, x, action, key):
+            x = jnp.asarray(gains)[action] * x + jnp.asarray(offsets)[action]
+            return x, x[0], False
+
+    policy, x, total = (
+        policy_for(Switched(), ([[-1, 0, 1]], [-0.2, 0, -0.1])),
+        np.linspace(-1, 2, 999),
+        0,
+    )
+    for _ in range(2):
+        option = np.argmax([-x - 0.2, 0 * x, x - 0.1], axis=0)
+        x = gains[option] * x + offsets[option]
+        total += x
+    limits = ["obs[0]<=99", "obs[0]>=-99"]
+    result = stalwart.verify(policy, limits, env=Switched, steps=2, from_step=2)
+    assert result.worst[limits[1]] <= x.min() <= x.max() <= result.worst[limits[0]]
+    assert result.return_floor <= total.min()

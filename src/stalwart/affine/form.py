@@ -231,12 +231,21 @@ def where(flags: np.ndarray, a: Form, b: Form) -> Form:
 
 
 def blend(flag: Form, a: Form, b: Form) -> Form:
-    """`a` where `flag` is 1, and `b` where it is 0. Only one is taken, so only one's radius is."""
+    """`a` where `flag` is 1, and `b` where it is 0. Only one is taken, so only one's radius is.
+
+    Each must hold even where it is not taken, since their difference is bounded.
+    """
     bare = b.bare()
     mixed = bare + flag * (a.bare() - bare).tight()
     radius = mixed.radius + np.maximum(a.radius, b.radius)
     ends = np.minimum(a.low, b.low), np.maximum(a.high, b.high)
     return Form(mixed.centre, mixed.generators, radius, *ends)
+
+
+def under_guard(either: Form, guard: Form, a: Form, b: Form) -> Form:
+    """`either`, within what `a` is where `guard` is at least 0, and `b` where it is at most 0."""
+    a, b = a.given(guard), b.given(-guard)
+    return either.within(np.minimum(a.low, b.low), np.maximum(a.high, b.high))
 
 
 def _middle(low: Any, high: Any) -> tuple[np.ndarray, np.ndarray]:

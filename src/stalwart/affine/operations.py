@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from stalwart.affine.curves import CURVES, Curve, power
-from stalwart.affine.form import OWN_ERROR, Form, Symbols, blend, where
+from stalwart.affine.form import OWN_ERROR, Form, Symbols, blend, under_guard, where
 
 # One rounding is off by at most this share of its result.
 UNIT = 2.0**-24
@@ -179,6 +179,17 @@ def _curve(curve: Curve, x: Form) -> Form:
     return rounded(curve(x), CURVE_ERROR, curve.floor)
 
 
+def _periodic(curve: Curve, x: Form, extreme: float) -> Form:
+    """Far from 0, even float64 cannot tell where in its period a number is."""
+    anywhere = Form.between(0 * x.low - extreme, extreme)
+    return rounded(where(x.magnitude > 1e8, anywhere, curve(x)), CURVE_ERROR, curve.floor)
+
+
+def _sorts_before(a: Form, b: Form) -> Form:
+    """In the order that sorting uses, in which even the two zeros differ."""
+    return flag(greater(b, a).low > 0, greater(a, b).low > 0)
+
+
 def _exponential(curve: Curve, x: Form) -> Form:
     """Libraries round the argument on the way, and the result magnifies that."""
     return _curve(curve, rounded(x, 2 * ROUNDING))
@@ -201,9 +212,9 @@ def _either(guard: Form | None, a: Form, b: Form) -> Form:
         return blend(unknown, a, b)
     slope, rest = (a - b).split(guard)
     guarded = b + relu(guard) * slope + unknown * rest
-    plain, a, b = blend(unknown, a, b), a.given(guard), b.given(-guard)
+    plain = blend(unknown, a, b)
     better = where(guard.is_defined & (guarded.radius < plain.radius), guarded, plain)
-    return replace(better, low=np.minimum(a.low, b.low), high=np.maximum(a.high, b.high))
+    return under_guard(replace(better, low=plain.low, high=plain.high), guard, a, b)
 
 
 def _both(a: Form, b: Form) -> Form:
@@ -237,7 +248,10 @@ ELEMENTWISE: dict[str, Rule] = {
     **{name: partial(_curve, curve) for name, curve in CURVES.items()},
     **{name: partial(_exponential, CURVES[name]) for name in ("exp", "exp2", "expm1")},
     **{name: partial(_exponential, CURVES[name]) for name in ("sinh", "cosh")},
+    **{name: partial(_periodic, CURVES[name], extreme=1) for name in ("sin", "cos")},
+    "tan": partial(_periodic, CURVES["tan"], extreme=np.nan),
     "square": lambda x: multiply(x, x),
+    "one_minus_square": lambda x: add(Form.point(np.ones(x.centre.shape)), -multiply(x, x)),
     "integer_pow": _integer_power,
     "pow": raised,
     "atan2": angle,
@@ -261,6 +275,8 @@ ELEMENTWISE: dict[str, Rule] = {
     "ge": partial(greater, or_equal=True),
     "lt": lambda a, b: greater(b, a),
     "le": lambda a, b: greater(b, a, or_equal=True),
+    "lt_to": _sorts_before,
+    "le_to": _sorts_before,
     "eq": equal,
     "ne": lambda a, b: negate(equal(a, b)),
     "is_finite": lambda x: equal(x, x),

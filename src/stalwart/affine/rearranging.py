@@ -16,6 +16,7 @@ Equation: TypeAlias = Any
 """One of a jaxpr."""
 
 MOST_INDICES = 256  # Combinations of unknown indices that are tried one by one.
+MOST_ADDED = 1024  # Entries of a primitive in `ADDING`, which becomes a square matrix.
 
 # For each primitive, which of its operands are data. The others are indices.
 MOVING = {
@@ -50,19 +51,21 @@ class Rearranger:
         if not self._indices:
             return self._at((), source, symbols)
         index = joined([operands[place].flat() for place in self._indices])
-        spans = list(map(range, map(int, index.low.min(0)), map(int, index.high.max(0) + 1)))
-        if math.prod(map(len, spans)) > MOST_INDICES:
-            return [Form.point(np.full(self._equation.outvars[0].aval.shape, np.nan), index.rows)]
-        result, is_begun = None, np.zeros(index.rows, bool)
-        for values in itertools.product(*spans):
+        is_few: Any = (index.high - index.low + 1).prod(axis=1) <= MOST_INDICES
+        ends = np.unique(np.stack([index.low, index.high + 1], axis=-1)[is_few], axis=0)
+        tried = {
+            each
+            for row in ends.astype(int)
+            for each in itertools.product(*itertools.starmap(range, row))
+        }
+        shape, is_begun = self._equation.outvars[0].aval.shape, np.zeros(index.rows, bool)
+        result, rows = Form.point(np.full(shape, np.nan), index.rows), (..., *[None] * len(shape))
+        for values in sorted(tried):
             [case] = self._at(values, source, symbols)
-            is_possible: Any = ((index.low <= values) & (values <= index.high)).all(axis=1)
-            if result is not None:
-                either = blend(Form.between(np.zeros(case.centre.shape), 1), case, result)
-                rows = (slice(None), *[None] * len(case.shape))
-                case = where(is_possible[rows], where(is_begun[rows], either, case), result)
-            result, is_begun = case, is_begun | is_possible
-        assert result is not None
+            is_possible = is_few & ((index.low <= values) & (values <= index.high)).all(axis=1)
+            either = blend(Form.between(np.zeros(case.centre.shape), 1), case, result)
+            result = where(is_possible[rows], where(is_begun[rows], either, case), result)
+            is_begun |= is_possible
         return [result.tight()]
 
     def _at(self, indices: tuple[int, ...], source: Form, symbols: Symbols) -> list[Form]:

@@ -25,7 +25,7 @@ Value: TypeAlias = Form | np.ndarray | None
 
 _CALLS = ("jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "remat2")
 _UNCHANGED = ("copy", "stop_gradient", "optimization_barrier", "device_put", "name", "real")
-_JAX_SOURCE = str(Path(jax.__file__).parent / "_src" / "random")
+_JAX_SOURCE = str(Path(jax.__file__).parent / "_src")
 
 
 class OutOfTimeError(Exception):
@@ -153,7 +153,7 @@ class _Run:
             a, b = (x if isinstance(x, np.ndarray) else self.form(x) for x in operands)
             return rearranging.contract(equation, a, b, self.symbols)
         forms = list(map(self.form, operands))
-        if name in rearranging.ADDING:
+        if name in rearranging.ADDING and aval.size <= rearranging.MOST_ADDED:
             return self.traced.rearranger(equation)(forms, self.symbols)[0]
         if name in rearranging.REDUCING and (aval.dtype == bool or name[7:] not in ("and", "or")):
             return rearranging.reduced(name, forms[0], params["axes"])
@@ -189,13 +189,14 @@ class _Run:
         inner = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
         name = equation.params.get("name", "").lstrip("_")
         source = getattr(inner, "jaxpr", inner).debug_info.func_src_info
-        is_sampler = _JAX_SOURCE in source and operands and operands[0] is None
+        is_sampler = str(Path(_JAX_SOURCE, "random")) in source and operands and operands[0] is None
         if is_sampler and name not in _FROM_UNIFORM and not _is_key(equation.outvars[0].aval):
             return [self._draw(name, equation, operands[1:])]
+        is_remainder = name == "remainder" and _JAX_SOURCE in source
         self.within.append(name)
         results = self.call(inner, operands)
         self.within.pop()
-        return results
+        return [_with_sign_of(results[0], self.form(operands[1]))] if is_remainder else results
 
     def _draw(self, name: str, equation: Equation, operands: list[Value]) -> Form:
         aval = equation.outvars[0].aval
@@ -205,12 +206,20 @@ class _Run:
             noise = Form.between(np.full((self.rows, *aval.shape), -UNBOUNDED), UNBOUNDED)
             self.unbounded[id(noise)] = name, noise
             return noise
-        low, high = (_broadcast(self.form(each), aval.shape) for each in operands)
+        ends = [self.form(each).flat() for each in operands]
+        # Under vmap, which axis of the draws a bound belongs to cannot be seen from outside.
+        if aval.ndim > 1 and any(np.ptp([x.low, x.high], axis=-1).any() for x in ends):
+            raise self._refusal(f"jax.random.{name} on two axes, with limits that differ")
+        low, high = (_broadcast(x if aval.ndim == 1 else x[0], aval.shape) for x in ends)
         draw = Form.between(low.low, np.maximum(high.high - (name == "randint"), low.high))
         return self.symbols.name(draw.flat()).reshaped(aval.shape)
 
     def _scan(self, params: dict[str, Any], operands: list[Value]) -> list[Value]:
-        first, last = params["num_consts"], params["num_consts"] + params["num_carry"]
+        if "ft_in" in params:  # As newer versions of JAX describe it.
+            first, carried, _ = (len(list(part)) for part in params["ft_in"].unpack())
+        else:
+            first, carried = params["num_consts"], params["num_carry"]
+        last = first + carried
         constants, carry, inputs = operands[:first], operands[first:last], operands[last:]
         order, outputs = range(params["length"])[:: -1 if params["reverse"] else 1], {}
         for index in order:
@@ -280,6 +289,15 @@ def _broadcast(x: Form, shape: tuple[int, ...]) -> Form:
         return x
     places = np.broadcast_to(np.arange(x.centre[0].size).reshape(x.shape), shape)
     return replace(x.flat()[places], guard=x.guard and _broadcast(x.guard, shape))
+
+
+def _with_sign_of(remainder: Value, divisor: Form) -> Value:
+    """NumPy's remainder has the sign of its divisor, which its parts' bounds do not show."""
+    if not isinstance(remainder, Form) or divisor.shape:
+        return remainder
+    divisor = _broadcast(divisor, remainder.shape)
+    ends = np.minimum(divisor.low, 0), np.maximum(divisor.high, 0)
+    return remainder.within(*ends).tight()
 
 
 def _converted(x: Form, source: Any, target: Any) -> Form:

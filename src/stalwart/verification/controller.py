@@ -27,19 +27,12 @@ _NUMBERS_AT_ONCE = 2**19  # In a layer's generators. More would fall out of the 
 
 
 def flattened(flat: Flat, member: object) -> Array:
-    """`Flat.read`, for JAX."""
-    return jnp.concatenate(
-        [
-            jnp.ravel(jnp.asarray(spaces.follow(member, route), _traced_type(leaf))).astype(
-                "float32"
-            )
-            for route, leaf, _ in flat.parts
-        ]
+    """`Flat.read` for JAX, of the member in its space's own types."""
+    leaves = (
+        jnp.asarray(spaces.follow(member, route), jax.dtypes.canonicalize_dtype(leaf.dtype))
+        for route, leaf, _ in flat.parts
     )
-
-
-def _traced_type(leaf: spaces.Leaf) -> str:
-    return "float32" if np.issubdtype(leaf.dtype, np.floating) else "int32"
+    return jnp.concatenate([leaf.ravel() for leaf in leaves], dtype="float32")
 
 
 class Controller:

@@ -1,7 +1,7 @@
 """Searching for a start, and for disturbances, from which a closed loop crosses a limit."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,20 +12,13 @@ from stalwart.policy.arrays import Array
 from stalwart.scenarios.limits import Limit
 from stalwart.verification import sides
 from stalwart.verification.evolution import Evolution, Genomes
-from stalwart.verification.findings import Counterexample
 from stalwart.verification.loop import ClosedLoop, Outcome
+from stalwart.verification.replays import Episode, replay
 
 _STEPS_A_GENERATION, _LARGEST_POPULATION = 2**16, 1024
 _STRETCHES = 64
 _REPLAYS = 2  # In a generation. A failure of the compiled loop may be none of the real one's.
 _SEEDS = 2**24
-
-
-class Episode(NamedTuple):
-    """One of the real environment. `signals` has a row for the start, and one for each step."""
-
-    signals: dict[str, np.ndarray]
-    counterexample: Counterexample | None
 
 
 class Falsifier:
@@ -59,14 +52,18 @@ class Falsifier:
             genomes = self._evolution.propose(self._population, shares)
             margins, shares = self._margins(genomes), None
             self._evolution.select(genomes, margins)
-            for row in np.argsort(least := margins.min(axis=1))[:_REPLAYS]:
-                if least[row] < 0 and (episode := self.replay(genomes.rows(row))).counterexample:
+            least = margins.min(axis=1)
+            for row in np.argsort(least)[: min(_REPLAYS, (least < 0).sum())]:
+                episode = self._replay(genomes.rows(row), len(self._stretch), self._loop.deadline)
+                if episode.counterexample:
                     return episode
         return None
 
-    def samples(self, count: int) -> list[Episode]:
-        genomes = self._evolution.fresh(count)
-        return [self.replay(genomes.rows(row)) for row in np.arange(count)]
+    def samples(self, count: int, steps: int) -> list[Episode]:
+        """The first steps of real episodes, under disturbances that are drawn at random."""
+        points, schedules = self._evolution.fresh(count)
+        genomes = Genomes(points, np.random.default_rng(0).random(schedules.shape))
+        return [self._replay(genomes.rows(row), steps) for row in range(count)]
 
     def _disturbances(self, schedule: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each stretch: the sensors' errors, and the seed of the key."""
@@ -76,19 +73,13 @@ class Falsifier:
         seeds = schedule[..., -1] * _SEEDS if self._loop.is_random else 0 * errors[..., 0]
         return errors * radii, seeds.astype(np.int32)
 
-    def _seen(self, true: Array, error: Array, xp: Any) -> Array:
-        """As for any threat, the box is cut to the space, but holds the true observation."""
-        flat = self._loop.controller.observations
-        low, high = (xp.asarray(np.clip(end, -3e38, 3e38)) for end in (flat.low, flat.high))
-        return xp.clip(true + error, xp.minimum(low, true), xp.maximum(high, true))
-
     def _episode(self, unknowns: Array, errors: Array, seeds: Array) -> tuple[Array, Array]:
         loop, controller = self._loop, self._loop.controller
         size = controller.observations.size
 
         def step(state: Array, stretch: Array) -> tuple[Array, Array]:
             inputs = loop.sense(state)
-            inputs = inputs.at[:size].set(self._seen(inputs[:size], errors[stretch], jnp))
+            inputs = inputs.at[:size].set(loop.seen(inputs[:size], errors[stretch]))
             decision, key = controller.decide(inputs), jax.random.key(seeds[stretch])
             option, passed = controller.option(decision), decision[controller.guards :]
             outcome = loop.advance(state, option, passed, key)
@@ -131,52 +122,8 @@ class Falsifier:
         )
         return margins.min(axis=1), margins[:, math.ceil(claim.steps / 2) :].min(axis=1)
 
-    def replay(self, genome: Genomes) -> Episode:
-        """Until it ends, or crosses a limit."""
-        loop, claim, controller = self._loop, self._loop.claim, self._loop.controller
-        start, sizes = np.split(loop.unknowns.at(genome.point), [len(loop.plant.names)])
-        errors, seeds = (each[self._stretch] for each in self._disturbances(genome.schedule))
-        flat, policy, applied = controller.observations, controller.fresh_policy(), []
-        with loop.plant.playing(start, sizes.tolist()) as (last, step), np.errstate(all="ignore"):
-            observations, actions = (
-                [flat.read(last.observation)],
-                [np.full(controller.actions.size, np.nan)],
-            )
-            total = 0.0
-            for error, seed in zip(errors, seeds, strict=True):
-                if last.terminated or not np.isfinite(true := observations[-1]).all():
-                    break
-                seen = flat.write(self._seen(true, error, np))
-                action = policy.act(seen, last.mask if controller.masks else None)
-                last = step(action, int(seed))
-                applied.append((flat.read(seen) - true).tolist())
-                observations.append(flat.read(last.observation))
-                actions.append(controller.actions.read(action))
-                total += last.reward
-        totals = {"return": np.array([total]), "length": np.array([len(applied)])}
-        signals = {"obs": np.array(observations), "action": np.array(actions)}
-        if (crossing := self._first_crossing(signals | totals)) is None:
-            return Episode(signals, None)
-        at, limit, value = crossing
-        return Episode(
-            signals,
-            Counterexample(
-                limit.text,
-                sides.value(limit, value),
-                start=start.tolist(),
-                step=at,
-                vary={each.target.name: each.sizes for each in loop.plant.fixed_at(sizes.tolist())},
-                errors=applied[:at] if claim.radii.any() else None,
-                keys=seeds[:at].tolist() if loop.is_random else None,
-            ),
+    def _replay(self, genome: Genomes, steps: int, deadline: float = math.inf) -> Episode:
+        errors, seeds = (
+            each[self._stretch[:steps]] for each in self._disturbances(genome.schedule)
         )
-
-    def _first_crossing(self, signals: dict[str, np.ndarray]) -> tuple[int, Limit, float] | None:
-        length, crossings = len(signals["obs"]) - 1, []
-        for limit in self._loop.claim.limits:
-            steps = np.array([length]) if limit.is_of_episode else np.arange(length + 1)
-            left = np.atleast_1d(sides.inner(limit, signals))
-            applies = limit.is_of_episode | self._loop.claim.applies(limit, steps)
-            for at in np.flatnonzero(applies & (sides.margin(limit, left, left) < 0))[:1]:
-                crossings.append((int(steps[at]), limit, float(left[at])))
-        return min(crossings, key=lambda each: each[0], default=None)
+        return replay(self._loop, self._loop.unknowns.at(genome.point), errors, seeds, deadline)

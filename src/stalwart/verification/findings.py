@@ -122,7 +122,7 @@ class Verification:
                 "limits apply only until it does. To rule that out, add a limit on length."
             )
         if self.return_floor is not None:
-            yield f"The return is at least {down(self.return_floor, 2):,.2f}."
+            yield f"The return over those steps is at least {down(self.return_floor, 2):,.2f}."
 
 
 def holding(limits: Sequence[Limit]) -> str:

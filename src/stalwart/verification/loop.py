@@ -11,7 +11,8 @@ import numpy as np
 from stalwart.affine.traced import Traced
 from stalwart.errors import InputError
 from stalwart.formatting import count, reading
-from stalwart.policy.arrays import Array
+from stalwart.policy.arrays import Array, clip, namespace
+from stalwart.policy.spaces import NO_BOUND
 from stalwart.scenarios.limits import Limit
 from stalwart.verification import sides
 from stalwart.verification.controller import Controller, flattened
@@ -63,6 +64,10 @@ class Claim:
             raise InputError(f"Say how many steps to prove with --steps, up to {MOST_STEPS:,}.")
         if first_step > steps:
             raise InputError(f"--from-step is {first_step:,}, which is past all {steps:,} steps.")
+        for limit in (each for each in limits if each.sources == {"length"}):
+            lengths = sides.inner(limit, {"length": np.arange(steps + 1)[:, None]})
+            if (sides.margin(limit, lengths, lengths) < 0).all():
+                raise InputError(f"{limit.text!r} cannot hold within {count(steps, 'step')}.")
         return cls(limits, start, steps, first_step, radii)
 
     def applies(self, limit: Limit, step: Any) -> Any:
@@ -119,6 +124,8 @@ class ClosedLoop:
             radii = claim.radii[self.controller.observations.is_box]
             given.append(f"with readings off by up to {', '.join(f'{r:.4g}' for r in radii)}")
         given += ["whatever noise it draws"] * self.is_random
+        if claim.steps != plant.time_limit and any(each.is_of_episode for each in claim.limits):
+            given.append("with those steps as the time limit")
         later = f", from step {claim.first_step:,} on" * (claim.first_step > 0)
         return (
             f"{holding(claim.limits)} for {count(claim.steps, 'step')} of {plant.description}"
@@ -130,9 +137,17 @@ class ClosedLoop:
         dynamics, own = self._plant_at(state)
         parts = [flattened(self.controller.observations, dynamics.observe(own))]
         if masks := self.controller.masks:
-            mask = dynamics.action_mask(own)
-            parts += [jnp.ones(masks)] if mask is None else map(jnp.ravel, jax.tree.leaves(mask))
+            given = jax.tree.leaves(dynamics.action_mask(own)) or [jnp.ones(masks)]
+            parts.append(jnp.concatenate([jnp.ravel(each) for each in given], dtype="float32"))
+            if parts[-1].size != masks:
+                raise InputError(f"action_mask must give a flag for each of the {masks} options.")
         return jnp.concatenate([*parts, state[len(self.unknowns.low) :]], dtype="float32")
+
+    def seen(self, true: Array, error: Array) -> Array:
+        """As for any threat, the box is cut to the space, but holds the true observation."""
+        flat, xp = self.controller.observations, namespace(true)
+        low, high = (np.clip(end, -NO_BOUND, NO_BOUND) for end in (flat.low, flat.high))
+        return clip(true + error, xp.minimum(low, true), xp.maximum(high, true))
 
     def advance(self, state: Array, option: Array, passed: Array, key: Array) -> Array:
         controller, (dynamics, own) = self.controller, self._plant_at(state)

@@ -9,16 +9,17 @@ from stalwart.affine.traced import OutOfTimeError
 from stalwart.scenarios.limits import Limit
 from stalwart.scenarios.signals import Signal, Signals
 from stalwart.verification import sides
-from stalwart.verification.falsifier import Episode, Falsifier
+from stalwart.verification.falsifier import Falsifier
 from stalwart.verification.findings import OUT_OF_TIME, TOO_WIDE, Verification
 from stalwart.verification.loop import ClosedLoop
 from stalwart.verification.pieces import Batch, Pieces
 from stalwart.verification.reach import Effort, Reachability, Reached
+from stalwart.verification.replays import Episode
 
 EFFORTS = (Effort(8, branches=16), Effort(128), *(Effort(128, n) for n in (256, 1024, 4096)))
 _FIRST_GENERATIONS, _LATER_GENERATIONS, _LAST_GENERATIONS = 12, 2, 200
 _FEATURES_WATCHED = 4
-_PIECES_AT_ONCE, _NUMBERS_AT_ONCE = 256, 2**22
+_PIECES_AT_ONCE, _CELLS_AT_ONCE, _NUMBERS_AT_ONCE = 256, 2048, 2**22
 
 
 @dataclass
@@ -101,7 +102,7 @@ class Search:
             yield None, _LATER_GENERATIONS
         effort, pieces = effort or EFFORTS[0], Pieces(self.loop.unknowns)
         numbers = self.proven.tube.size + effort.branches * effort.symbols * self.loop.size**2
-        at_once = min(_PIECES_AT_ONCE // effort.cells, _NUMBERS_AT_ONCE // numbers)
+        at_once = min(_PIECES_AT_ONCE, _CELLS_AT_ONCE // effort.cells, _NUMBERS_AT_ONCE // numbers)
         before = self._reach.work
         while len(pieces):
             # A larger effort on the whole set gets about a fifth of the work.

@@ -8,9 +8,9 @@ import numpy as np
 
 from stalwart.formatting import count, down
 from stalwart.verification import sides
-from stalwart.verification.falsifier import Episode
 from stalwart.verification.findings import Verification
 from stalwart.verification.over_time import Search
+from stalwart.verification.replays import Episode
 from stalwart.views import pictures
 from stalwart.views.curves import style
 
@@ -38,11 +38,11 @@ def draw(search: Search, result: Verification) -> "Figure":
         _Tube(search.furthest, "bounds, as far as they were followed"),
     )
     if result.pieces:
-        share = f" from {min(down(result.proven_share, 3), 0.999):.1%} of the starts"
-        tube = _Tube(
-            search.proven.tube, "all that can be reached" + share * (result.verdict != "safe")
-        )
-    episodes = search.falsifier.samples(min(max(_MOST_STEPS_PLAYED // steps, 1), _EPISODES))
+        share = f", for {min(down(result.proven_share, 3), 0.999):.1%} of the starts"
+        tube = _Tube(search.proven.tube, "proven bounds" + share * (result.verdict != "safe"))
+    episodes = search.falsifier.samples(
+        min(max(_MOST_STEPS_PLAYED // steps, 1), _EPISODES), _MOST_STEPS_PLAYED
+    )
     title = (
         f"{result.verdict.capitalize()}: {count(steps, 'step')} of {search.loop.plant.description}"
     )

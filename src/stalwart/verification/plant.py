@@ -13,7 +13,7 @@ import numpy as np
 
 from stalwart.envs.factory import EnvFactory, env_error, env_errors
 from stalwart.envs.twins.base import Dynamics
-from stalwart.envs.twins.custom import JaxEnv, require_steady_state
+from stalwart.envs.twins.custom import JaxEnv, as_compiled, require_steady_state
 from stalwart.envs.twins.lookup import find_twin
 from stalwart.errors import EnvError, InputError, unknown
 from stalwart.policy.actions import ActionLayout
@@ -204,7 +204,7 @@ def _stepper(advance: Callable[..., Any], state: Any) -> Stepper:
 
 def _compiled_step(dynamics: Dynamics) -> Callable[..., Any]:
     def advance(state: Any, action: Any, seed: Array) -> Any:
-        state, *outcome = dynamics.step(state, action, jax.random.key(seed))
+        state, *outcome = dynamics.step(state, as_compiled(action), jax.random.key(seed))
         return state, dynamics.observe(state), dynamics.action_mask(state), *outcome
 
     return jax.jit(advance)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stalwart.affine import operations
-from stalwart.affine.form import Form, Symbols, blend, joined, where
+from stalwart.affine.form import Form, Symbols, blend, joined, under_guard, where
 from stalwart.affine.reduction import with_few_symbols
 from stalwart.affine.traced import OutOfTimeError
 from stalwart.scenarios.limits import Limit
@@ -176,11 +176,8 @@ class Reachability:
                 guard, jump = decision[option - 1 : option], (case.centre - result.centre)
                 flag = symbols.name(_relaxed(guard, _pushback(guard, sets.state, jump)))
                 flags = flag[np.zeros(case.shape, int)]
-                case = where(
-                    is_open[:, None],
-                    blend(flags, case.given(guard), result.given(-guard)).tight(),
-                    case,
-                )
+                either = under_guard(blend(flags, case, result), guard, case, result)
+                case = where(is_open[:, None], either.tight(), case)
             result = where(possible[:, option, None], case, result)
             is_begun = is_begun | possible[:, option]
         return result

@@ -11,9 +11,12 @@ import numpy as np
 from stalwart.affine.form import Symbols
 from stalwart.affine.traced import Traced
 from stalwart.errors import InputError
+from stalwart.policy.arrays import Array
 from stalwart.policy.spaces import NO_BOUND
 from stalwart.verification.pieces import Box
 from stalwart.verification.plant import Plant
+
+_DRAWS = 1024
 
 Start: TypeAlias = str | Sequence[float | str | Sequence[float]] | np.ndarray | None
 """For each entry of the state: one number, or a range as a pair or as `LOW:HIGH`."""
@@ -59,17 +62,36 @@ def _ends(entry: Any) -> tuple[float, float] | None:
 def _drawn_by_reset(plant: Plant) -> Box:
     """Only if they fill a box. From one that was wider, a failure might be none of the policy's."""
     cure = f"Give --start, with one LOW:HIGH for each of {', '.join(plant.names)}."
-    name = f"The reset of {plant.factory.name}"
+    name, sizes = f"The reset of {plant.factory.name}", np.ones(len(plant.varied), np.float32)
+
+    def reset(key: Array, *sizes: Array) -> list[Array]:
+        return [plant.flatten(plant.dynamics(sizes).reset(key))]
+
+    with plant.tracing():
+        traced = Traced(name, reset, jax.random.key(0), *sizes)
+    for index, condition in enumerate(plant.varied, 1):
+        if traced.uses(index):
+            raise InputError(f"{name} depends on {condition.target.name}. {cure}")
     try:
-        traced = Traced(
-            name, lambda key: [plant.flatten(plant.usual.reset(key))], jax.random.key(0)
-        )
-        [state] = traced(Symbols(), None, rows=1)
+        [state] = traced(Symbols(), None, *map(np.asarray, sizes), rows=1)
     except InputError as error:
         raise InputError(f"{name} draws from no box. {cure}") from error
-    is_exact = state.radius <= 1e-5 * state.magnitude + 1e-30
-    if not is_exact.all() or (np.count_nonzero(state.generators, axis=-1) > 1).any():
-        raise InputError(f"{name} does not draw each entry from a range of its own. {cure}")
+    is_linear = (state.radius <= 1e-5 * state.magnitude + 1e-30).all()
+    is_apart = (np.count_nonzero(state.generators, axis=-1) <= 1).all()
     # The shortest decimals that are those same numbers in float32.
     low, high = np.concatenate([state.low, state.high]).astype("float32").astype(str).astype(float)
-    return Box(low, high, plant.is_whole)
+    if not (is_linear and is_apart and _is_filled(box := Box(low, high, plant.is_whole), plant)):
+        raise InputError(f"{name} does not draw each entry from a range of its own. {cure}")
+    return box
+
+
+def _is_filled(box: Box, plant: Plant) -> bool:
+    """Bounds do not show a lattice of starts, or a key that is used twice, but draws do."""
+    keys, varies = jax.random.split(jax.random.key(0), _DRAWS), box.high > box.low
+    states = jax.jit(jax.vmap(lambda key: plant.flatten(plant.usual.reset(key))))(keys)
+    draws = np.asarray(states, float).T[varies]
+    for entry, is_whole in zip(draws, box.is_whole[varies], strict=True):
+        gaps = np.diff(np.unique(entry))
+        if not (np.gcd.reduce(gaps.astype(int)) == 1 if is_whole else len(gaps) > _DRAWS / 2):
+            return False
+    return len(draws) < 2 or bool((np.abs(np.corrcoef(draws) - np.eye(len(draws))) < 0.3).all())

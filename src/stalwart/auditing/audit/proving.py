@@ -9,7 +9,7 @@ from stalwart.auditing.audit.commands import scenario_options
 from stalwart.auditing.audit.findings import Level, Proof, Verdict
 from stalwart.auditing.audit.sizes import Threats
 from stalwart.auditing.verifying import on_the_cpu, radii_of
-from stalwart.errors import InputError
+from stalwart.errors import InputError, RunError
 from stalwart.evaluation.victims import PolicyVictim, Victim
 from stalwart.scenarios.limits import Limit
 from stalwart.scenarios.scenario import Scenario
@@ -65,7 +65,7 @@ class LoopProver:
                 if attempt.result.verdict != "safe":
                     break
                 best, eps = attempt, level.eps
-        except InputError:
+        except (InputError, RunError):  # `verify` says why it does not apply.
             return verdict
         if best.result.verdict != "unknown":
             self.shown.append(best)

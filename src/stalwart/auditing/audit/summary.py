@@ -104,7 +104,7 @@ def proven(proof: Proof) -> Iterator[str]:
     """Its command belongs after the last sentence."""
     found = proof.verification
     yield f"{'' if proof.is_in_scope else 'This leaves out the faults. '}{found.headline}"
-    yield from [f"Those errors are any attack at ε = {proof.eps:g}."] * (proof.eps > 0)
+    yield from [f"That covers every attack at ε = {proof.eps:g}."] * (proof.eps > 0)
     yield from found.details()
     yield "To try for longer:" if found.verdict == "unknown" else "To repeat that:"
 

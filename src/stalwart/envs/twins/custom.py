@@ -64,10 +64,19 @@ class JaxEnv(Dynamics):
 
         def advance(carry: Any, action: Any) -> tuple[Any, Any, Any]:
             key, own = jax.random.split(carry[1])
-            state, *outcome = self.step(carry[0], action, own)
+            state, *outcome = self.step(carry[0], as_compiled(action), own)
             return (state, key), (self.observe(state), self.action_mask(state)), outcome
 
         return jax.jit(begin), jax.jit(advance)
+
+
+def as_compiled(action: Any) -> Any:
+    """In the 32-bit types that training gives, since a MultiBinary's own bytes would overflow."""
+
+    def widened(leaf: Array) -> Array:
+        return leaf.astype("float32" if jnp.issubdtype(leaf.dtype, jnp.floating) else "int32")
+
+    return jax.tree.map(widened, action)
 
 
 def require_steady_state(env: Dynamics, actions: ActionLayout) -> None:
