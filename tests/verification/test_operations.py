@@ -48,6 +48,10 @@ FUNCTIONS = {
     "far around": lambda x, y: jnp.cos(1e17 * jnp.where(jnp.abs(x) > 9, x, 0)) + jnp.sin(y),
     "table": lambda x, y: jnp.interp(x, np.arange(-2.0, 3), TABLE),
     "long table": lambda x, y: jnp.arange(999.0)[(9 * x[0]).astype(int) + 500],
+    "long table of flags": lambda x, y: jnp.where(
+        (jnp.arange(999) > 9)[(99 * x[0]).astype(int)], x, y
+    ),
+    "endless entry": lambda x, y: jnp.isfinite(jnp.stack([x[0], np.inf])),
     "softmax": lambda x, y: jax.nn.softmax(x),
     "norm": lambda x, y: jnp.linalg.norm(x),
     "cancellation": lambda x, y: (x + 1e4) - 1e4 + (y * 3) / 3 - y,

@@ -223,10 +223,8 @@ def _both(a: Form, b: Form) -> Form:
 
 def _off_by(x: Form, error: Any, below: Any, above: Any) -> Form:
     low, high = x.low - below, x.high + above
-    low, high = (
-        np.where(low < TINY, np.minimum(low, 0), low),
-        np.where(high > -TINY, np.maximum(high, 0), high),
-    )
+    low = np.where(low < TINY, np.minimum(low, 0), low)
+    high = np.where(high > -TINY, np.maximum(high, 0), high)
     return Form(x.centre, x.generators, x.radius + error + TINY, low, high)
 
 
@@ -279,10 +277,11 @@ ELEMENTWISE: dict[str, Rule] = {
     "le_to": _sorts_before,
     "eq": equal,
     "ne": lambda a, b: negate(equal(a, b)),
-    "is_finite": lambda x: equal(x, x),
+    "is_finite": lambda x: flag(np.isfinite(x.magnitude), np.isinf(x.magnitude)),
     "select_n": select,
 }
-LOGICAL: dict[str, Rule] = {
+OF_WHOLE_NUMBERS = ELEMENTWISE | {"div": whole_quotient}
+OF_FLAGS: dict[str, Rule] = ELEMENTWISE | {
     "not": negate,
     "and": _both,
     "or": lambda a, b: negate(_both(negate(a), negate(b))),

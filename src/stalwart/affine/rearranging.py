@@ -152,10 +152,11 @@ _FOLDS: dict[str, operations.Rule] = {
     "reduce_max": operations.maximum,
     "reduce_min": operations.minimum,
     "reduce_prod": operations.multiply,
-    "reduce_and": operations.LOGICAL["and"],
-    "reduce_or": operations.LOGICAL["or"],
+    "reduce_and": operations.OF_FLAGS["and"],
+    "reduce_or": operations.OF_FLAGS["or"],
 }
 REDUCING = ("reduce_sum", "argmax", "argmin", *_FOLDS)
+BITWISE = ("reduce_and", "reduce_or")
 
 
 def _at(x: Form, places: np.ndarray) -> Form:

@@ -25,6 +25,10 @@ Value: TypeAlias = Form | np.ndarray | None
 
 _CALLS = ("jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "remat2")
 _UNCHANGED = ("copy", "stop_gradient", "optimization_barrier", "device_put", "name", "real")
+# Samplers, by what is known of their draws.
+_FROM_UNIFORM = ("bernoulli", "rademacher")
+_BETWEEN_OPERANDS = ("uniform", "truncated_normal", "randint")
+_UNBOUNDED = ("normal", "gumbel", "laplace", "logistic", "exponential", "cauchy")
 _JAX_SOURCE = str(Path(jax.__file__).parent / "_src")
 
 
@@ -143,7 +147,9 @@ class _Run:
             raise self._refusal(name)
         if all(isinstance(each, np.ndarray) for each in operands):
             return list(map(_constant, rearranging.bind(equation, operands)))
-        if name in rearranging.MOVING:
+        if rearranging.MOVING.get(name) == slice(
+            None
+        ):  # It has no indices, so nothing can be lost.
             return self.traced.rearranger(equation)(list(map(self.form, operands)), self.symbols)
         return [self._stored(self._compute(equation, operands), equation.outvars[0].aval.dtype)]
 
@@ -153,23 +159,18 @@ class _Run:
             a, b = (x if isinstance(x, np.ndarray) else self.form(x) for x in operands)
             return rearranging.contract(equation, a, b, self.symbols)
         forms = list(map(self.form, operands))
-        if name in rearranging.ADDING and aval.size <= rearranging.MOST_ADDED:
+        is_small_sum = name in rearranging.ADDING and aval.size <= rearranging.MOST_ADDED
+        if is_small_sum or name in rearranging.MOVING:
             return self.traced.rearranger(equation)(forms, self.symbols)[0]
-        if name in rearranging.REDUCING and (aval.dtype == bool or name[7:] not in ("and", "or")):
+        if name in rearranging.REDUCING and (aval.dtype == bool or name not in rearranging.BITWISE):
             return rearranging.reduced(name, forms[0], params["axes"])
         if name == "convert_element_type":
             return _converted(forms[0], equation.invars[0].aval.dtype, aval.dtype)
-        rules = (
-            operations.ELEMENTWISE | operations.LOGICAL
-            if aval.dtype == bool
-            else operations.ELEMENTWISE
-        )
-        if name not in rules:
+        by_kind = {"b": operations.OF_FLAGS, **dict.fromkeys("iu", operations.OF_WHOLE_NUMBERS)}
+        if name not in (rules := by_kind.get(aval.dtype.kind, operations.ELEMENTWISE)):
             raise self._refusal(name)
         extra = [params["y"]] if name == "integer_pow" else []
-        is_whole_quotient = name == "div" and jnp.issubdtype(aval.dtype, jnp.integer)
-        rule = operations.whole_quotient if is_whole_quotient else rules[name]
-        return rule(*(_broadcast(each, aval.shape) for each in forms), *extra)
+        return rules[name](*(_broadcast(each, aval.shape) for each in forms), *extra)
 
     def _stored(self, x: Form, dtype: Any) -> Form:
         """As an array of that type holds it."""
@@ -263,11 +264,6 @@ class _Run:
     def _refusal(self, what: str) -> InputError:
         place = next((f" (in {name})" for name in self.within if name), "")
         return InputError(f"{self.traced.name} uses {what}{place}, for which there is no bound.")
-
-
-_FROM_UNIFORM = ("bernoulli", "rademacher")
-_BETWEEN_OPERANDS = ("uniform", "truncated_normal", "randint")
-_UNBOUNDED = ("normal", "gumbel", "laplace", "logistic", "exponential", "cauchy")
 
 
 def _is_key(aval: Any) -> bool:

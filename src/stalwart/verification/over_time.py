@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -20,6 +21,9 @@ EFFORTS = (Effort(8, branches=16), Effort(128), *(Effort(128, n) for n in (256, 
 _FIRST_GENERATIONS, _LATER_GENERATIONS, _LAST_GENERATIONS = 12, 2, 200
 _FEATURES_WATCHED = 4
 _PIECES_AT_ONCE, _CELLS_AT_ONCE, _NUMBERS_AT_ONCE = 256, 2048, 2**22
+
+_Pause: TypeAlias = tuple[np.ndarray | None, int]
+"""A proof makes way for the search: the starts that it is to try, and for how many generations."""
 
 
 @dataclass
@@ -86,21 +90,26 @@ class Search:
             fewest_steps=int(proven.fewest_steps),
         )
 
-    def _proving(self) -> Iterator[tuple[np.ndarray | None, int]]:
-        """It pauses for so many generations of the search, which are to try these starts."""
+    def _proving(self) -> Iterator[_Pause]:
         yield None, _FIRST_GENERATIONS
         self._reach.units = self.falsifier.units
-        inputs, effort = self.loop.controller.size, None
+        inputs = self.loop.controller.size
         efforts = [e for e in EFFORTS if e.cells == 1 or e.cells * inputs**2 <= _NUMBERS_AT_ONCE]
-        # Splitting is of use only at an effort that can prove a single start.
-        while efforts and effort is None:
-            if self._proves_whole(tried := efforts.pop(0)):
+        while efforts:
+            if self._proves_whole(effort := efforts.pop(0)):
                 return
-            point = self.falsifier.nearest_miss[None]
-            if self._reach.follow(Batch(point, point, np.zeros(1)), tried, self._steps).is_safe[0]:
-                effort = tried
             yield None, _LATER_GENERATIONS
-        effort, pieces = effort or EFFORTS[0], Pieces(self.loop.unknowns)
+            # Splitting is of use only at an effort that can prove a single start.
+            point = self.falsifier.nearest_miss[None]
+            if self._reach.follow(Batch(point, point, np.zeros(1)), effort, self._steps).is_safe[0]:
+                break
+        else:
+            effort = EFFORTS[0]
+        yield from self._splitting(effort, efforts)
+
+    def _splitting(self, effort: Effort, efforts: list[Effort]) -> Iterator[_Pause]:
+        """`efforts` are those that the whole set has not yet been tried at."""
+        pieces = Pieces(self.loop.unknowns)
         numbers = self.proven.tube.size + effort.branches * effort.symbols * self.loop.size**2
         at_once = min(_PIECES_AT_ONCE, _CELLS_AT_ONCE // effort.cells, _NUMBERS_AT_ONCE // numbers)
         before = self._reach.work

@@ -6,21 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from stalwart.affine import operations
-from stalwart.affine.form import Form, Symbols, blend, joined, under_guard, where
+from stalwart.affine.form import Form, Symbols, joined, where
 from stalwart.affine.reduction import with_few_symbols
 from stalwart.affine.traced import OutOfTimeError
 from stalwart.scenarios.limits import Limit
 from stalwart.verification import sides
 from stalwart.verification.cells import bound_by_cells
 from stalwart.verification.loop import ClosedLoop, Outcome
+from stalwart.verification.options import Options
 from stalwart.verification.pieces import Batch
 
 _WORK_OF_A_STEP = 100  # However few its sets are, it takes about as long as this many more.
-# A set branches on its options only if they land it this many of its own widths apart.
-_FAR_APART = 2.0
-# Where options are joined: how many times over the choice may be taken to undo its guard in a step,
-# which at 2 would oscillate for ever, and how much error the guard's own doubt may add.
-_FEEDBACK, _ADDED_ERROR = 1.6, 0.35
 
 
 class Effort(NamedTuple):
@@ -129,75 +125,26 @@ class Reachability:
             option: loop.advancing(symbols, sets.state, controller.options[option], passed, None)[0]
             for option in np.flatnonzero(possible.any(axis=0)).tolist()
         }
-        result, rows = (
-            self._join(cases, possible, decision, sets, symbols),
-            np.arange(len(possible)),
-        )
-        if (branches := self._branches(cases, possible, sets.owners, effort)).any():
-            taken = {option: branches & possible[:, option] for option in cases}
-            parts = [(result, ~branches), *((cases[key], flags) for key, flags in taken.items())]
-            result = joined([form.of_rows(flags) for form, flags in parts], axis=0)
-            rows = np.concatenate([rows[flags] for _, flags in parts])
+        options = Options(sets.state, decision[: controller.guards], possible, cases)
+        result, rows = options.resolved(sets.owners, effort.branches, symbols)
         # A NaN in a guard would otherwise pass for a choice that is merely in doubt.
         result = result + np.where(decision.is_defined.all(axis=1), 0, np.nan)[rows, None]
         outcome = Outcome(*(result[part] for part in loop.parts))
-        reward = Form.between(outcome.reward.low, outcome.reward.high)
-        after = _Sets(
-            symbols.name(outcome.state), sets.owners[rows], sets.returns.of_rows(rows) + reward
-        )
+        returns = sets.returns.of_rows(rows) + Form.between(outcome.reward.low, outcome.reward.high)
+        after = _Sets(symbols.name(outcome.state), sets.owners[rows], returns)
         return after, outcome._replace(action=controller.as_received(outcome.action))
 
     def _decide(self, state: Form, symbols: Symbols, effort: Effort) -> Form:
         [inputs], controller = self.loop.sensing(symbols, state), self.loop.controller
         if self._radii.any():
             inputs = where(self._radii > 0, operations.rounded(inputs.widened(self._radii)), inputs)
-        if effort.cells > 1 and inputs.is_defined.all():
-            rows = [inputs.of_rows(slice(row, row + 1)) for row in range(inputs.rows)]
-            responses = map(np.asarray, map(self.loop.response, state.centre.astype("float32")))
-            pairs = zip(rows, responses, strict=True)
-            return joined(
-                [bound_by_cells(controller, *each, effort.cells) for each in pairs], axis=0
-            )
-        return controller.bound(inputs, symbols.count)
-
-    def _join(
-        self,
-        cases: dict[int, Form],
-        possible: np.ndarray,
-        decision: Form,
-        sets: _Sets,
-        symbols: Symbols,
-    ) -> Form:
-        """One form for all the options that may be taken, in which the choice is still feedback."""
-        (first, result), *others = cases.items()
-        is_begun = possible[:, first]
-        for option, case in others:
-            if (is_open := possible[:, option] & is_begun).any():
-                guard, jump = decision[option - 1 : option], (case.centre - result.centre)
-                flag = symbols.name(_relaxed(guard, _pushback(guard, sets.state, jump)))
-                flags = flag[np.zeros(case.shape, int)]
-                either = under_guard(blend(flags, case, result), guard, case, result)
-                case = where(is_open[:, None], either.tight(), case)
-            result = where(possible[:, option, None], case, result)
-            is_begun = is_begun | possible[:, option]
-        return result
-
-    def _branches(
-        self, cases: dict[int, Form], possible: np.ndarray, owners: np.ndarray, effort: Effort
-    ) -> np.ndarray:
-        """The rows whose options are followed apart."""
-        if len(cases) == 1 or effort.branches == 1:
-            return np.zeros(len(owners), bool)
-        states = [case[self.loop.parts.state] for case in cases.values()]
-        taken = possible[:, list(cases)].T[..., None]
-        low, high = (
-            np.where(taken, ends, np.nan)
-            for ends in np.swapaxes([(x.low, x.high) for x in states], 0, 1)
-        )
-        gap = np.fmax.reduce(low) - np.fmin.reduce(high)
-        is_apart = (gap > _FAR_APART * np.fmax.reduce(high - low)).any(axis=1)
-        after = np.bincount(owners, np.where(is_apart, possible.sum(axis=1), 1))
-        return is_apart & (after[owners] <= effort.branches)
+        if effort.cells == 1 or not inputs.is_defined.all():
+            return controller.bound(inputs, symbols.count)
+        decisions = []
+        for row, centre in enumerate(state.centre.astype("float32")):
+            x, response = inputs.of_rows(slice(row, row + 1)), self.loop.response(centre)
+            decisions.append(bound_by_cells(controller, x, np.asarray(response), effort.cells))
+        return joined(decisions, axis=0)
 
     def _judge(self, reached: Reached, sets: _Sets, step: int, signals: dict[str, Form]) -> None:
         holds = np.logical_and.reduce([each.is_defined.all(axis=1) for each in signals.values()])
@@ -223,33 +170,3 @@ class Reachability:
         widths = (np.abs(sets.state.generators[: len(self._sides)]) / self.units).sum(axis=-1).T
         shares = np.nan_to_num(widths / widths.sum(axis=1, keepdims=True))
         np.add.at(reached.influence, (sets.owners[:, None], self._sides), shares)
-
-
-def _relaxed(guard: Form, pushback: np.ndarray) -> Form:
-    """1 where `guard` is above 0, and else 0, between two parallel lines.
-
-    Up to a steepness, no slope adds any error. But the slope is what shows the choice to be
-    feedback, so it is the one that would undo the guard within about a step.
-    """
-    line, doubt = guard.bare(), guard.radius
-    shared = np.abs(line.generators).sum(axis=0)
-    most_slopes = (
-        1 / np.maximum(line.magnitude - doubt, 0),
-        _FEEDBACK / np.maximum(pushback, 0),
-        _ADDED_ERROR * np.minimum(shared / doubt, 1) / doubt,
-    )
-    slope = np.nan_to_num(np.fmin.reduce(most_slopes), posinf=0)
-    least = np.minimum(-slope * doubt, 1 - slope * line.high)
-    most = np.maximum(1 + slope * doubt, -slope * line.low)
-    return line.along(slope, least, most, np.zeros_like(slope), np.ones_like(slope))
-
-
-def _pushback(guard: Form, state: Form, jump: np.ndarray) -> np.ndarray:
-    """How far the next guard is lowered, if the next state is moved by `jump`."""
-    count = min(len(state.generators), len(guard.generators))
-    generators = np.nan_to_num(state.generators[:count]).transpose(1, 0, 2)
-    units = np.abs(generators).sum(axis=1, keepdims=True) + 1e-300
-    gradient = np.linalg.pinv(generators / units, 1e-9) @ guard.generators[:count].transpose(
-        1, 0, 2
-    )
-    return -(jump[:, None, : state.shape[0]] / units @ gradient)[:, 0]
