@@ -142,7 +142,7 @@ def test_the_allowance_for_a_librarys_error_has_room_to_spare(name):
     assert usable.sum() > 10_000
 
 
-def bounds(function, low, high, **options):
+def bounds(function, low, high):
     symbols, example = Symbols(), np.zeros(np.shape(low), np.float32)
     x = symbols.name(Form.between([low], [high]))
     [form] = Traced("It", lambda *a: [function(*a)], example, jax.random.key(0))(symbols, x, None)

@@ -153,6 +153,11 @@ class Form:
     def flat(self) -> "Form":
         return self.reshaped([self.centre[0].size])
 
+    def at(self, places: np.ndarray) -> "Form":
+        """The entries with those flat indices, in the shape of `places`."""
+        is_in_order = np.array_equal(places.ravel(), np.arange(self.centre[0].size))
+        return self.reshaped(places.shape) if is_in_order else self.flat()[places]
+
     def total(self) -> "Form":
         """The sum along the last axis."""
         return self._mapped(lambda array, _: array.sum(axis=-1))
@@ -197,9 +202,12 @@ class Symbols:
         self.count += len(new)
         return extended
 
-    def name(self, form: Form) -> Form:
-        """Give each entry of a vector a symbol for its radius, so that its uses stay alike."""
-        entries = np.flatnonzero(form.radius.any(axis=0))
+    def name(self, form: Form, entries: np.ndarray | None = None) -> Form:
+        """Give each entry of a vector a symbol for its radius, so that its uses stay alike.
+
+        Given `entries`, which must include all that have a radius, the symbols are for those.
+        """
+        entries = np.flatnonzero(form.radius.any(axis=0)) if entries is None else entries
         new = np.zeros((len(entries), *form.centre.shape))
         new[np.arange(len(entries)), :, entries] = form.radius.T[entries]
         generators = self.extend(form.generators, new)

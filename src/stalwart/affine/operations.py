@@ -49,7 +49,8 @@ def total(x: Form) -> Form:
     """The sum along the last axis, in any order."""
     share = ROUNDING * x.shape[-1]
     error, below, above = (share * np.abs(e).sum(axis=-1) for e in (x.magnitude, x.low, x.high))
-    exact, off = x.total(), _off_by(x.total(), error, below, above)
+    exact = x.total()
+    off = _off_by(exact, error, below, above)
     is_exact = _is_whole(x).all(axis=-1) & (x.magnitude.sum(axis=-1) < _EXACT_BELOW)
     return off.within(
         np.where(is_exact, exact.low, -np.inf), np.where(is_exact, exact.high, np.inf)

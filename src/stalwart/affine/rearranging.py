@@ -77,12 +77,10 @@ class Rearranger:
         return [self._taken(source, places) for places in self._maps[indices]]
 
     def _taken(self, source: Form, places: np.ndarray) -> Form:
-        if np.array_equal(places.ravel(), np.arange(source.shape[0])):
-            return source.reshaped(places.shape)
         if (places < 0).any():
             fill = self._equation.params["fill_value"]
             source = joined([source, Form.point([np.nan if fill is None else fill], source.rows)])
-        return source[places]
+        return source.at(places)
 
     def _places(self, indices: tuple[int, ...]) -> list[np.ndarray]:
         """Where each result's entries come from, among all the data's. -1 is out of bounds."""
@@ -117,18 +115,18 @@ def contract(
     if len(left) == 1 and isinstance(b, np.ndarray):
         assert isinstance(a, Form)
         matrix = b.ravel()[right[0].T].astype(float)
-        return operations.times_matrix(_at(a, left[0]), matrix, symbols).reshaped(shape)
+        return operations.times_matrix(a.at(left[0]), matrix, symbols).reshaped(shape)
     if len(left) == 1 and isinstance(a, np.ndarray):
         assert isinstance(b, Form)
         product = operations.times_matrix(
-            _at(b, right[0]), a.ravel()[left[0].T].astype(float), symbols
+            b.at(right[0]), a.ravel()[left[0].T].astype(float), symbols
         )
-        return _at(product, np.arange(math.prod(shape)).reshape(product.shape).T.reshape(shape))
+        return product.at(np.arange(math.prod(shape)).reshape(product.shape).T.reshape(shape))
     rows = next(side.rows for side in (a, b) if isinstance(side, Form))
     is_square = a is b and np.array_equal(left, right) and left.shape[1] == 1
     x, y = (side if isinstance(side, Form) else Form.point(side, rows) for side in (a, b))
     places = np.broadcast_arrays(left[:, :, None], right[:, None])
-    x, y = _at(x, places[0]), _at(y, places[1])
+    x, y = x.at(places[0]), y.at(places[1])
     return operations.total(operations.multiply(x, x if is_square else y)).reshaped(shape)
 
 
@@ -136,7 +134,7 @@ def reduced(name: str, x: Form, axes: Sequence[int]) -> Form:
     """A reduction, such as `reduce_max` or `argmin`, over `axes`."""
     places = _as_batch_free_summed(x.shape, (), axes)[0]
     shape = [size for axis, size in enumerate(x.shape) if axis not in axes]
-    x = _at(x, places)
+    x = x.at(places)
     if name == "reduce_sum":
         return operations.total(x).reshaped(shape)
     if name in ("argmax", "argmin"):
@@ -157,11 +155,6 @@ _FOLDS: dict[str, operations.Rule] = {
 }
 REDUCING = ("reduce_sum", "argmax", "argmin", *_FOLDS)
 BITWISE = ("reduce_and", "reduce_or")
-
-
-def _at(x: Form, places: np.ndarray) -> Form:
-    is_in_order = np.array_equal(places.ravel(), np.arange(x.centre[0].size))
-    return x.reshaped(places.shape) if is_in_order else x.flat()[places]
 
 
 def _as_batch_free_summed(

@@ -147,9 +147,7 @@ class _Run:
             raise self._refusal(name)
         if all(isinstance(each, np.ndarray) for each in operands):
             return list(map(_constant, rearranging.bind(equation, operands)))
-        if rearranging.MOVING.get(name) == slice(
-            None
-        ):  # It has no indices, so nothing can be lost.
+        if rearranging.MOVING.get(name) == slice(None):  # With no indices, nothing can be lost.
             return self.traced.rearranger(equation)(list(map(self.form, operands)), self.symbols)
         return [self._stored(self._compute(equation, operands), equation.outvars[0].aval.dtype)]
 
@@ -277,14 +275,14 @@ def _constant(value: Any) -> Value:
 def _element(value: Value, index: int) -> Value:
     if not isinstance(value, Form):
         return None if value is None else np.asarray(value[index])
-    return value.flat()[np.arange(value.centre[0].size).reshape(value.shape)[index]]
+    return value.at(np.arange(value.centre[0].size).reshape(value.shape)[index])
 
 
 def _broadcast(x: Form, shape: tuple[int, ...]) -> Form:
     if x.shape == shape:
         return x
     places = np.broadcast_to(np.arange(x.centre[0].size).reshape(x.shape), shape)
-    return replace(x.flat()[places], guard=x.guard and _broadcast(x.guard, shape))
+    return replace(x.at(places), guard=x.guard and _broadcast(x.guard, shape))
 
 
 def _with_sign_of(remainder: Value, divisor: Form) -> Value:

@@ -61,11 +61,8 @@ class Scenario:
         names: Texts = None,
     ) -> "Scenario":
         """From what the user typed."""
-        is_masked, vary, faults = (
-            False,
-            sizes_by_name("vary", vary),
-            sizes_by_name("faults", faults),
-        )
+        vary, faults = sizes_by_name("vary", vary), sizes_by_name("faults", faults)
+        is_masked = False
         plant = _plant_of(factory)
         with global_randomness_kept(), closing(plant()) as env:
             signals = Signals(env, names)

@@ -157,10 +157,8 @@ def _mean_slopes(cells: _Cells, decision: Form, guards: int) -> np.ndarray:
     """(sides, entries), for cells of one size. A guard's matter only where it changes its sign."""
     counts = (np.arange(decision.shape[0]) >= guards) | ((decision.low <= 0) & (decision.high > 0))
     rises = (decision.generators * counts).sum(axis=1) / np.maximum(counts.sum(axis=0), 1)
-    rises, radii = (
-        np.pad(rises, ((0, cells.radii.shape[1] - len(rises)), (0, 0))),
-        cells.radii[:1].T,
-    )
+    radii = cells.radii[:1].T
+    rises = np.pad(rises, ((0, len(radii) - len(rises)), (0, 0)))
     return np.divide(rises, radii, out=np.zeros_like(rises), where=radii > 1e-6 * radii.max())
 
 

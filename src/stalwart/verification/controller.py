@@ -139,10 +139,8 @@ class Controller:
         """For each entry of the input, about how strongly a unit of it moves the first layer."""
 
         def first_layer(inputs: Array) -> Array:
-            features, first = (
-                self.model.preprocess(self.observation(inputs)[0]),
-                self._network.layers[0],
-            )
+            features = self.model.preprocess(self.observation(inputs)[0])
+            first = self._network.layers[0]
             is_dense = isinstance(first, Dense) and self._network.cell is None
             return first(features.vector) if is_dense else features.vector
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -107,7 +108,7 @@ class ClosedLoop:
         controller.trace(deadline)
         self.response = jax.jit(self._response)
 
-    @property
+    @cached_property
     def is_random(self) -> bool:
         return self.advancing.uses(3)
 

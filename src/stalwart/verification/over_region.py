@@ -104,10 +104,8 @@ class RegionSearch:
     def _inputs(self, batch: Batch) -> tuple[Form, Symbols]:
         size, region = self._controller.size, self._region
         box = Form.between(region.representable(batch.low), region.representable(batch.high))
-        if size > _MOST_SYMBOLS:
-            return box, Symbols()
-        generators = np.eye(size)[:, None] * box.radius
-        return replace(box, generators=generators, radius=0 * box.radius), Symbols(size)
+        symbols = Symbols()
+        return box if size > _MOST_SYMBOLS else symbols.name(box, np.arange(size)), symbols
 
     def _as_read(self, inputs: Form) -> Form:
         """The policy rounds each to float32."""
@@ -120,10 +118,8 @@ class RegionSearch:
     ) -> tuple[np.ndarray, list[Form]]:
         """(limits, pieces, 2): the ends of each, over all options. And the forms behind them."""
         controller = self._controller
-        possible, passed = (
-            controller.possible(decision),
-            symbols.name(decision[controller.guards :]),
-        )
+        possible = controller.possible(decision)
+        passed = symbols.name(decision[controller.guards :])
         tubes, lefts = np.full((len(self._limits), inputs.rows, 2), np.nan), []
         is_defined = decision.is_defined.all(axis=1)
         for option in np.flatnonzero(possible.any(axis=0)):

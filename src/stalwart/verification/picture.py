@@ -33,10 +33,8 @@ def draw(search: Search, result: Verification) -> "Figure":
     for index, limit in enumerate(search.watched):
         panels.setdefault((limit.terms, limit.offset), []).append(index)
     shown = list(panels.values())[:MOST_PANELS]
-    steps, tube = (
-        search.loop.claim.steps,
-        _Tube(search.furthest, "bounds, as far as they were followed"),
-    )
+    steps = search.loop.claim.steps
+    tube = _Tube(search.furthest, "bounds, as far as they were followed")
     if result.pieces:
         share = f", for {min(down(result.proven_share, 3), 0.999):.1%} of the starts"
         tube = _Tube(search.proven.tube, "proven bounds" + share * (result.verdict != "safe"))

@@ -1,6 +1,6 @@
 """The sets that a closed loop can reach from pieces of its start, step by step."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -111,8 +111,7 @@ class Reachability:
         """The plant holds float32, so that is what a start is rounded to."""
         memory = (0, 0), (0, self.loop.size - batch.low.shape[1])
         box = Form.between(*(np.pad(np.float32(end), memory) for end in (batch.low, batch.high)))
-        generators = np.eye(self.loop.size)[self._sides, None] * box.radius
-        state = replace(box, generators=generators, radius=0 * box.radius)
+        state = Symbols().name(box, self._sides)
         return _Sets(state, np.arange(box.rows), Form.point([0], box.rows))
 
     def _advance(self, sets: _Sets, effort: Effort) -> tuple[_Sets, Outcome]:

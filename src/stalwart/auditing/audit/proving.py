@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from stalwart.auditing.audit.commands import scenario_options
@@ -18,6 +19,7 @@ from stalwart.verification.controller import Controller
 from stalwart.verification.findings import Verification
 from stalwart.verification.loop import Claim, ClosedLoop
 from stalwart.verification.over_time import Search
+from stalwart.verification.pieces import Box
 from stalwart.verification.plant import Plant
 from stalwart.verification.starts import start_box
 
@@ -76,13 +78,20 @@ class LoopProver:
         proof = Proof(best.result, eps, not self._has_faults, self.command(options))
         return replace(verdict, verdict="found" if is_found else verdict.verdict, proof=proof)
 
+    @cached_property
+    def _plant(self) -> Plant:
+        return Plant(self.victim.factory, self.victim.task.actions, self._options["vary"])
+
+    @cached_property
+    def _starts(self) -> Box:
+        return start_box(None, self._plant)
+
     def _attempt(self, limit: Limit, threat: Threat | None) -> Attempt:
         victim, signals = self.victim, self.scenario.signals
         assert isinstance(victim, PolicyVictim)
         with on_the_cpu():
-            plant = Plant(victim.factory, victim.task.actions, self._options["vary"])
-            steps, radii = plant.time_limit, radii_of(threat, victim, signals)
-            claim = Claim.of([limit], start_box(None, plant), steps, 0, radii)
+            plant, radii = self._plant, radii_of(threat, victim, signals)
+            claim = Claim.of([limit], self._starts, plant.time_limit, 0, radii)
             deadline = time.monotonic() + _SECONDS * max(self.budget, 1)
             loop = ClosedLoop(Controller(victim.policy), plant, claim, deadline)
             self.say(f"proving {limit.text}" + (f" at ε = {threat.eps:g}" if threat else ""))

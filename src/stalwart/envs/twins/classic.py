@@ -36,11 +36,8 @@ class CartPole(Dynamics):
         return state
 
     def step(self, state: Array, action: Array, key: Array) -> Outcome:
-        pole_mass, total_mass, half_length = (
-            self.masspole,
-            self.masspole + self.masscart,
-            self.length,
-        )
+        pole_mass, half_length = self.masspole, self.length
+        total_mass = pole_mass + self.masscart
         _, speed, angle, spin = state
         sin, cos = jnp.sin(angle), jnp.cos(angle)
         force = jnp.where(action == 1, self.force_mag, -self.force_mag)
