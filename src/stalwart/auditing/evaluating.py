@@ -1,7 +1,7 @@
 """`evaluate`: a policy's returns, and how often it crosses limits."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 
 from stalwart.auditing.traces import trace_destination, trace_writer
@@ -11,11 +11,13 @@ from stalwart.evaluation.episodes import Evaluation, Request, joined
 from stalwart.evaluation.sampler import Remote, Sampler, open_sampler, require_info
 from stalwart.files import PathLike
 from stalwart.interop.controllers import with_factory
+from stalwart.interop.datasets.writing import dataset_destination, dataset_writer
 from stalwart.interop.loading import PolicyLike
 from stalwart.policy.controller import Controller
 from stalwart.scenarios.scenario import Case, Scenario, Sizes, Texts
 
 _TRACED_AT_ONCE = 256
+_RECORDED_AT_ONCE = 32
 
 
 def evaluate(
@@ -30,6 +32,7 @@ def evaluate(
     faults: Sizes = None,
     names: Texts = None,
     trace: PathLike | None = None,
+    save_episodes: PathLike | None = None,
     processes: int | None = None,
     ray: str | None = None,
     trust: bool = False,
@@ -50,13 +53,15 @@ def evaluate(
         faults: Faults of the sensors and actuators, likewise, such as `{"delay": 2}`.
         names: A name for each feature of the observation.
         trace: A `.csv` file to write every step to.
+        save_episodes: A new folder to write the episodes to, as a Minari dataset.
         processes: Helper processes to share the episodes with, or 0 for none. By default, one for
             each free core, if the episodes are many and do not depend on each other.
         ray: The address of a running Ray cluster, for those helpers.
         trust: Let a file or a folder from elsewhere name code to import.
     """
     request = Request.parse({"episodes": episodes, "seed": seed, "processes": processes})
-    destination = None if trace is None else trace_destination(trace)
+    dataset = None if save_episodes is None else dataset_destination(save_episodes)
+    table = None if trace is None else trace_destination(trace)
     loaded, factory = with_factory(policy, env, trust)
     if stochastic and isinstance(loaded, Controller):
         raise InputError("A plain controller has no distribution to sample. Leave out stochastic.")
@@ -68,10 +73,10 @@ def evaluate(
         ) as sampler,
     ):
         sampler.check(first)
-        if destination is None:
+        if table is None and dataset is None:
             result = sampler.play(list(map(Case, request.seeds)))
         else:
-            result = joined(_traced(sampler, request.seeds, destination))
+            result = joined(_saved(sampler, request.seeds, stochastic, table, dataset))
     require_info(result.outcomes)
     return result
 
@@ -84,12 +89,25 @@ def remote_helpers(ray: str | None, most: int | None) -> AbstractContextManager[
     return ray_helpers(ray, most)
 
 
-def _traced(sampler: Sampler, seeds: range, path: Path) -> Iterator[Evaluation]:
+def _saved(
+    sampler: Sampler, seeds: range, stochastic: bool, table: Path | None, dataset: Path | None
+) -> Iterator[Evaluation]:
     """Some at a time, so that the steps of thousands are never in memory together."""
-    with trace_writer(path, sampler.scenario) as write:
-        for start in range(0, len(seeds), _TRACED_AT_ONCE):
-            batch = seeds[start : start + _TRACED_AT_ONCE]
-            part = sampler.play([Case(seed, is_traced=True) for seed in batch])
-            write(part.outcomes, [])
-            part.outcomes[:] = [outcome._replace(trace=None) for outcome in part.outcomes]
+    policy, scenario, size = sampler.policy, sampler.scenario, _TRACED_AT_ONCE
+    if dataset:  # One episode of images may take hundreds of megabytes.
+        size = 1 if policy.task.observations.images else _RECORDED_AT_ONCE
+    with ExitStack() as stack:
+        trace = table and stack.enter_context(trace_writer(table, scenario))
+        save = dataset and stack.enter_context(
+            dataset_writer(dataset, policy, scenario, stochastic)
+        )
+        for start in range(0, len(seeds), size):
+            batch = seeds[start : start + size]
+            part = sampler.play([Case(seed, None, bool(trace), bool(save)) for seed in batch])
+            if trace:
+                trace(part.outcomes, [])
+            for index, outcome in enumerate(part.outcomes):
+                if save and outcome.recording:
+                    save(outcome.seed, outcome.recording)
+                part.outcomes[index] = outcome._replace(trace=None, recording=None)
             yield part

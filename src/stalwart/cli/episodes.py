@@ -35,6 +35,10 @@ def evaluate(
     faults: Faults = None,
     names: Names = None,
     trace: Trace = None,
+    save_episodes: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Write the episodes there, as a Minari dataset."),
+    ] = None,
     processes: Processes = None,
     ray: Ray = None,
     trust: Trust = False,
@@ -53,6 +57,7 @@ def evaluate(
         faults=sizes_of("--fault", faults),
         names=names,
         trace=trace,
+        save_episodes=save_episodes,
         processes=processes,
         ray=ray,
         trust=trust,
@@ -60,9 +65,8 @@ def evaluate(
     score = Score.of(result.outcomes)
     fields = asdict(result) | asdict(score) | {"return_std": result.return_std, "info": result.info}
     del fields["close_calls"]
-    return Report(
-        fields, "\n".join([*_describe(result, score), *[f"Saved in {trace}"] * bool(trace)])
-    )
+    saved = [f"Saved in {path}" for path in (trace, save_episodes) if path]
+    return Report(fields, "\n".join([*_describe(result, score), *saved]))
 
 
 @reported

@@ -15,6 +15,7 @@ from stalwart.scenarios.conditions import Condition
 from stalwart.scenarios.limits import Check, info_field
 from stalwart.scenarios.parameters import Parameter
 from stalwart.scenarios.plant import Plant
+from stalwart.scenarios.recording import Recorder, Recording
 from stalwart.scenarios.scenario import Case, Scenario
 from stalwart.scenarios.trace import Trace
 
@@ -40,6 +41,7 @@ class Outcome(NamedTuple):
     checks: tuple[Check, ...]
     info: dict[str, float]
     trace: Trace | None
+    recording: Recording | None = None
 
     @property
     def fingerprint(self) -> tuple[int, float]:
@@ -64,6 +66,7 @@ class ScenarioEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.scenario, self.next_case = scenario, Case(-1)
         super().__init__(self._make({}))
         self._arguments: dict[str, Any] = {}
+        self._recorder: Recorder | None = None
         self._attributes: list[tuple[Parameter, Any]] = []
         self._time_limit = time_limit(self.env) or 0
         # The policy's own stand, even if a parameter changes the environment's.
@@ -81,12 +84,19 @@ class ScenarioEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._info: dict[str, float] = {}
         if self.seeds_globally:
             seed_global_randomness(seed)
-        return self.env.reset(seed=seed)
+        start = self.env.reset(seed=seed)
+        self._recorder = Recorder(self, *start) if case.is_recorded else None
+        return start
 
     def step(self, action: Any) -> Any:
         for parameter, value in self._attributes:  # Other copies may share what holds it.
             parameter.set_attribute(self.env.unwrapped, value)
-        _, reward, terminated, truncated, info = result = self.env.step(action)
+        if self._recorder:
+            self._recorder.choose(action)
+        observation, reward, terminated, truncated, info = result = self.env.step(action)
+        if self._recorder:
+            ends = bool(terminated), bool(truncated)
+            self._recorder.step(observation, as_reward(reward), ends, info)
         self._total, self._length = self._total + as_reward(reward), self._length + 1
         if terminated or truncated:
             self._info = {key: info_field(info, key) for key in info if isinstance(key, str)}
@@ -117,6 +127,7 @@ class ScenarioEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
             plant.monitor.checks(plant.has_diverged) if plant.monitor else (),
             self._info,
             plant.tracer.trace() if plant.tracer else None,
+            self._recorder.recording() if self._recorder else None,
         )
 
     def close(self) -> None:

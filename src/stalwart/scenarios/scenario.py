@@ -27,6 +27,7 @@ class Case(NamedTuple):
     seed: int
     conditions: tuple[Condition, ...] | None = None
     is_traced: bool = False
+    is_recorded: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Minari datasets: written from evaluations, and read for training."""
