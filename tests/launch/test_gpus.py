@@ -80,9 +80,9 @@ def on_cluster(monkeypatch, tmp_path):
     """Trains a seed for a cluster with so many GPUs, on a node that is really a child process."""
 
     def train(cluster_gpus, device):
-        def on_node(cluster, jobs, options, signals):
+        def on_node(cluster, jobs, *more):
             asked.extend((job.gpus, device_of(tmp_path / "many/seed-0")) for job in jobs)
-            return train_locally(jobs, 1, options, signals)
+            return train_locally(jobs, 1, *more)
 
         asked, cluster = [], SimpleNamespace(largest={"GPU": cluster_gpus}.get)
         monkeypatch.setattr(gpus, "gpus", lambda: pytest.fail("It looked on the wrong machine."))

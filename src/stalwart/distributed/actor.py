@@ -84,7 +84,7 @@ class RolloutActor:
             )
         return arrays, [
             wire.Episode(total_reward=total, length=length, info=list(info))
-            for _, (total, length, info) in ended
+            for _, (total, length, info, *_) in ended
         ]
 
     def _collect(self, begun: int, heartbeat: Callable[[], None]) -> Collected:

@@ -44,6 +44,11 @@ class Cluster:
     def finished(self, calls: list[Any], seconds: float = 0) -> list[Any]:
         return self.ray.wait(calls, num_returns=len(calls), timeout=seconds)[0] if calls else []
 
+    def first_finished(self, calls: list[Any], seconds: float) -> list[Any]:
+        """Like `finished`, but it waits only until there is one."""
+        self.ray.wait(calls, timeout=seconds)
+        return self.finished(calls)
+
 
 @contextmanager
 def joined(address: RayAddress | None) -> Iterator[Cluster | None]:

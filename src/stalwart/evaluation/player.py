@@ -29,6 +29,7 @@ from stalwart.evaluation.episodes import (
     require_fit,
     step_cap,
 )
+from stalwart.evaluation.last_info import LastInfo, with_info
 from stalwart.policy.controller import AnyPolicy
 from stalwart.policy.policy import Policy
 from stalwart.scenarios.env import ScenarioEnv
@@ -57,8 +58,11 @@ class Player:
         evidence: If a test showed that: the episodes that another process must be able to repeat.
     """
 
-    def __init__(self, env: EnvFactory | Scenario, stochastic: bool = False) -> None:
-        self._source, self._stochastic = env, stochastic
+    def __init__(
+        self, env: EnvFactory | Scenario, stochastic: bool = False, info: Sequence[str] = ()
+    ) -> None:
+        """Evaluations hold the fields that `info` names. Under a scenario they hold every field."""
+        self._source, self._stochastic, self._info = env, stochastic, info
         self.factory = env.factory if isinstance(env, Scenario) else env
         self.is_independent = has_independent_episodes(self.factory)
         self.evidence: tuple[AnyPolicy, list[Case], Evaluation] | None = None
@@ -80,7 +84,7 @@ class Player:
         if not self.is_independent:
             with closing(self._new_env()) as env:
                 require_fit(policy, env, self.factory.name)
-                return play_episodes(env, policy, cases, self._stochastic)
+                return with_info(play_episodes(env, policy, cases, self._stochastic), [env])
         size = MOST_SIDE_BY_SIDE if self.is_side_by_side(policy) else 1
         return joined(self._play(policy, cases[i : i + size]) for i in range(0, len(cases), size))
 
@@ -117,15 +121,18 @@ class Player:
             envs = self._copies(policy, len(cases))
             with suppress(Exception):  # Played singly, the episode that fails says where and why.
                 if played := _play_side_by_side(envs, policy, cases):
-                    return played
+                    return with_info(played, envs)
                 self._may_interleave = False
-        return joined(
-            play_episodes(self._copies(policy, 1)[0], policy, [case], self._stochastic)
-            for case in cases
-        )
+        return joined(self._play_singly(policy, case) for case in cases)
+
+    def _play_singly(self, policy: AnyPolicy, case: Case) -> Evaluation:
+        envs = self._copies(policy, 1)
+        return with_info(play_episodes(envs[0], policy, [case], self._stochastic), envs)
 
     def _new_env(self) -> Env:
-        return ScenarioEnv(self._source) if isinstance(self._source, Scenario) else self._source()
+        if isinstance(self._source, Scenario):
+            return ScenarioEnv(self._source)
+        return LastInfo(self._source(), self._info) if self._info else self._source()
 
     def _copies(self, policy: AnyPolicy, count: int) -> list[Env]:
         if self._envs and is_remade_for_each_episode(self._envs[0]):

@@ -5,6 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from stalwart.agents.base import untrained_actor
 from stalwart.distributed.addresses import RayAddress, ray_address
 from stalwart.distributed.cluster import joined
 from stalwart.distributed.server import require_distributable
@@ -16,12 +19,13 @@ from stalwart.experiment.sources import AgentSource, EnvSource, Sources
 from stalwart.files import PathLike
 from stalwart.launch.session import Viewers, run_session
 from stalwart.networks.custom import NetworkFunction
+from stalwart.policy.rules import Deterministic, Greedy
 from stalwart.policy.secrets import Secrets, shareable
 from stalwart.storage.checkpoints import load_checkpoint
 from stalwart.storage.folder import RunFolder
 from stalwart.storage.outputs import require_outside_runs
 from stalwart.storage.rewinding import keep_later_work, require_no_lost_checkpoint
-from stalwart.training.loop import Callback
+from stalwart.training.callbacks import Callback, require_callable
 from stalwart.training.observers.live import require_viewable
 from stalwart.training.records import Ledger
 from stalwart.training.run import Run
@@ -56,8 +60,8 @@ def train(
         out: The run folder. By default a new one under `runs/`.
         config: Settings, as a mapping or a file. They override the environment's preset.
         network: Makes your own Equinox module, from `(inputs, outputs, key)`.
-        callback: Called with each row of `progress.csv`, as a dictionary. If it returns False,
-            the run is saved and stops.
+        callback: Called with each row of `progress.csv`, as a dictionary, and with a `Snapshot`
+            if it needs a second argument. If it returns False, the run is saved and stops.
         progress: Whether to show progress on standard error.
         render: Whether to show the newest policy in a window. It does not change the result.
         ray: A running Ray cluster for a3c's workers: `auto`, `HOST:PORT` or `ray://HOST:PORT`.
@@ -69,6 +73,7 @@ def train(
         Interrupted: Ctrl-C or SIGTERM arrived. The run has been saved.
     """
     began, address = time.perf_counter(), ray_address(ray)
+    require_callable(callback)
     make_folder = reserve_folder(out)
     given = request.settings_from(
         config, agent, env, trust=trust, steps=steps, episodes=episodes, seed=seed
@@ -113,6 +118,7 @@ def resume(
             read from variables such as `STALWART_ENV_API_KEY`.
     """
     objects: dict[str, Any] = {"agent": agent, "env": env, "network": network}
+    require_callable(callback)
     request.require_resumable(RunFolder(path := Path(run).expanduser()), objects, trust)
     viewers = Viewers(choose_display(progress), callback, render)
     return continue_run(path, viewers, steps, ray_address(ray), secrets, trust, **objects)
@@ -158,6 +164,19 @@ def _require_possible(experiment: Experiment, render: bool, ray: RayAddress | No
         )
     require_distributable(experiment)
     require_viewable(experiment, render)
+    require_sampling(experiment)
+
+
+def require_sampling(experiment: Experiment) -> None:
+    """Else `eval.stochastic` would be said of returns that are those of the best actions."""
+    if not experiment.settings.eval.stochastic:
+        return
+    match untrained_actor(experiment.agent).rule:
+        case Greedy(epsilon=noise) | Deterministic(std=noise) if not np.any(noise):
+            raise InputError(
+                f"eval.stochastic needs a policy that samples, but with these settings that of "
+                f"{experiment.agent.name} has no noise of its own. Set eval.stochastic=false."
+            )
 
 
 def reserve_folder(out: PathLike | None) -> Callable[[Experiment], RunFolder]:

@@ -4,10 +4,12 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from multiprocessing import connection
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from stalwart.envs import payload
@@ -21,6 +23,8 @@ from stalwart.views.progress import Display, Status
 
 News = Status | str | InputError | RunError | dict[str, Any]
 """A run's progress, something to tell the user, its failure, or its totals once it is done."""
+Answer = Callable[[str, bytes], bool]
+"""From a run's folder and its question for the callback, to whether it is to go on."""
 
 
 class Job(NamedTuple):
@@ -33,12 +37,13 @@ class Job(NamedTuple):
 
 
 def train_locally(
-    jobs: list[Job], processes: int, options: bytes, signals: StopSignals
+    jobs: list[Job], processes: int, options: bytes, signals: StopSignals, answer: Answer
 ) -> Iterator[tuple[str, News]]:
     """Share out the `jobs`, and yield the news of each until all processes have ended.
 
-    `options` is a payload of arguments for `continue_run`. Signals are passed on as messages, since
-    Windows can send another process no signal that lets it save.
+    `options` is a payload of arguments for `continue_run`, with the number that the callback takes.
+    Signals are passed on as messages, since Windows can send another process no signal that lets it
+    save.
     """
     with ExitStack() as stack:
         running: dict[Any, Child] = {}  # By their lines.
@@ -57,18 +62,27 @@ def train_locally(
                     child.send("stop")
             for line in connection.wait(running, 0.1):
                 try:
-                    yield running[line].receive()
+                    path, news = running[line].receive()
                 except ChildDiedError:  # Or it has finished.
                     del running[line]
+                    continue
+                if isinstance(news, bytes):
+                    running[line].send(answer(path, news))
+                else:
+                    yield path, news
 
 
 class _ToParent(Display):
     def __init__(self, line: Line, path: str) -> None:
         self._line, self._path = line, path
 
-    def send(self, news: News) -> None:
+    def send(self, news: News | bytes) -> None:
         with suppress(OSError):  # A run is saved even when its parent is gone.
             self._line.send((self._path, news))
+
+    def ask(self, answers: SimpleQueue[bool], question: bytes) -> bool:
+        self.send(question)
+        return answers.get()
 
     @contextmanager
     def live(self, steps: int) -> Iterator[None]:
@@ -82,11 +96,15 @@ class _ToParent(Display):
         self.send(f"Warning: {message}")
 
 
-def _raise_forwarded_signals(line: Line) -> None:
+def _listen(line: Line, answers: SimpleQueue[bool]) -> None:
     with suppress(EOFError, OSError):
-        while line.recv():
-            signal_self(signal.SIGTERM)
+        while True:
+            if (message := line.recv()) == "stop":
+                signal_self(signal.SIGTERM)
+            else:
+                answers.put(message)
     signal_self(signal.SIGTERM)  # The parent is gone.
+    answers.put(False)
 
 
 def main(index: int, processes: int) -> None:
@@ -95,9 +113,11 @@ def main(index: int, processes: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     jobs, options = line.recv()
     share_cores(index, processes)
-    threading.Thread(target=_raise_forwarded_signals, args=(line,), daemon=True).start()
+    answers: SimpleQueue[bool] = SimpleQueue()
+    threading.Thread(target=_listen, args=(line, answers), daemon=True).start()
 
     from stalwart.launch.api import continue_run  # After the affinity, which JAX's threads take.
+    from stalwart.launch.relay import relayed_callback
     from stalwart.launch.session import Viewers
     from stalwart.runners.gpus import take_memory_as_needed
 
@@ -107,8 +127,10 @@ def main(index: int, processes: int) -> None:
         parent = _ToParent(line, job.path)
         warnings.showwarning = parent.show_warning
         try:
-            given = {"secrets": job.secrets, **payload.unwrap(options)}
-            parent.send(continue_run(Path(job.path), Viewers(parent), **given)._totals())
+            given, arguments = payload.unwrap(options)
+            viewers = Viewers(parent, relayed_callback(arguments, partial(parent.ask, answers)))
+            run = continue_run(Path(job.path), viewers, secrets=job.secrets, **given)
+            parent.send(run._totals())
         except KeyboardInterrupt:
             return
         except (InputError, RunError) as error:  # Not every subclass survives a pickle.

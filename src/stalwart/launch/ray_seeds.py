@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from stalwart.distributed.cluster import Cluster, ray_cause
 from stalwart.errors import RunError
 from stalwart.files import SCRATCH_PREFIX, writing
-from stalwart.launch.local_seeds import Job, News, train_locally
+from stalwart.launch.local_seeds import Answer, Job, News, train_locally
 from stalwart.runners.signals import StopSignals
 from stalwart.storage.folder import RunFolder
 
@@ -28,6 +29,7 @@ class _Report(NamedTuple):
     news: list[News]
     archive: bytes | None
     is_last: bool
+    question: bytes | None = None  # The next request for a report brings its answer.
 
 
 @dataclass
@@ -40,7 +42,7 @@ class _Placement:
 
 
 def train_on_cluster(
-    cluster: Cluster, jobs: list[Job], options: bytes, signals: StopSignals
+    cluster: Cluster, jobs: list[Job], options: bytes, signals: StopSignals, answer: Answer
 ) -> Iterator[tuple[str, News]]:
     """Like `train_locally`. A run whose node is lost goes on elsewhere, from its latest copy."""
     runs = [_Placement(job, RunFolder(Path(job.path))) for job in jobs]
@@ -50,7 +52,7 @@ def train_on_cluster(
         cpus = min(run.job.cpus, cluster.largest("CPU"))
         run.trainer, run.has_begun = cluster.place(_Trainer, cpus, run.job.gpus), False
         run.tries_left -= 1
-        awaited[run.trainer.begin.remote(_pack(run.folder), run.job, options)] = run
+        awaited[run.trainer.begin.remote(pack_folder(run.folder), run.job, options)] = run
 
     def kill_all() -> None:
         for run in awaited.values():
@@ -63,7 +65,7 @@ def train_on_cluster(
         for run in runs:
             place(run)
         while any(run.has_begun or signals.received is None for run in awaited.values()):
-            for call in cluster.finished(list(awaited), 0.2):
+            for call in cluster.first_finished(list(awaited), 0.2):
                 run, is_stopping = awaited.pop(call), signals.received is not None
                 path = str(run.folder.path)
                 try:
@@ -80,9 +82,10 @@ def train_on_cluster(
                     cluster.kill(run.trainer)
                 else:
                     run.has_begun = True
-                    awaited[run.trainer.report.remote(is_stopping)] = run
+                    goes_on = answer(path, report.question) if report.question else None
+                    awaited[run.trainer.report.remote(is_stopping, goes_on)] = run
                 if report.archive:
-                    _unpack(report.archive, run.folder)
+                    unpack_folder(report.archive, run.folder)
                 yield from ((path, news) for news in report.news)
 
 
@@ -92,32 +95,43 @@ class _Trainer:
     def begin(self, archive: bytes, job: Job, options: bytes) -> _Report:
         self._scratch = tempfile.TemporaryDirectory(prefix="stalwart-")
         self._folder = RunFolder(Path(self._scratch.name))
-        _unpack(archive, self._folder)
+        unpack_folder(archive, self._folder)
         self._signals, self._copied_at = StopSignals(), time.monotonic()
         self._news: deque[News] = deque()
-        self._training = threading.Thread(target=self._train, args=(job, options), daemon=True)
-        self._training.start()
+        self._questions: SimpleQueue[bytes | None] = SimpleQueue()  # None once training has ended.
+        self._answers: SimpleQueue[bool] = SimpleQueue()
+        threading.Thread(target=self._train, args=(job, options), daemon=True).start()
         return _Report([], None, is_last=False)
 
-    def report(self, is_stopping: bool) -> _Report:
+    def report(self, is_stopping: bool, answer: bool | None) -> _Report:
         if is_stopping:
             self._signals.received = signal.SIGTERM
-        self._training.join(0.5)
-        is_last, archive = not self._training.is_alive(), None
+        if answer is not None:
+            self._answers.put(answer)
+        is_last, archive, question = False, None, None
+        with suppress(Empty):
+            is_last = (question := self._questions.get(timeout=0.5)) is None
         if is_last or time.monotonic() - self._copied_at > SECONDS_BETWEEN_COPIES:
-            archive, self._copied_at = _pack(self._folder), time.monotonic()
+            archive, self._copied_at = pack_folder(self._folder), time.monotonic()
         if is_last:
             self._scratch.cleanup()
         news = [self._news.popleft() for _ in range(len(self._news))]
-        return _Report(news, archive, is_last)
+        return _Report(news, archive, is_last, question)
 
     def _train(self, job: Job, options: bytes) -> None:
         jobs = [job._replace(path=self._scratch.name)]
-        for _, news in train_locally(jobs, 1, options, self._signals):
-            self._news.append(news)
+        try:
+            for _, news in train_locally(jobs, 1, options, self._signals, self._ask):
+                self._news.append(news)
+        finally:
+            self._questions.put(None)
+
+    def _ask(self, _: str, question: bytes) -> bool:
+        self._questions.put(question)
+        return self._answers.get()
 
 
-def _pack(folder: RunFolder) -> bytes:
+def pack_folder(folder: RunFolder) -> bytes:
     """Checkpoints come first, so that even in training the logs hold all that those count on."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", strict_timestamps=False) as archive:
@@ -129,7 +143,7 @@ def _pack(folder: RunFolder) -> bytes:
     return buffer.getvalue()
 
 
-def _unpack(packed: bytes, folder: RunFolder) -> None:
+def unpack_folder(packed: bytes, folder: RunFolder) -> None:
     """Logs, then checkpoints, then the policy, so that the folder can be resumed at any moment."""
     with (
         writing(folder.path),

@@ -22,9 +22,10 @@ from stalwart.experiment.request import Config
 from stalwart.experiment.sizes import bytes_needed
 from stalwart.experiment.sources import AgentSource, EnvSource, Sources
 from stalwart.files import PathLike
-from stalwart.launch.api import reserve_folder
+from stalwart.launch.api import require_sampling, reserve_folder
 from stalwart.launch.local_seeds import Job, train_locally
 from stalwart.launch.ray_seeds import train_on_cluster
+from stalwart.launch.relay import Relay
 from stalwart.networks.custom import NetworkFunction
 from stalwart.policy.secrets import Secrets
 from stalwart.resources import available_cores
@@ -33,6 +34,7 @@ from stalwart.runners.signals import StopSignals
 from stalwart.settings import PositiveCount, Settings
 from stalwart.statistics import interquartile_interval, interquartile_mean
 from stalwart.storage.folder import RunFolder
+from stalwart.training.callbacks import Callback, require_callable
 from stalwart.training.observers.live import require_viewable
 from stalwart.training.run import Interrupted, Run
 from stalwart.views.progress import Display, Status, choose_display
@@ -83,6 +85,7 @@ def train_seeds(
     out: PathLike | None = None,
     config: Config = None,
     network: NetworkFunction | None = None,
+    callback: Callback | None = None,
     progress: bool = True,
     ray: str | None = None,
     trust: bool = False,
@@ -90,8 +93,10 @@ def train_seeds(
     """Train with `seeds` seeds, counting up from `seed`, in the folders `out/seed-N`.
 
     With `ray`, the runs of any agent are spread over that cluster, and their folders brought back.
-    The other arguments are those of `train`. `resume_seeds` continues them.
+    The `callback` is called in this process, for the rows of every run, and False stops only that
+    run. The other arguments are those of `train`. `resume_seeds` continues them.
     """
+    require_callable(callback)
     count = _Request.parse({"seeds": seeds}).seeds
     if count > MOST_SEEDS:
         raise InputError(f"seeds should be at most {MOST_SEEDS:,}, but it is {count:,}.")
@@ -102,6 +107,7 @@ def train_seeds(
         )
         experiment = Experiment.prepare(Sources(agent, env, network), given, trust=trust, look=look)
     require_viewable(experiment, render=False)
+    require_sampling(experiment)
     require_distributable(experiment, is_one_of_many=True)
     if given.get("threads") in (None, "auto"):  # A core does more for a run of its own.
         share = max(available_cores() // count, 1)
@@ -117,7 +123,7 @@ def train_seeds(
         with (home := make_home(experiment)).locked():
             write_folders(home, each)
             options = {**objects, "trust": trust}
-            runs = train_folders(home, each, "seeds", options, display, cluster, look)
+            runs = train_folders(home, each, "seeds", options, display, cluster, look, callback)
             return Runs(home.path, runs, experiment.settings.eval.episodes)
 
 
@@ -128,12 +134,14 @@ def resume_seeds(
     env: EnvSource | None = None,
     agent: AgentSource | None = None,
     network: NetworkFunction | None = None,
+    callback: Callback | None = None,
     progress: bool = True,
     ray: str | None = None,
     trust: bool = False,
     secrets: Secrets | None = None,
 ) -> Runs:
     """Continue every run that `train_seeds` made in a folder. The arguments are as for `resume`."""
+    require_callable(callback)
     home, address = RunFolder(Path(runs).expanduser()), ray_address(ray)
     if not home.seeds:
         raise InputError(f"{home.path} holds no runs of many seeds, such as seed-0.")
@@ -146,7 +154,8 @@ def resume_seeds(
     each = {folder.path.name: experiment for folder in home.seeds}
     options = {**objects, "steps": steps, "trust": trust}
     with joined(address) as cluster, home.locked():
-        done = train_folders(home, each, "seeds", options, choose_display(progress), cluster, look)
+        display = choose_display(progress)
+        done = train_folders(home, each, "seeds", options, display, cluster, look, callback)
         return Runs(home.path, done, experiment.settings.eval.episodes)
 
 
@@ -169,6 +178,7 @@ def train_folders(
     display: Display,
     cluster: Cluster | None,
     look: Look = look_from_child,
+    callback: Callback | None = None,
 ) -> list[Run]:
     """Train the folders of these names in the locked `home`. They may differ in any setting.
 
@@ -176,13 +186,15 @@ def train_folders(
     """
     has_gpus = cluster is not None and cluster.largest("GPU") > 0
     jobs = {name: _job(home.path / name, each, has_gpus) for name, each in experiments.items()}
-    signals, shared = StopSignals(), payload.wrap({**options, "home": None if cluster else home})
+    signals = StopSignals()
+    relay = Relay(callback, home, signals)
+    shared = payload.wrap(({**options, "home": None if cluster else home}, relay.arguments))
     if cluster:
-        messages = train_on_cluster(cluster, list(jobs.values()), shared, signals)
+        messages = train_on_cluster(cluster, list(jobs.values()), shared, signals, relay.answer)
         where = "on the Ray cluster"
     else:
         processes = _process_count(list(experiments.values()), look)
-        messages = train_locally(list(jobs.values()), processes, shared, signals)
+        messages = train_locally(list(jobs.values()), processes, shared, signals, relay.answer)
         where = f"{processes} at a time"
     first = next(iter(experiments.values()))
     device = "each node's own device" if first.settings.device == "auto" else first.settings.device
@@ -205,6 +217,8 @@ def train_folders(
                     totals[Path(path).name] = news
                 case _:
                     errors.append(type(news)(f"{path}: {news}"))
+    if relay.error is not None:
+        raise relay.error
     if signals.received is not None:
         raise Interrupted(home.path, signals.received)
     if errors:

@@ -20,8 +20,9 @@ from stalwart.runners.compilation_cache import repair_cache
 from stalwart.runners.signals import Stop, StopSignals, Terminated
 from stalwart.storage.checkpoints import Checkpoint
 from stalwart.storage.folder import RunFolder
+from stalwart.training.callbacks import Callback
 from stalwart.training.comparison import Comparison
-from stalwart.training.loop import Callback, Loop
+from stalwart.training.loop import Loop
 from stalwart.training.observers.landscapes import LandscapeSeries
 from stalwart.training.observers.live import live_views
 from stalwart.training.observers.reporting import NotebookCurves, ReportPage, TensorBoardEvents
@@ -38,6 +39,7 @@ class Viewers(NamedTuple):
     display: Display
     callback: Callback | None = None
     render: bool = False
+    reports: bool = True  # Whether to write the report and the events, and give a verdict.
 
 
 def run_session(
@@ -51,7 +53,7 @@ def run_session(
 ) -> Run:
     """Train in `folder`, which the caller has locked, from `checkpoint` or from the start."""
     settings, ledger = experiment.settings, Ledger.of(checkpoint)
-    (display, callback, render), comparison = viewers, None
+    (display, callback, render, reports), comparison = viewers, None
     repair_cache(jax.config.values["jax_compilation_cache_dir"])
     with ExitStack() as stack:
         # NumPy's threads would compete with JAX's, and its sums too depend on their number.
@@ -78,8 +80,8 @@ def run_session(
                 checkpoint.arrays.clear()  # They may be most of the process's memory.
             with display.live(ledger.steps):
                 loop = Loop(experiment, runner, records, signals, display, callback)
-                loop.run([*OBSERVERS, *views])
-            if loop.is_finished():
+                loop.run([*OBSERVERS, *views] if reports else [])
+            if loop.is_finished() and reports:
                 _close(runner, signals)  # The environment may allow only one copy.
                 with signals.interruptible, global_randomness_kept():
                     comparison = verdict(experiment, folder, ledger, display)

@@ -21,6 +21,8 @@ class CsvLog:
         """Open the log at `path`, keeping only its first `rows` rows."""
         self.path, self.columns = path, tuple(columns)
         header = (comment and comment + "\n") + format_rows([columns])
+        if rows and not comment and path.is_file():
+            _add_missing_columns(path, self.columns)
         if rows == 0 or not path.is_file() or path.stat().st_size < len(header):
             write_text(path, header)
         with writing(path):
@@ -56,6 +58,17 @@ class CsvLog:
                     size, lines = size + len(line), lines + 1
         self._file.truncate(self._file.seek(size))
         return max(lines - header_lines, 0)
+
+
+def _add_missing_columns(path: Path, columns: Sequence[str]) -> None:
+    """A run may have begun under a release that logged less. Its rows are blank in those."""
+    with writing(path), path.open(encoding="utf-8", errors="replace", newline="") as file:
+        names = next(csv.reader([file.readline()]), [])
+        if not (names and set(names) < set(columns)):
+            return
+        old = list(csv.DictReader((line for line in file if line.endswith("\n")), names))
+    widened = [[row.get(name) for name in columns] for row in old]
+    write_text(path, format_rows([columns]) + format_rows(widened, has_text=False))
 
 
 def monitor_comment(env: str, started: float) -> str:

@@ -5,7 +5,6 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
-from typing import Any
 
 from stalwart.agents.optimizers import learning_rate
 from stalwart.agents.robust.base import robust_of
@@ -25,11 +24,10 @@ from stalwart.runners.signals import Stop, StopSignals
 from stalwart.scenarios.scenario import Case
 from stalwart.settings import MAX_COUNT
 from stalwart.storage.run_config import is_python_object
+from stalwart.training.callbacks import Callback, Snapshot, goes_on, takes_snapshot
 from stalwart.training.observers.base import Observer, PeriodicTask, RunContext
 from stalwart.training.records import Records
 from stalwart.views.progress import Display, Status
-
-Callback = Callable[[dict[str, Any]], bool | None]
 
 CHUNK_SECONDS = 0.25
 MOST_SECONDS_UNSAVED = 300
@@ -66,6 +64,9 @@ class Loop:
             PeriodicTask("eval", settings.eval.every or 0, self._log_evaluation),
             PeriodicTask("checkpoint", settings.checkpoint.every or 0, self._save),
         ]
+        self._gives_snapshot = takes_snapshot(callback)
+        if self._gives_snapshot:  # It is to hold the evaluation of its own step.
+            self._tasks[:2] = self._tasks[1::-1]
         self._chunk = 1
         self._saved_at = time.perf_counter()
         self._is_saved = False
@@ -176,13 +177,17 @@ class Loop:
             metrics.update(zip(agent.metrics, self._runner.state().metrics.tolist(), strict=True))
         if self._experiment.settings.limits and (multipliers := self._runner.state().multipliers):
             metrics |= multipliers.as_metrics()
+        snapshot = self._snapshot() if self._gives_snapshot else None
         row = self._records.add_progress(updates, metrics)
         if self._callback is not None:
             try:
-                answer = self._callback(row)
-                self._is_called_off = answer is not None and not answer
+                self._is_called_off = not goes_on(self._callback, row, snapshot)
             except BaseException as error:  # Raised again once the run is saved.
                 self._is_called_off, self._callback_error = True, error
+
+    def _snapshot(self) -> Snapshot:
+        path, seed = self._records.folder.path, self._experiment.settings.seed
+        return Snapshot(path, seed, self._policy(), self._ledger.new_evaluations)
 
     def _log_start(self) -> None:
         """What `init` names, or its clone, is a candidate for the best policy."""
@@ -260,4 +265,5 @@ def _evaluator_for(experiment: Experiment) -> Evaluator:
         helpers = 1
     network = settings.network
     modules = [network.rpartition(":")[0]] if network and not is_python_object(network) else []
-    return Evaluator(Player(experiment.scenario or factory), helpers, modules)
+    player = Player(experiment.scenario or factory, settings.eval.stochastic, settings.log.info)
+    return Evaluator(player, helpers, modules)

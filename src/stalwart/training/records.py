@@ -45,6 +45,9 @@ class Ledger:
     rows: dict[str, int] = field(default_factory=dict)  # Of each log.
     evaluation: list[float] | None = None  # The latest: mean and deviation.
     unevaluated: list[int] = field(default_factory=list)  # Steps whose policies await their row.
+    new_evaluations: list[dict[str, Any]] = field(
+        default_factory=list
+    )  # Since progress's last row.
     best_return: float | None = None
     best_policy: dict[str, Any] | None = None
     best_excess: int = 0  # Its episodes that crossed a limit, past those that `risk` allows.
@@ -88,6 +91,7 @@ class Records:
             _EVALS
             + ("attacked_return",) * self._is_robust
             + ("violations",) * bool(experiment.scenario)
+            + tuple(f"info.{name}" for name in self._info)
         )
         with ExitStack() as opened:
             self._logs = {}
@@ -140,6 +144,7 @@ class Records:
         }
         row = dict.fromkeys(log.columns) | dict(zip(_PROGRESS, counts, strict=True)) | rounded
         log.append([list(row.values())])
+        ledger.new_evaluations = []
         return row
 
     def add_evaluation(
@@ -163,7 +168,9 @@ class Records:
             ledger.violations = result.failures
             excess = max(result.failures - int(self._risk * len(returns)), 0)
             row.append(result.failures)
+        row += map(result.info.get, self._info)
         self._logs["evals"].append([row])
+        ledger.new_evaluations.append(dict(zip(self._logs["evals"].columns, row, strict=True)))
         best = -ledger.best_excess, ledger.best_return
         if merit is not None and (best[1] is None or (-excess, merit) >= best):
             ledger.best_excess, ledger.best_return = excess, merit
