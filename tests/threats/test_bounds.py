@@ -10,7 +10,7 @@ from stalwart.policy.layers import Activation, Conv, Expectation, Flatten, Netwo
 from stalwart.policy.observations import Normalizer
 from stalwart.threats import relaxations
 from stalwart.threats.attacks import maximize
-from stalwart.threats.bounds import ROUNDING
+from stalwart.threats.bounds import ROUNDING, longest_sum
 from stalwart.threats.box import Reach
 from stalwart.threats.model import Model
 from stalwart.threats.relaxations import Interval
@@ -119,3 +119,14 @@ def test_the_lines_hold_an_activation_whatever_their_slopes(name):
         assert (
             np.abs(upper.slope * z + upper.offset - truth).min(axis=0).max() < 0.01
         )  # It touches.
+
+
+@pytest.mark.parametrize(
+    ("shape", "stride"),
+    [((3, 3, 1, 8), 1), ((5, 3, 1, 6), 2), ((4, 4, 5, 2), 2), ((2, 2, 1, 7), 3)],
+)
+def test_the_allowance_for_rounding_counts_the_longest_sum_either_way(shape, stride):
+    layer = Conv(np.ones(shape, np.float32), np.zeros(shape[-1], np.float32), stride)
+    is_joined = np.asarray(jax.jacobian(layer)(np.zeros((15, 15, shape[2]), np.float32))) != 0
+    forward, backward = is_joined.sum(axis=(3, 4, 5)), is_joined.sum(axis=(0, 1, 2))
+    assert longest_sum(layer) == max(forward.max(), backward.max())

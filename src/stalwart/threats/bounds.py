@@ -195,8 +195,7 @@ class _Forward:
         low, high = inputs
         centre, radius, slack = layer(0.5 * (high + low)), sizes(0.5 * (high - low)), None
         if self.rounding:
-            # Rows that are carried back add up the outputs, of which a head has many.
-            terms = max(layer.weight.size // layer.bias.size, layer.bias.size) + 2
+            terms = longest_sum(layer) + 2
             slack = self.rounding * terms * (sizes(jnp.maximum(-low, high)) + jnp.abs(layer.bias))
             radius = radius + slack
         return _Linear(layer, inputs, slack), Interval(centre - radius, centre + radius)
@@ -210,6 +209,15 @@ class _Forward:
         rows = both_ways(jnp.eye(units)).reshape(-1, 1, *shape[1:])
         low, negated = (half.T.reshape(shape) for half in jnp.split(path.lower(rows), 2))
         return Interval(jnp.maximum(low, path.end.low), jnp.minimum(-negated, path.end.high))
+
+
+def longest_sum(layer: Dense | Conv) -> int:
+    """The most terms in one output, or in one entry of a row that is carried back to the input."""
+    *kernel, inputs, outputs = layer.weight.shape
+    windows = (
+        math.prod(-(-side // layer.stride) for side in kernel) if isinstance(layer, Conv) else 1
+    )
+    return max(math.prod(kernel) * inputs, windows * outputs)
 
 
 def both_ways(rows: Array) -> Array:
