@@ -12,9 +12,10 @@ from tests.support import runs
 from tests.support.strangers import as_someone_else
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-# Random play scores about 22 on CartPole, -1,200 on Pendulum, -200 on the thermostat and -30 on
-# the tanks.
+# Random play scores about 22 on CartPole, -1,200 on Pendulum, -200 on the thermostat, -30 on the
+# tanks and -10 on the bits.
 LEAST_RETURNS = {
+    "bit_flipping.py": -6,
     "hidden_velocities.py": 100,
     "own_agent.py": 100,
     "own_jax_env.py": -50,

@@ -11,7 +11,14 @@ import equinox as eqx
 import numpy as np
 
 from stalwart.agents.config import AgentConfig, AsynchronousConfig, OffPolicyConfig, OnPolicyConfig
-from stalwart.agents.experience import ExperienceSource, LatestRollout, Replay, Rollout, Sample
+from stalwart.agents.experience import (
+    ExperienceSource,
+    HindsightReplay,
+    LatestRollout,
+    Replay,
+    Rollout,
+    Sample,
+)
 from stalwart.agents.schedules import Clock
 from stalwart.networks.build import Builder
 from stalwart.networks.custom import NetworkFunction
@@ -149,10 +156,11 @@ class OffPolicyAgent(Agent):
         config = self.config
         capacity = config.buffer - config.buffer % config.envs
         shape = self.task, capacity, config.envs, config.prioritized
+        replay = HindsightReplay if config.her else Replay
         if not self.task.observations.images:
-            return Replay(config, ReplayBuffer(*shape))
+            return replay(config, ReplayBuffer(*shape))
         frames = FrameBuffer(*shape, stacking, config.rollout_steps, config.steps_per_final)
-        return Replay(config, frames)
+        return replay(config, frames)
 
     @abc.abstractmethod
     def update(

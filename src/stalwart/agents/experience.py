@@ -15,6 +15,7 @@ from stalwart.policy.arrays import Array
 from stalwart.policy.history import History
 from stalwart.policy.observations import Preprocessor
 from stalwart.policy.rules import Actor
+from stalwart.replay import hindsight
 from stalwart.replay.buffer import ReplayBuffer, ReplayState
 from stalwart.replay.transition import Transition
 from stalwart.threats.box import Reach
@@ -196,3 +197,32 @@ class Replay(ExperienceSource):
         finals = math.ceil(steps / episode_steps) + is_vector * math.ceil(steps / config.rollout)
         most = max(steps // finals, 1) if finals else math.inf
         return {"steps_per_final": min(config.steps_per_final, most)}
+
+
+@dataclass(frozen=True)
+class HindsightReplay(Replay):
+    """Replay in which a share of each batch has goals that were reached later."""
+
+    def sample(
+        self, state: ReplayState, latest: Rollout, key: Array, index: Array, clock: Clock
+    ) -> Draw:
+        batch, key, slots = super().sample(state, latest, key, index, clock)
+        assert isinstance(batch, Sample)
+        config, (choosing, learning) = self.config, jax.random.split(key)
+        steps = batch.transitions
+        steps = hindsight.relabel(self.buffer, state, slots, steps, config.her_share, choosing)
+        discount = config.gamma * (1 - steps.terminated)
+        return Draw(batch._replace(transitions=steps, discount=discount), learning, slots)
+
+    def init(self) -> ReplayState:
+        return super().init()._replace(goals=hindsight.empty(self.buffer.capacity))
+
+    def add(self, state: ReplayState, rollout: Transition) -> ReplayState:
+        return super().add(hindsight.forget(state, rollout.reward.size), rollout)
+
+    def saved(self, state: ReplayState) -> ReplayState:
+        return super().saved(state)._replace(goals=state.goals[: int(state.added)])
+
+    def footprint(self) -> list[tuple[str, int, int]]:
+        capacity = self.buffer.capacity
+        return [("buffer", capacity, self.buffer.nbytes + capacity * hindsight.empty(1).nbytes)]

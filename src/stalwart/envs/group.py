@@ -12,6 +12,7 @@ from stalwart.envs import readings
 from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.closing import close_all
 from stalwart.envs.factory import Env, EnvFactory, env_error
+from stalwart.envs.hindsight import OUTCOMES
 from stalwart.envs.journal import Bookmark, episode_seed
 from stalwart.envs.readings import as_reward, require_finite
 from stalwart.envs.step_buffer import StepBuffer
@@ -26,6 +27,8 @@ class Episode(NamedTuple):
     total_reward: float
     length: int
     info: tuple[Any, ...] = ()  # The logged fields of its last step's info.
+    env: int = 0  # Which of the run's played it. Only hindsight needs that.
+    outcomes: np.ndarray | None = None  # Under other goals, from a `HindsightEnv`.
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Plan:
     envs: int
     seed: int
     logged_info: tuple[str, ...] = ()
-    make: Callable[[], Env] | None = None  # In place of the factory, for a scenario.
+    make: Callable[[], Env] | None = None  # In place of the factory, for a scenario or goals.
 
     def new_env(self) -> Env:
         return (self.make or self.factory)()
@@ -144,8 +147,8 @@ class EnvGroup:
                 if terminated or truncated:
                     terminations[row] = bool(terminated or terminations[row])
                     truncations[row] = bool(truncated)
-                    logged = self._plan.logged_from(info)
-                    ended[row] = Episode(returns[row], lengths[row], logged)
+                    totals = returns[row], lengths[row], self._plan.logged_from(info)
+                    ended[row] = Episode(*totals, self._rows[row], info.get(OUTCOMES))
             except (Exception, SystemExit) as error:
                 raise self._failure(row, error) from error
         if self._clips:

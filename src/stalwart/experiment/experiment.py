@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,8 +14,9 @@ from stalwart.agents.extras import with_extras
 from stalwart.agents.registry import require_fit
 from stalwart.envs.collecting import Stepping, collect_from_vector
 from stalwart.envs.copies import find_conflict
-from stalwart.envs.factory import EnvFactory
+from stalwart.envs.factory import Env, EnvFactory
 from stalwart.envs.group import Plan
+from stalwart.envs.hindsight import HindsightEnv
 from stalwart.envs.imports import names_code
 from stalwart.envs.payload import pickled
 from stalwart.envs.pool import UNSENDABLE, WorkerPool
@@ -23,7 +25,7 @@ from stalwart.envs.twins.custom import JaxEnv, require_steady_state
 from stalwart.envs.vector_group import VectorGroup
 from stalwart.errors import InputError
 from stalwart.evaluation.victims import FunctionVictim, PolicyVictim, Victim
-from stalwart.experiment import images, pooled, robust, runner_choice
+from stalwart.experiment import goals, images, pooled, robust, runner_choice
 from stalwart.experiment.cloning import Cloning
 from stalwart.experiment.conflicts import keeps_copies_apart
 from stalwart.experiment.runner_choice import RunnerChoice, choose_runner
@@ -121,6 +123,7 @@ class Experiment:
             require_manageable(agent, device, look)
             agent, settings = _fitted(agent, settings, layers, factory, seen, warm_start)
             require_signals(scenario)
+            goals.require_goals(agent.config, agent.task, factory, scenario, is_vector)
         agent = replace(agent, task=agent.task.with_image_max(settings.image_max))
         agent = with_extras(agent, extras_of(scenario) if scenario else ())
         images.require_fit(agent)
@@ -195,7 +198,11 @@ class Experiment:
         agent, settings, learner = self.agent, self.settings, self.learner
         if self.runner.twin is not None:
             return CompiledRunner(learner, self.device, self.runner.twin, self.factory.name)
-        make = partial(TrainingEnv, self.scenario) if self.scenario else None
+        make: Callable[[], Env] | None = None
+        if self.scenario:
+            make = partial(TrainingEnv, self.scenario)
+        if goals.has_hindsight(agent.config):
+            make = partial(HindsightEnv, make or self.factory)
         plan = Plan(
             self.factory, agent.task, agent.config.envs, settings.seed, settings.log.info, make
         )
@@ -250,6 +257,7 @@ def _fitted(
     if problem := asked.config.objection():
         raise InputError(problem)
     implied = warm_start.implied(asked, factory) if warm_start else robust.implied(asked.config)
+    implied = merge(implied, goals.implied(asked.config))
     config = layers.implying(implied).config() if implied else asked.config
     task = asked.task.with_history(config.history)
     agent = replace(asked, config=robust.with_deviations(config, factory), task=task)

@@ -10,6 +10,7 @@ from stalwart.envs.factory import EnvFactory
 from stalwart.envs.survey import Survey
 from stalwart.envs.twins.lookup import Twin, find_twin
 from stalwart.errors import InputError
+from stalwart.experiment.goals import has_hindsight
 from stalwart.experiment.settings import RunSettings
 from stalwart.resources import available_cores
 
@@ -45,6 +46,8 @@ def choose_runner(
         twin, reason = None, "the compiled twin has no info"
     if twin and (settings.limits or settings.vary or settings.faults):
         twin, reason = None, "the compiled twin takes no limits, vary or faults"
+    if twin and has_hindsight(agent.config):
+        twin, reason = None, "the compiled twin has no compute_reward"
     if twin and settings.overlap:
         twin, reason = None, "a compiled twin cannot overlap with learning"
     if twin is None and asked == "compiled":

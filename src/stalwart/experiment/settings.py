@@ -106,6 +106,8 @@ class Eval(Settings):
     """Steps between evaluations: by default a tenth of the run. With 0, only the final one."""
     episodes: PositiveCount = 10
     """Episodes in each evaluation."""
+    stochastic: bool = False
+    """Sample the actions of evaluations, as in training, in place of taking the likeliest."""
 
 
 class Checkpoints(Settings):

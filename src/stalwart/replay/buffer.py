@@ -20,6 +20,7 @@ class ReplayState(NamedTuple):
     added: Array  # Transitions ever added.
     priorities: priorities.SumTree | None
     frames: Any = None  # Those of a `FrameBuffer`.
+    goals: Array = None  # For hindsight, each slot's `Outcomes`.
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class ReplayBuffer:
         tree = state.priorities
         if tree is not None:
             tree = priorities.assign(tree, slots, jnp.full(count, tree.highest))
-        return ReplayState(buffers, state.added + count, tree)
+        return state._replace(buffers=buffers, added=state.added + count, priorities=tree)
 
     def sample(
         self, state: ReplayState, key: Array, batch: int, beta: Array, n_step: int, gamma: Array
@@ -85,11 +86,11 @@ class ReplayBuffer:
             Transitions whose reward is the discounted sum over the sequence, and the discount of
             the value of their `next_observation`, which is 0 after a termination.
         """
-        first = self._at(state, slots)
+        first = self.at(state, slots)
         if n_step == 1:
             return first, gamma * (1 - first.terminated)
         ahead = jnp.arange(n_step)
-        window = self._at(state, (slots[:, None] + ahead * self.envs) % self.capacity)
+        window = self.at(state, (slots[:, None] + ahead * self.envs) % self.capacity)
         newer = (state.added - 1 - slots) % self.capacity // self.envs
         is_last = (window.ended > 0) | (window.truncated == GAP)
         until_end = jnp.where(is_last, ahead, n_step - 1).min(axis=1)
@@ -100,11 +101,15 @@ class ReplayBuffer:
             discounts = is_joined * gamma**ahead
             extras[COSTS] = jnp.einsum("bn,bnl->bl", discounts, window.extras[COSTS])
             extras[SPAN] = discounts.sum(axis=1)
-        last = self._at(state, (slots + extra * self.envs) % self.capacity)
+        last = self.at(state, (slots + extra * self.envs) % self.capacity)
         joined = last._replace(
             observation=first.observation, action=first.action, reward=reward, extras=extras
         )
         return joined, gamma ** (extra + 1) * (1 - last.terminated)
+
+    def at(self, state: ReplayState, slots: Array) -> Transition:
+        rows = [buffer.at[slots].get(mode="promise_in_bounds") for buffer in state.buffers]
+        return self.packing.unpack(rows)
 
     def prioritize(
         self, state: ReplayState, slots: Array, errors: Array, alpha: Array
@@ -130,7 +135,3 @@ class ReplayBuffer:
 
     def _newest(self, state: ReplayState, envs: list[int]) -> np.ndarray:
         return (state.added - self.envs + np.array(envs)) % self.capacity
-
-    def _at(self, state: ReplayState, slots: Array) -> Transition:
-        rows = [buffer.at[slots].get(mode="promise_in_bounds") for buffer in state.buffers]
-        return self.packing.unpack(rows)

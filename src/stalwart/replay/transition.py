@@ -19,6 +19,8 @@ COSTS = "limit_costs"
 """The one extra that is summed over steps, as rewards are."""
 SPAN = "summed_discounts"
 """Beside `COSTS` that are summed: the total of the steps' weights."""
+DIVERGED = "simulator_diverged"
+"""In `info`: the step is not the environment's own, but stands for its overflow."""
 
 
 class Transition(NamedTuple):

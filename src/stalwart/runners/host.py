@@ -16,6 +16,7 @@ from stalwart.envs.journal import Journal
 from stalwart.evaluation.episodes import STEP_CAP
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
+from stalwart.replay import hindsight
 from stalwart.replay.transition import Transition, TransitionPacking
 from stalwart.runners.acting import Acting
 from stalwart.runners.base import Initializer, Runner, Saved
@@ -171,9 +172,26 @@ class HostRunner(Runner):
         self.steps += played.steps.reward.size
         self.episodes += len(played.episodes)
         for step, episode in played.episodes:
-            self._finished.add(step, *episode)
+            self._finished.add(step, episode.total_reward, episode.length, episode.info)
+        self._store_outcomes([pair for pair in played.episodes if pair[1].outcomes is not None])
         if not np.isfinite(self._acting.behaviour.noise.flat[0]):
             self.require_finite()
+
+    def _store_outcomes(self, episodes: list[tuple[int, Episode]]) -> None:
+        """Give the steps of these episodes, which replay now holds, their other goals."""
+        if not episodes:
+            return
+        envs = self.learner.agent.config.envs
+        ages = [
+            self.steps - step + envs * np.arange(each.length, 0, -1) - 1 - each.env
+            for step, each in episodes
+        ]
+        outcomes: list[Array] = [each.outcomes for _, each in episodes]
+        for chunk in hindsight.in_chunks(np.concatenate(ages), np.concatenate(outcomes)):
+            inputs = self._buffers, chunk
+            self._buffers = self.device.compile(_store, self._packing, *inputs, donate=True)(
+                *inputs
+            )
 
     def _start_environments(self, state: LearnerState, saved: Saved) -> None:
         agent, shown = self.learner.agent, self._envs.step_buffer.observation
@@ -226,6 +244,11 @@ def _behaviour_for(ahead: int, learner: Learner, state: LearnerState) -> Behavio
     """With today's weights, and the noise and schedules of the rollout `ahead` of the next."""
     steps = state.steps + ahead * learner.agent.config.rollout_steps
     return learner.behaviour(state._replace(steps=steps))
+
+
+def _store(packing: TreePacking, buffers: list[Array], ended: hindsight.Ended) -> list[Array]:
+    learner, state = packing.unpack(buffers)
+    return packing.pack((learner, state._replace(replay=hindsight.store(state.replay, ended))))
 
 
 def _learn(

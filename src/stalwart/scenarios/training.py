@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stalwart.policy.task import Extra
-from stalwart.replay.transition import COSTS
+from stalwart.replay.transition import COSTS, DIVERGED
 from stalwart.scenarios.env import ScenarioEnv
 from stalwart.scenarios.limits import Limit
 from stalwart.scenarios.scenario import Scenario
@@ -54,7 +54,7 @@ class TrainingEnv(ScenarioEnv):
             outcome = self.outcome()
             info[CROSSED] = np.array([check.is_crossed for check in outcome.checks])
             if outcome.ending == "diverged":  # Where rewards are costs, a true end would pay.
-                terminated, truncated = False, True
+                terminated, truncated, info[DIVERGED] = False, True, True
         return observation, reward, terminated, truncated, info
 
 
