@@ -1,0 +1,69 @@
+"""The arrays of Minari's HDF5 files. Nothing in one is followed to another file or a plug-in."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+from h5py import h5d, h5l, h5z
+
+from stalwart.interop.datasets.columns import Column, Episode
+from stalwart.interop.datasets.metadata import DamageError
+from stalwart.policy.spaces import Route
+
+FILE = "main_data.hdf5"
+_BUILT_IN_FILTERS = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32, h5z.FILTER_LZF}
+_MOST_COMPRESSION = 1_100  # Deflate cannot pass 1,032.
+
+
+def episodes(folder: Path, count: int) -> Iterator[Episode]:
+    if not (folder / FILE).is_file():
+        raise DamageError(f"{FILE} is missing")
+    with h5py.File(folder / FILE, "r") as file:
+        # By default, what it has read of each array's index would stay in memory.
+        cache = file.id.get_mdc_config()
+        cache.set_initial_size, cache.initial_size, cache.max_size = True, 2**18, 2**18
+        cache.min_size = 2**16
+        file.id.set_mdc_config(cache)
+        for index in range(count):
+            if (group := _child(file, f"episode_{index}")) is None:
+                raise DamageError(f"it declares {count:,} episodes, but holds only {index:,}")
+            yield partial(_column, group)
+
+
+def _column(node: Any, route: Route) -> Column | None:
+    for step in route:
+        indexed = _child(node, f"_index_{step}") if isinstance(step, int) else None
+        node = _child(node, str(step)) if indexed is None else indexed
+    if not isinstance(node, h5py.Dataset):
+        return None
+    _require_plain(node)
+    return node
+
+
+def _child(group: Any, name: str) -> Any:
+    if not isinstance(group, h5py.Group) or "/" in name or not group.id.links.exists(name.encode()):
+        return None
+    if group.id.links.get_info(name.encode()).type != h5l.TYPE_HARD:
+        raise DamageError(f"{name} is a link, and those are never followed")
+    return group[name]
+
+
+def _require_plain(array: Any) -> None:
+    plan = array.id.get_create_plist()
+    if plan.get_layout() == h5d.VIRTUAL or plan.get_external_count():
+        raise DamageError(f"{array.name} keeps its numbers in other files, which are never opened")
+    filters = {plan.get_filter(index)[0] for index in range(plan.get_nfilters())}
+    if others := filters - _BUILT_IN_FILTERS:
+        raise DamageError(
+            f"{array.name} needs the HDF5 filter {min(others)}, and plug-ins are never loaded. "
+            "Save it with gzip, lzf or no compression"
+        )
+    if array.shape is None:
+        raise DamageError(f"{array.name} is empty")
+    # What was never written would read as zeros, however much of it is declared.
+    size = array.size and max(array.size, math.prod(array.chunks or ())) * array.dtype.itemsize
+    if size > array.id.get_storage_size() * (_MOST_COMPRESSION if filters else 1):
+        raise DamageError(f"{array.name} declares the shape {array.shape}, but holds fewer numbers")
