@@ -40,6 +40,9 @@ CASES = {
     "PPO, MultiBinary": Case("PPO", sees=MultiBinary(6), does=MultiBinary(3)),
     "PPO, gSDE": Case("PPO", sde=True),
     "PPO, squashed gSDE": Case("PPO", options={"squash_output": True, "full_std": False}, sde=True),
+    "PPO, gSDE on the features": Case(
+        "PPO", "MultiInput", PAIR, options={"net_arch": [], "use_expln": True}, sde=True
+    ),
     "PPO, normalised": Case("PPO", wrappers=("normalize",)),
     "PPO, normalised and stacked": Case("PPO", wrappers=("normalize", "stack")),
     "PPO, stacked and normalised": Case("PPO", wrappers=("stack", "normalize")),

@@ -1,4 +1,4 @@
-"""Imported models against SB3's own `predict`. Prints the docs' tables, and fails on a difference.
+"""Imported models against SB3's own answers. Prints the docs' tables, and fails on a difference.
 
     python benchmarks/sb3/compare.py PEERS_PYTHON [--samples FOLDER] [--episodes 200]
 
@@ -20,13 +20,15 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from cases import CASES, OBSERVATIONS, Noise
+from cases import CASES, EPISODE, OBSERVATIONS, Noise, mask_at
 
 import stalwart
 from stalwart.envs.trust import factory_for
 from stalwart.evaluation.episodes import play
 
-TOLERANCE = 1e-5
+# The largest gap allowed. For values it is a share of the largest, and for a log-probability, of
+# its own size where that is above 1.
+METHODS = {"act_batch": 1e-5, "value": 1e-5, "q": 1e-5, "probabilities": 1e-5, "log_prob": 1e-4}
 # From benchmark.md of DLR-RM/rl-baselines3-zoo: the mean, the deviation and the episodes.
 PUBLISHED = {
     "a2c/CartPole-v1_1/CartPole-v1.zip": (500.0, 0.0, 300),
@@ -44,47 +46,51 @@ def steps(policy: stalwart.Policy, env: gymnasium.Env) -> Iterator[Any]:
     return itertools.islice(itertools.chain.from_iterable(episodes), OBSERVATIONS)
 
 
-def value(policy: stalwart.Policy, observation: Any, memory: np.ndarray) -> float:
-    """A critic that shares the actor's LSTM moves `memory` on."""
-    if policy.critic is None:
-        return policy.outputs.max()
-    layout = policy.task.observations
-    features = layout.features(layout.gather(observation), policy.normalizer)
-    if policy.critic_takes_action:
-        action = policy.rule.mode(policy.outputs, None)
-        features = features._replace(vector=np.concatenate([features.vector, action]))
-    outputs, memory[:] = policy.critic.step(features, memory)
-    return outputs[0]
+def answers(policy: stalwart.Policy, name: str, seen: list[Any], tried: np.ndarray) -> np.ndarray:
+    """One method's answers, an episode at a time."""
+    space, pieces = policy.action_space, []
+    masks = [mask_at(step, space) for step in range(EPISODE)] if policy.task.masked else None
+    takes_action = name == "log_prob" or (name == "q" and isinstance(space, gymnasium.spaces.Box))
+    for start in range(0, OBSERVATIONS, EPISODE):
+        rows = slice(start, start + EPISODE)
+        pieces.append(getattr(policy, name)(seen[rows], *[tried[rows]] * takes_action, mask=masks))
+    return np.concatenate(pieces)
+
+
+def check(title: str, policy: stalwart.Policy, played: list[Any], stem: Path) -> bool:
+    """Prints the start of a row: the largest gap for each method that SB3 has an answer to."""
+    theirs, seen, gaps = np.load(f"{stem}.npz"), [step.observation for step in played], {}
+    for name in METHODS.keys() & theirs.keys():
+        size = {"value": abs(theirs[name]).max(), "log_prob": np.maximum(abs(theirs[name]), 1)}
+        gap = abs(answers(policy, name, seen, theirs["tried"]) - theirs[name])
+        gaps[name] = (gap / size.get("value" if name == "q" else name, 1)).max()
+    cells = (f"{gaps[name]:.1g}" if name in gaps else "" for name in METHODS)
+    print(f"| {title} | {' | '.join(cells)} |", end="")
+    acted = abs(np.array([step.action for step in played]) - theirs["act_batch"]).max()
+    return acted <= METHODS["act_batch"] and all(gaps[name] <= METHODS[name] for name in gaps)
 
 
 def check_case(name: str, stem: Path) -> bool:
     make, statistics = partial(Noise, name), stem.with_suffix(".pkl")
     model = stalwart.load(stem, env=make, normalizer=statistics if statistics.exists() else None)
     stalwart.save(model, stem.with_suffix(".safetensors"))
-    policy, theirs = stalwart.load(stem.with_suffix(".safetensors")), np.load(f"{stem}.npz")
-    actions, values, memory = [], [], np.zeros(policy.network.memory_size, np.float32)
-    for step in steps(policy, factory_for(policy, make)()):
-        actions.append(step.action)
-        values.append(value(policy, step.observation, memory))
-        memory *= not step.ended
-    gap = abs(np.array(actions) - theirs["actions"]).max()
-    value_gap = abs(np.array(values) - theirs["values"]).max() / abs(theirs["values"]).max()
-    is_valued = policy.critic is not None or policy.network.cell is None
-    shown = f"{value_gap:.1g}" if is_valued else "no critic"
-    print(f"| {name} | {len(np.unique(actions, axis=0))} | {gap:.1g} | {shown} |")
-    return gap <= TOLERANCE and (value_gap <= TOLERANCE or not is_valued)
+    policy = stalwart.load(stem.with_suffix(".safetensors"))
+    played = list(steps(policy, factory_for(policy, make)()))
+    agrees = check(name, policy, played, stem)
+    print(f" {len(np.unique([step.action for step in played], axis=0))} |")
+    return agrees
 
 
-def check_sample(name: str, policy: stalwart.Policy, stem: Path, episodes: int) -> bool:
-    actions = np.array([policy.act(observation) for observation in np.load(f"{stem}.npy")])
-    gap = abs(actions - np.load(f"{stem}.npz")["actions"]).max()
+def check_score(name: str, policy: stalwart.Policy, episodes: int) -> bool:
     score, (mean, std, count) = stalwart.evaluate(policy, episodes), PUBLISHED[name]
-    error, miss = score.return_std / math.sqrt(episodes), abs(score.return_mean - mean)
-    print(
-        f"| {name} | {gap:.1g} | {score.return_mean:.1f} ± {error:.1f} "
-        f"| {mean:.1f} ± {std / math.sqrt(count):.1f} |"
-    )
-    return gap <= TOLERANCE and miss <= 3 * error
+    error = score.return_std / math.sqrt(episodes)
+    print(f" {score.return_mean:.1f} ± {error:.1f} | {mean:.1f} ± {std / math.sqrt(count):.1f} |")
+    return abs(score.return_mean - mean) <= 3 * error
+
+
+def print_header(*last: str) -> None:
+    columns = ["model", *METHODS, *last]
+    print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
 
 
 def main() -> None:
@@ -99,19 +105,18 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        for index, policy in enumerate(samples.values()):
-            seen = [step.observation for step in steps(policy, factory_for(policy, None)())]
-            np.save(folder / f"sample{index}", seen)
+        played = [list(steps(policy, factory_for(policy, None)())) for policy in samples.values()]
+        for index, each in enumerate(played):
+            np.save(folder / f"sample{index}", [step.observation for step in each])
         peer = [options.peers_python, "-W", "ignore", Path(__file__).with_name("peer.py")]
         subprocess.run([*peer, folder, *paths.values()], check=True)
 
-        print("| model | distinct actions | largest gap in an action | in a value, relative |")
-        print("|---|---|---|---|")
+        print_header("distinct actions")
         passed = {name: check_case(name, folder / f"case{i}") for i, name in enumerate(CASES)}
-        print("\n| sample | largest gap in an action | return ± standard error | published |")
-        print("|---|---|---|---|")
+        print_header("return ± standard error", "published")
         for index, (name, policy) in enumerate(samples.items()):
-            passed[name] = check_sample(name, policy, folder / f"sample{index}", options.episodes)
+            agrees = check(name, policy, played[index], folder / f"sample{index}")
+            passed[name] = check_score(name, policy, options.episodes) and agrees
     if failed := [name for name, has_passed in passed.items() if not has_passed]:
         sys.exit(f"These differ: {'; '.join(failed)}")
 

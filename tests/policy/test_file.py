@@ -45,10 +45,11 @@ def test_a_policy_is_the_same_after_saving_even_with_transposed_weights(path):
     assert path.with_name("again").read_bytes() == path.read_bytes()
 
 
-def test_loading_and_evaluating_import_no_jax(cli, path):
+def test_loading_inspecting_and_evaluating_import_no_jax(cli, path):
     write_policy(pole_policy(), path)
     script = (
-        "import stalwart, sys; stalwart.evaluate(stalwart.load('policy.safetensors'), 1); "
+        "import stalwart, sys; policy = stalwart.load('policy.safetensors'); "
+        "stalwart.evaluate(policy, 1); policy.log_prob([[0, 0, 0, 0]], [1]); "
         "print('jax' in sys.modules)"
     )
     assert finish(cli.python("-c", script)).out == "False\n"

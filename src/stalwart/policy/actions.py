@@ -40,6 +40,13 @@ class ContinuousPart:
         offset = np.clip(value, self.low, self.high) - self.centre
         return offset / np.where(self.radius > 0, self.radius, 1)
 
+    def contains(self, value: np.ndarray) -> np.ndarray:
+        """For each entry. A bound of 0.1 in float32 is met by 0.1 in float64."""
+        if self.is_whole:
+            return np.asarray((self.low <= value) & (value <= self.high) & (value % 1 == 0))
+        rounded = value.astype(self.low.dtype)
+        return np.asarray((self.low <= rounded) & (rounded <= self.high))
+
 
 class DiscretePart:
     def __init__(self, space: Leaf) -> None:

@@ -3,8 +3,9 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
+from stalwart.errors import InputError
 from stalwart.policy.policy import Policy
 from stalwart.policy.spaces import Space
 from stalwart.policy.task import Recipe, Task
@@ -72,6 +73,11 @@ class Controller:
 
     def act(self, observation: Any, mask: Any = None, *, stochastic: bool = False) -> Any:
         return self.function(observation)
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(f"{self.agent} is a plain controller, and so can only act().")
+
+    act_batch = value = q = probabilities = log_prob = _refuse
 
 
 AnyPolicy: TypeAlias = Policy | Controller

@@ -10,6 +10,7 @@ import numpy as np
 from stalwart.errors import InputError
 from stalwart.files import Container
 from stalwart.policy import layers, rules, spaces
+from stalwart.policy.gsde import StateDependentNoise
 from stalwart.policy.history import MOST_STEPS
 from stalwart.policy.layers import Network
 from stalwart.policy.observations import Normalizer
@@ -37,8 +38,9 @@ PARTS: tuple[type, ...] = (
 )
 """Every class that a file can name. None of them does anything but arithmetic."""
 
-_CLASSES = {part.__name__: part for part in (*PARTS, Normalizer)}
+_CLASSES = {part.__name__: part for part in (*PARTS, Normalizer, StateDependentNoise)}
 _TREES = ("normalizer", "network", "rule", "critic")
+_RARE_TREES = ("recurrent_critic", "gsde")  # Written only by the policies that have them.
 
 
 def write_policy(policy: Policy, path: Path) -> None:
@@ -62,6 +64,7 @@ def read_policy(path: Path, revive: Callable[[Network], Network] | None = None) 
 def encode_policy(policy: Policy) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """A JSON description of `policy`, and the arrays that it refers to."""
     arrays: dict[str, np.ndarray] = {}
+    trees = [*_TREES, *(name for name in _RARE_TREES if getattr(policy, name))]
     content = {
         "agent": policy.agent,
         "steps": policy.steps,
@@ -72,7 +75,7 @@ def encode_policy(policy: Policy) -> tuple[dict[str, Any], dict[str, np.ndarray]
         "history": policy.task.history_steps,
         "masked": policy.task.masked,
         "critic_takes_action": policy.critic_takes_action,
-        **{name: _encode(getattr(policy, name), name, arrays) for name in _TREES},
+        **{name: _encode(getattr(policy, name), name, arrays) for name in trees},
     }
     return content, arrays
 
@@ -92,6 +95,7 @@ def decode_policy(content: dict[str, Any], arrays: dict[str, np.ndarray]) -> Pol
         recipe=_decode_recipe(content["environment"]),
         critic_takes_action=bool(content["critic_takes_action"]),
         **{name: _decode(content[name], unused) for name in _TREES},
+        **{name: _decode(content.get(name), unused) for name in _RARE_TREES},
     )
 
 
@@ -146,7 +150,16 @@ def rehearse(policy: Policy) -> np.ndarray:
     """Act once, so that parts that do not fit together fail now. Returns the outputs."""
     task = policy.task
     features = task.observations.features(task.blank_input(1), policy.normalizer)
-    outputs, _ = policy.network.step(features, np.zeros((1, policy.network.memory_size)))
+
+    def run(network: Network) -> np.ndarray:
+        return np.asarray(network.step(features, np.zeros((1, network.memory_size)))[0])
+
+    outputs = run(policy.network)
+    if policy.recurrent_critic and run(policy.recurrent_critic).shape != (1, 1):
+        raise InputError("its critic does not give one value")
+    gsde = policy.gsde
+    if gsde and gsde.deviation(run(gsde.trunk(policy.network))).shape != (1, task.actions.width):
+        raise InputError(f"its noise does not fit its action space, {policy.action_space}")
     mask = np.ones(sum(task.actions.choices)) if task.actions.choices else None
     if policy.rule.mode(outputs, mask).shape != (1, task.actions.width):
         raise InputError(f"its outputs do not fit its action space, {policy.action_space}")

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from stalwart.errors import InputError
+from stalwart.policy.gsde import StateDependentNoise
+from stalwart.policy.inspection import Inspection
 from stalwart.policy.layers import Network
 from stalwart.policy.masks import mask_in
 from stalwart.policy.observations import Normalizer
@@ -20,6 +22,10 @@ class Policy:
 
     Its methods, its two spaces and the attributes below are public. The other fields may change.
 
+    `act_batch`, `value`, `q`, `probabilities` and `log_prob` take a batch of raw observations: a
+    list of them, or arrays with a first axis. A `mask` has a row for each. To a policy with an LSTM
+    or a history, a batch is one episode from its first step, and its own memory stays as it is.
+
     Attributes:
         agent: The name of the agent that trained it.
         steps: How many steps it was trained for.
@@ -33,6 +39,10 @@ class Policy:
     # In raw reward units. It reads the features, and then the action if `critic_takes_action`.
     critic: Network | None = None
     critic_takes_action: bool = False
+    # Only imported models have these. A critic with an LSTM of its own is kept apart from
+    # `critic`, to which attacks hand the actor's memory.
+    recurrent_critic: Network | None = None
+    gsde: StateDependentNoise | None = None
     agent: str
     steps: int
     recipe: Recipe
@@ -84,14 +94,50 @@ class Policy:
         flags = self._flags(observation, mask)  # Before the memory moves, in case it is refused.
         seen, memory = self.task.history.recall(self._observation, self._memory)
         features = self.task.observations.features(seen, self.normalizer)
-        outputs, memory = self.network.step(features, memory)
+        outputs, next_memory = self.network.step(features, memory)
         self.outputs = outputs[0]
-        if stochastic:
+        if stochastic and self.gsde is not None:
+            std = self.gsde.deviation(self.gsde.trunk(self.network).step(features, memory)[0])
+            action = self.rule.mode(self._random.normal(outputs[:, : std.size], std), flags)
+        elif stochastic:
             action = self.rule.sample(outputs, flags, self.rule.noise(self._random, (1,)))
         else:
             action = self.rule.mode(outputs, flags)
-        self._memory = self.task.history.remember(seen, action, memory)
+        self._memory = self.task.history.remember(seen, action, next_memory)
         return self.task.actions.decode(action)[0]
+
+    def act_batch(self, obs: Any, *, mask: Any = None) -> Any:
+        """What `act` chooses for each row: an array or, for Dict and Tuple actions, a list."""
+        return Inspection(self, obs, None, mask).actions()
+
+    def value(self, obs: Any, *, mask: Any = None, taken: Any = None) -> np.ndarray:
+        """The discounted return that it expects from each row, in the environment's rewards.
+
+        A policy with a history remembers the actions `taken`, or by default its own best.
+        """
+        return Inspection(self, obs, taken, mask).value()
+
+    def q(self, obs: Any, action: Any = None, *, mask: Any = None) -> np.ndarray:
+        """The value of each row's `action`, which is in the environment's units.
+
+        Without one, that of every discrete action in a column of its own, or that of the policy's
+        own continuous action. A forbidden action is worth minus infinity.
+        """
+        return Inspection(self, obs, action, mask).q()
+
+    def probabilities(self, obs: Any, *, mask: Any = None, taken: Any = None) -> np.ndarray:
+        """The chance of each option of each discrete choice, under `act(stochastic=True)`.
+
+        A policy with a history remembers the actions `taken`, or by default its own best.
+        """
+        return Inspection(self, obs, taken, mask).probabilities()
+
+    def log_prob(self, obs: Any, action: Any, *, mask: Any = None) -> np.ndarray:
+        """The logarithm of the chance of each row's `action`, under `act(stochastic=True)`.
+
+        For continuous entries it is a density in the environment's units, before any clipping.
+        """
+        return Inspection(self, obs, action, mask).log_prob()
 
     def _write(self, observation: Any) -> None:
         try:

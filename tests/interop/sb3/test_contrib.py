@@ -56,9 +56,9 @@ def lstm(name, layer=0, inputs=3):
     }
 
 
-def lstm_step(weights, x, hidden, cell):
+def lstm_step(weights, x, hidden, cell, name="lstm_actor"):
     z = sum(
-        weights[f"lstm_actor.weight_{of}_l0"] @ each + weights[f"lstm_actor.bias_{of}_l0"]
+        weights[f"{name}.weight_{of}_l0"] @ each + weights[f"{name}.bias_{of}_l0"]
         for of, each in (("ih", x), ("hh", hidden))
     )
     input_gate, forget_gate, candidate, output_gate = np.split(z, 4)
@@ -91,16 +91,22 @@ def test_a_recurrent_model_remembers_until_its_episode_ends(load, critic):
     model = Model.of(policy)
     assert model.has_values == (critic != "own")
     for seed in range(2):
-        state = np.zeros(5), np.zeros(5)
+        state = own = np.zeros(5), np.zeros(5)
+        seen, values = [], []
         for step in play(Noise(TORQUE), policy, seed):
             x, memory = step.observation, np.float32([np.concatenate(state)])
             state = lstm_step(weights, x, *state)
             mean = forward(weights, "action_net", np.tanh(forward(weights, HIDDEN, state[0])))
             assert step.action == pytest.approx(mean, abs=1e-5)
-            if model.has_values:
+            if critic == "own":
+                latent, _ = own = lstm_step(weights, x, *own, "lstm_critic")
+            else:
                 latent = state[0] if critic == "shared" else forward(weights, "critic", x)
-                value = forward(weights, "value_net", latent)
+            seen.append(x)
+            values.append(value := forward(weights, "value_net", latent).item())
+            if model.has_values:
                 assert model.value({"values": x[None]}, memory) == pytest.approx(value, abs=1e-5)
+        assert policy.value(seen) == pytest.approx(values, abs=1e-5)
 
 
 def test_stacked_lstms_are_refused(load):

@@ -12,6 +12,7 @@ from stalwart.errors import InputError
 from stalwart.interop.sb3.inputs import Input, routes
 from stalwart.interop.sb3.model import Model
 from stalwart.policy.actions import ActionLayout, ContinuousPart
+from stalwart.policy.gsde import StateDependentNoise
 from stalwart.policy.layers import (
     LSTM,
     Activation,
@@ -29,6 +30,7 @@ MAX_ACTION_ENTRIES = 4_096
 
 _RELU = Activation("relu")
 _NATURE_STRIDES = {"cnn.0": 4, "cnn.2": 2, "cnn.4": 1}
+_GSDE_VARIANCE = 1e-6  # SB3 adds it to every variance.
 
 
 class Networks(NamedTuple):
@@ -36,6 +38,8 @@ class Networks(NamedTuple):
     rule: Rule
     critic: Network | None = None
     critic_takes_action: bool = False
+    recurrent_critic: Network | None = None
+    gsde: StateDependentNoise | None = None
 
 
 @dataclass(frozen=True)
@@ -84,19 +88,24 @@ class Converter:
         pi, vf = ("pi_", "vf_") if is_split else ("", "")
         actor = f"{pi}features_extractor", [*hidden, head]
         critic = f"{vf}features_extractor", self._in_raw_rewards(values, 1)
-        if self.model.is_recurrent:
-            return Networks(self._recurrent(*actor), rule, self._recurrent_critic(*critic))
-        return Networks(self._network(*actor), rule, self._network(*critic))
+        gsde = self._gsde("log_std", actor[0], hidden, isinstance(rule, Deterministic))
+        if not self.model.is_recurrent:
+            return Networks(self._network(*actor), rule, self._network(*critic), gsde=gsde)
+        network = self._recurrent(*actor)
+        if "lstm_critic.weight_ih_l0" in self.model.weights:
+            own = self._recurrent(*critic, lstm="lstm_critic")
+            return Networks(network, rule, recurrent_critic=own, gsde=gsde)
+        return Networks(network, rule, self._critic_without_lstm(*critic), gsde=gsde)
 
-    def _recurrent(self, extractor: str, layers: list[Any]) -> Network:
-        """`layers` behind the actor's LSTM."""
-        names = {name for name in self.model.weights if name.startswith("lstm_actor.")}
-        if not all(re.fullmatch(r"lstm_actor\.(weight|bias)_(ih|hh)_l0", name) for name in names):
+    def _recurrent(self, extractor: str, layers: list[Any], lstm: str = "lstm_actor") -> Network:
+        """`layers` behind an LSTM."""
+        names = {name for name in self.model.weights if name.startswith(f"{lstm}.")}
+        if not all(re.fullmatch(rf"{lstm}\.(weight|bias)_(ih|hh)_l0", name) for name in names):
             raise InputError(
                 "its LSTM has n_lstm_layers above 1, two directions or a projection, and a "
                 "policy's memory is one plain cell"
             )
-        inputs, recurrent = (self._array(f"lstm_actor.weight_{of}_l0").T for of in ("ih", "hh"))
+        inputs, recurrent = (self._array(f"{lstm}.weight_{of}_l0").T for of in ("ih", "hh"))
         size = len(recurrent)
         biases = (self._array(name) for name in sorted(names) if ".bias" in name)
         bias = sum(biases, np.zeros(4 * size))
@@ -109,9 +118,8 @@ class Converter:
         _require_chain([Dense(recurrent[:, :size], bias[:size]), *layers])
         return Network(torso.encoders, LSTM(cell.weight, cell.bias), tuple(layers))
 
-    def _recurrent_critic(self, extractor: str, layers: list[Any]) -> Network | None:
-        if "lstm_critic.weight_ih_l0" in self.model.weights:
-            return None  # It needs a memory of its own, and a policy keeps only the actor's.
+    def _critic_without_lstm(self, extractor: str, layers: list[Any]) -> Network:
+        """A dense layer takes the place of its LSTM, or it shares the actor's."""
         if "critic.weight" in self.model.weights:
             return self._network(extractor, [self._dense("critic"), *layers])
         return self._recurrent(extractor, layers)
@@ -144,7 +152,9 @@ class Converter:
             weight = np.hstack([mean.weight, log_std.weight])
             head = [Dense(weight, np.hstack([mean.bias, log_std.bias]))]
         actor = self._network("actor.features_extractor", [*hidden, *head])
-        return Networks(actor, Squashed(size), self._action_critic(), critic_takes_action=True)
+        gsde = self._gsde("actor.log_std", "actor.features_extractor", hidden, is_squashed=True)
+        critic = self._action_critic()
+        return Networks(actor, Squashed(size), critic, critic_takes_action=True, gsde=gsde)
 
     def _steady_head(self, hidden: list[Layer]) -> list[Layer]:
         """The head of a gSDE actor, whose mean may be clipped before it is squashed."""
@@ -164,16 +174,36 @@ class Converter:
             _dense(-np.eye(size, 2 * size), np.hstack([np.full(size, c), log_std])),
         ]
 
-    def _steady_log_std(self, log_std: np.ndarray, hidden: list[Layer]) -> np.ndarray:
-        """gSDE's noise grows with the last hidden layer. This is its size for typical inputs."""
+    def _gsde(
+        self, name: str, extractor: str, hidden: list[Layer], is_squashed: bool
+    ) -> StateDependentNoise | None:
+        weights = self.model.weights
+        # Until SB3 1.7, `sde_net_arch` could give the noise a network of its own.
+        if np.ndim(weights.get(name, 0)) != 2 or any("sde_features" in key for key in weights):
+            return None
+        # Unsquashed noise is in the environment's units.
+        radius = np.ones(self._actions.continuous) if is_squashed else self._actions.half_ranges
+        unit = np.where(radius > 0, radius, 1)
+        scales = _dense(self._gsde_std(self._array(name)) / unit, _GSDE_VARIANCE / unit**2)
+        if not (hidden or self.model.is_recurrent):  # The units are the features, in our order.
+            (first,) = self._network(extractor, [scales]).layers
+            assert isinstance(first, Dense)
+            scales = first
+        return StateDependentNoise(len(hidden), scales.weight, scales.bias)
+
+    def _gsde_std(self, log_std: np.ndarray) -> np.ndarray:
         std = np.exp(np.minimum(log_std, 20))
         if self.model.options.get("use_expln"):
             std = np.where(log_std > 0, 1 + np.log1p(abs(log_std)), std)
-        power = 1.0
+        return np.asarray(std)
+
+    def _steady_log_std(self, log_std: np.ndarray, hidden: list[Layer]) -> np.ndarray:
+        """The size of gSDE's noise for typical inputs, which training goes on from."""
+        std, power = self._gsde_std(log_std), 1.0
         if hidden and isinstance(hidden[0], Dense):
             typical = np.random.default_rng(0).normal(size=(64, len(hidden[0].weight)))
             power = np.mean(apply(tuple(hidden), typical) ** 2)
-        variance = power * (std**2).sum(axis=0) + 1e-6
+        variance = power * (std**2).sum(axis=0) + _GSDE_VARIANCE
         return np.full(self._actions.continuous, 0.5 * np.log(variance), np.float32)
 
     def _action_critic(self) -> Network:
