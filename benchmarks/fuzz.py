@@ -26,15 +26,18 @@ import gymnasium
 import msgpack
 import numpy as np
 import yaml
+from tensorboard.summary.writer.record_writer import RecordWriter
+from tensorboard.util.tensor_util import make_tensor_proto
 
 import stalwart
 from stalwart.agents.registry import AGENTS
 from stalwart.distributed import wire
 from stalwart.experiment.request import settings_from
 from stalwart.experiment.settings import Layers
-from stalwart.interop.logs.histories import find_histories
+from stalwart.interop.logs.search import find_histories
 from stalwart.interop.onnx.reading.network import read_network
 from stalwart.policy.file import POLICY_FILE
+from stalwart.storage.events import scalar_event
 from tests.support import onnx_graphs, sb3
 
 STORED = sorted(Path(__file__).parents[1].glob("tests/stored/format-*/*/"))
@@ -60,6 +63,11 @@ SA_DQN = {
     "training_config": {"num_frames": 900, "lr": 1e-3, "robust": True, "epsilon": 0.1, "kappa": 1},
 }
 UPPER_CASE = "GAME: {id: CartPole-v1}\nHIDDEN_LAYERS: [16, 16]\nBATCH_SIZE: 64\nMAX_EPISODES: 9\n"
+TABLES = (
+    "rollout/ep_rew_mean,time/total_timesteps,time/time_elapsed\n1.5,100,1\n,150,\n2.5,200,2\n",
+    'episode_reward_mean,timesteps_total,episodes_total\nnan,10,0\n"2.5",20,3\n',
+    "Wall time,Step,Value\n1700000000.5,100,1.5\n1700000001.5,200,2.5\n",
+)
 TOML = 'lr = 1e-3\nhidden = [8, 8]\n[robust]\neps = "1/255"\nscale = [1, 2]\n[env]\ng = 9.8\n'
 
 
@@ -124,6 +132,28 @@ def overrides(rng: random.Random, _: Path) -> None:
     Layers.of(agent, "CartPole-v1", settings_from(None, name, "CartPole-v1", [text])).resolve()
 
 
+def evaluations(rng: random.Random) -> bytes:
+    members = {}
+    for name, array in {"timesteps": np.arange(3), "results": np.ones((3, 2))}.items():
+        np.save(file := io.BytesIO(), array)
+        members[f"{name}.npy"] = file.getvalue()
+    if rng.random() < 0.3:
+        return mangled(sb3.zipped(members), rng)
+    name = rng.choice(list(members))
+    return sb3.zipped(members | {name: mangled(members[name], rng)})
+
+
+def events(rng: random.Random) -> bytes:
+    writer = RecordWriter(file := io.BytesIO())
+    event = scalar_event(1.0, 2, {"rollout/ep_rew_mean": 3.0, "timesteps_total": 4.0})
+    event.summary.value.add(tag="loss", tensor=make_tensor_proto(np.float32([5])))
+    writer.write(data := event.SerializeToString())
+    if rng.random() < 0.3:
+        return mangled(file.getvalue(), rng)
+    writer.write(mangled(data, rng))  # With checksums that fit.
+    return file.getvalue()
+
+
 def logs(rng: random.Random, home: Path) -> None:
     stats = {"episode_rewards": [1.5, 2], "episode_lengths": [3, 4], "timestamps": [7.0, 8.0]}
     stats["initial_reset_timestamp"] = 6.0
@@ -134,11 +164,15 @@ def logs(rng: random.Random, home: Path) -> None:
             ("monitor.csv", mangled(monitor.replace(b",", b";").replace(b".", b","), rng)),
             ("stats.json", mangled(json.dumps(stats).encode(), rng)),
             ("stats.json", json.dumps(reshaped(stats, rng)).encode()),
+            ("progress.csv", mangled(rng.choice(TABLES).encode(), rng)),
+            ("evaluations.npz", evaluations(rng)),
+            ("events.out.tfevents.1", events(rng)),
         ]
     )
     for history in find_histories(written(home / name, data)):
         for column in history.names():
             history.column(column, "steps")
+        history.totals()
 
 
 def policies(rng: random.Random, home: Path) -> None:

@@ -11,7 +11,7 @@ import pytest
 import stalwart
 from stalwart.interop.logs import tables
 from stalwart.interop.logs.episodes import read_episodes
-from stalwart.interop.logs.histories import find_histories
+from stalwart.interop.logs.search import find_histories
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 COMMENT = '#{"t_start": 1600000000.25, "env_id": "Maze-v0"}'

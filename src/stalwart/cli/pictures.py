@@ -15,7 +15,8 @@ def plot(
     paths: Annotated[
         list[Path],
         typer.Argument(
-            metavar="PATH...", help="Runs, monitor.csv or stats.json files, or folders of them."
+            metavar="PATH...",
+            help="Runs, logs of SB3, RLlib, TensorBoard or Gym, or folders of them.",
         ),
     ],
     out: Annotated[

@@ -26,14 +26,14 @@ MALFORMED = (
 
 
 @contextmanager
-def errors_naming(path: Path) -> Iterator[None]:
+def errors_naming(path: Path, verb: str = "import") -> Iterator[None]:
     """Name `path` in any error. An `InputError` inside holds the end of a sentence."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"Could not import {path}: {str(error).rstrip('.')}.") from None
+        raise InputError(f"Could not {verb} {path}: {str(error).rstrip('.')}.") from None
     except OSError as error:
         raise InputError(f"Could not read {path}: {error.strerror or error}.") from None
     except MALFORMED as error:
         cause = f"{type(error).__name__}: {error!s:.200}"
-        raise InputError(f"Could not import {path}: it is damaged ({cause}).") from error
+        raise InputError(f"Could not {verb} {path}: it is damaged ({cause}).") from error

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -15,7 +15,9 @@ import numpy as np
 from stalwart.errors import InputError
 from stalwart.files import PathLike, replacing
 from stalwart.interop.logs.episodes import write_monitor
-from stalwart.interop.logs.histories import EVAL, SEED_SUFFIX, History, find_histories
+from stalwart.interop.logs.histories import SEED_SUFFIX, History
+from stalwart.interop.logs.scalars import EVAL
+from stalwart.interop.logs.search import find_histories
 from stalwart.settings import PositiveCount, Settings
 from stalwart.storage.logs import CsvLog
 from stalwart.views import page, pictures
@@ -31,19 +33,25 @@ _TITLES = {
     "length": "Episode length",
     f"{EVAL}return_mean": "Evaluation return",
 }
+_Points = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 class Series(NamedTuple):
-    """The totals of one run or log, over all its training episodes."""
+    """The totals of one run or log, over all its training episodes.
+
+    For a log of values by step they are its last step and the mean of its points, and it may not
+    have counted its episodes.
+    """
 
     label: str
-    episodes: int
+    episodes: int | None
     steps: int
     return_mean: float | None
 
     def cells(self) -> list[str]:
         mean = "none" if self.return_mean is None else f"{self.return_mean:,.4f}"
-        return [self.label, f"{self.episodes:,}", f"{self.steps:,}", mean]
+        episodes = "unknown" if self.episodes is None else f"{self.episodes:,}"
+        return [self.label, episodes, f"{self.steps:,}", mean]
 
 
 SERIES_HEADER = ("Log", "Episodes", "Steps", "Mean return")
@@ -86,7 +94,7 @@ def plot(
     """Compare runs and other tools' logs on one chart.
 
     Args:
-        paths: Run folders, `monitor.csv` and `stats.json` files, or folders that hold any of them.
+        paths: Run folders, the logs of SB3, RLlib, TensorBoard and Gym, or folders of any of them.
         out: A file to write: `.html`, `.png`, `.pdf`, `.svg`, or `.csv` for the curves' numbers.
             A name that ends in `monitor.csv` gets one log's episodes, in that format.
         y: `return`, `length`, `eval`, or any other logged column.
@@ -104,16 +112,10 @@ def plot(
     unique = list({history.path.resolve(): history for history in found}.values())
     histories = dict(zip(_short_names([h.path for h in unique]), unique, strict=True))
     chart = _chart(histories, request, group, [labels] if isinstance(labels, str) else labels)
-    series = [_totals(label, history) for label, history in histories.items()]
+    series = [Series(label, *history.totals()) for label, history in histories.items()]
     if target is not None:
         _write(target, chart, series, unique)
     return Plot(series, chart)
-
-
-def _totals(label: str, history: History) -> Series:
-    returns, lengths = history.episodes.returns, history.episodes.lengths
-    mean = float(returns.mean()) if len(returns) else None
-    return Series(label, len(returns), int(lengths.sum()), mean)
 
 
 def _chart(
@@ -121,19 +123,16 @@ def _chart(
 ) -> Chart:
     name = _SYNONYMS.get(name := request.y.strip().lower(), name)
     points = _points(histories, name, request.x)
+    per_episode = {k: histories[k] for k in points if histories[k].is_per_episode(name)}
     if request.x == "steps" or name == "length":
-        _require_one_unit({label: histories[label] for label in points})
-    window, unit = request.smooth or 1, "rows"
-    if points and all(histories[label].is_per_episode(name) for label in points):
-        typical = int(np.median([len(x) for x, _ in points.values()]))
-        fitting = max(size for size in (1, 5, 10, 20, 50, 100) if size <= max(typical / 20, 1))
-        window, unit = request.smooth or fitting, "episodes"
+        _require_one_unit(per_episode)
+    points, smoothing = _smoothed(points, per_episode.keys(), request.smooth)
     against, scale = request.x.capitalize(), 1
     if request.x == "time":
         longest = max((x.max() for x, _ in points.values()), default=0)
         units = ("Hours", 3600), ("Minutes", 60), ("Seconds", 1)
         against, scale = next(pair for pair in units if longest > 3 * pair[1] or pair[1] == 1)
-    curves = [thinned(label, x / scale, moving_mean(y, window)) for label, (x, y) in points.items()]
+    curves = [thinned(label, x / scale, y) for label, (x, y) in points.items()]
     if group:
         curves = _grouped(curves, histories)
     if labels:
@@ -143,21 +142,33 @@ def _chart(
                 f"Give one label for each curve, of which there are {len(curves)}: {names}."
             )
         curves = [Curve(new, c.x, c.y, c.bands) for new, c in zip(labels, curves, strict=True)]
-    notes = [f"mean of the last {window:,} {unit}"] * (window > 1)
+    notes = [smoothing] * bool(smoothing)
     if any(curve.bands for curve in curves):
         notes.append("interquartile mean over seeds, with its 95% interval")
     return Chart(_TITLES.get(name, name), against, curves, "; ".join(notes), has_legend=True)
 
 
-def _points(
-    histories: dict[str, History], name: str, against: str
-) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    having = [k for k, log in histories.items() if log.is_per_episode(name) or name in log.names()]
+def _smoothed(points: _Points, per_episode: Set[str], asked: int | None) -> tuple[_Points, str]:
+    """With a note of how. Unless asked, only episodes are: other logs hold means already."""
+    sizes = [len(points[label][0]) for label in per_episode]
+    most = max(np.median(sizes or 0) / 20, 1)
+    window = asked or max(size for size in (1, 5, 10, 20, 50, 100) if size <= most)
+    smoothed = {
+        label: (x, moving_mean(y, window if asked or label in per_episode else 1))
+        for label, (x, y) in points.items()
+    }
+    others = "rows" if asked else "episodes, if logged"
+    unit = "episodes" if len(per_episode) == len(points) else others
+    return smoothed, f"mean of the last {window:,} {unit}" * (window > 1)
+
+
+def _points(histories: dict[str, History], name: str, against: str) -> _Points:
+    having = [label for label, history in histories.items() if history.has(name)]
     if not having:
         known = dict.fromkeys(name for history in histories.values() for name in history.names())
-        if name in _SYNONYMS.values():
-            raise InputError("Only stalwart's runs hold evaluations, and none was given.")
-        raise InputError(f"No log has a column {name!r}. Choose from: {', '.join(known)}.")
+        missing = "evaluations" if name == _SYNONYMS["eval"] else f"a column {name!r}"
+        choices = f"Choose from: {', '.join(known):.2000}" if known else "They hold no scalars"
+        raise InputError(f"No log has {missing}. {choices}.")
     points = {label: histories[label].column(name, against) for label in having}
     points = {label: pair for label, pair in points.items() if len(pair[0])}
     for label in histories:
@@ -220,7 +231,9 @@ def _write(path: Path, chart: Chart, series: list[Series], histories: list[Histo
             f"{path} can hold the episodes of one log, but there are {len(histories)}."
         )
     if is_conversion:
-        write_monitor(path, histories[0].episodes)
+        if (episodes := histories[0].episodes) is None:
+            raise InputError(f"{histories[0].path} logs no single episodes to write in {path}.")
+        write_monitor(path, episodes)
     elif suffix == ".csv":
         _write_numbers(path, chart)
     elif suffix == ".html":

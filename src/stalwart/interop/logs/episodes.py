@@ -17,6 +17,7 @@ from stalwart.interop.logs.tables import MAX_BYTES, Table
 from stalwart.storage.logs import CsvLog, monitor_comment
 from stalwart.storage.text import read_text
 
+MONITOR = ("r", "l", "t")
 _STATS = ("episode_rewards", "episode_lengths", "timestamps")
 
 
@@ -74,7 +75,7 @@ def write_monitor(path: Path, log: EpisodeLog) -> None:
 
 
 def _read_monitor(path: Path) -> EpisodeLog:
-    table = Table(path, required=("r", "l", "t"), clock="t")
+    table = Table(path, required=MONITOR, clock="t")
     returns, lengths, seconds = table["r"], table["l"], table["t"]
     table.require("l", _is_length(lengths), "a whole number of steps")
     # Clocks are set back by a little now and then. Sorted or appended rows go back by more.
@@ -87,7 +88,7 @@ def _read_monitor(path: Path) -> EpisodeLog:
     # A spreadsheet splits the first line into cells and quotes them, so it may not be JSON now.
     started = re.search(r"t_start\W+(\d+(?:[.,]\d+)?)", table.preamble, re.IGNORECASE)
     env = re.search(r'env_id"*\s*:\s*"+([^"]+)"', table.preamble, re.IGNORECASE)
-    others = [name for name in table.names if name not in ("r", "l", "t", "")]
+    others = [name for name in table.names if name not in (*MONITOR, "")]
     return EpisodeLog(
         returns,
         lengths,

@@ -1,37 +1,49 @@
-"""Finding the runs and the other tools' logs under some paths, and reading their columns."""
+"""What one run logged, ours or another tool's, as columns."""
 
 import json
 import re
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from stalwart.errors import InputError
-from stalwart.interop.logs.episodes import EpisodeLog, merge, read_episodes
+from stalwart.interop.logs.episodes import EpisodeLog
+from stalwart.interop.logs.scalars import EVAL, ScalarLog
 from stalwart.interop.logs.tables import Table
 from stalwart.storage.folder import RunFolder
-from stalwart.storage.run_config import RunConfig, read_run_config
+from stalwart.storage.run_config import RunConfig
 
-EVAL = "eval."
-SEED_SUFFIX = re.compile(r"(?:(?:^|[-_/])seed[-_]?|[-_])\d+$", re.IGNORECASE)
+# CleanRL ends a run's name with its seed, and then the time.
+SEED_SUFFIX = re.compile(
+    r"__(?P<cleanrl>\d+)__\d{10}$|(?:(?:^|[-_/])seed[-_]?|[-_])\d+$", re.IGNORECASE
+)
 _GAME = re.compile(r"\bALE/|NoFrameskip-v")
-_MAX_DEPTH = 4
 # These say where a run went, and what it recorded. They do not make it another experiment.
 _INCIDENTAL = ("seed", "device", "threads", "processes", "preset")
 _RECORDING = ("eval", "checkpoint", "log", "record", "render", "landscape")
 
 
+class Totals(NamedTuple):
+    episodes: int | None
+    steps: int
+    return_mean: float | None
+
+
 @dataclass(frozen=True)
 class History:
-    """What one run logged. Only stalwart's own runs have a `config`, and more than episodes."""
+    """What one run logged. Only stalwart's own runs have a `config`.
+
+    Attributes:
+        others: Readers of other tools' logs of values by step. The first to have a name gives it.
+    """
 
     path: Path
-    episodes: EpisodeLog
+    episodes: EpisodeLog | None
     config: RunConfig | None = None
+    others: Sequence[Callable[[], ScalarLog | None]] = ()
 
     @property
     def experiment(self) -> str:
@@ -39,14 +51,17 @@ class History:
         if self.config is not None:
             settings, agent, env = self.config.settings, self.config.agent, self.config.environment
             own = {k: v for k, v in settings.items() if k not in _INCIDENTAL + _RECORDING}
-            return json.dumps([agent, env or self.episodes.env, own], sort_keys=True, default=str)
+            return json.dumps([agent, env or self._env, own], sort_keys=True, default=str)
         path = self.path.resolve()
         stem, numbered = SEED_SUFFIX.subn("", path.name)
-        return f"{path.parent}/{stem}* {self.episodes.env}" if numbered else str(path)
+        return f"{path.parent}/{stem}* {self._env}" if numbered else str(path)
 
     @property
     def seed(self) -> str:
-        return str(self.config.settings.get("seed") if self.config else self.path.resolve())
+        if self.config is not None:
+            return str(self.config.settings.get("seed"))
+        named = SEED_SUFFIX.search(self.path.resolve().name)
+        return (named and named["cleanrl"]) or str(self.path.resolve())
 
     @property
     def is_ours(self) -> bool:
@@ -55,23 +70,30 @@ class History:
 
     @property
     def is_game(self) -> bool:
-        return _GAME.search(self.episodes.env or "") is not None
+        return _GAME.search(self._env or "") is not None
 
     def is_per_episode(self, name: str) -> bool:
-        return name in ("return", "length", *self.episodes.extras)
+        if name in self._of_episodes:
+            return True
+        return (log := self._other_with(name)) is not None and log.is_per_episode(name)
 
     def names(self) -> list[str]:
         """The columns that can be plotted."""
-        return list(dict.fromkeys(["return", "length", *self.episodes.extras, *self._logged]))
+        others = (name for log in self._others() for name in log.names())
+        return list(dict.fromkeys([*self._of_episodes, *self._logged, *others]))
+
+    def has(self, name: str) -> bool:
+        return name in self._of_episodes or name in self._logged or bool(self._other_with(name))
 
     def column(self, name: str, against: str) -> tuple[np.ndarray, np.ndarray]:
         """The steps, episodes or seconds at which `name` has a value, and those values."""
-        log = self.episodes
-        if self.is_per_episode(name):
+        if (log := self.episodes) is not None and name in self._of_episodes:
             basic = {"return": log.returns, "length": log.lengths}
             y = basic[name] if name in basic else log.extras[name]()
             counts = np.cumsum(log.lengths) if against == "steps" else np.arange(1.0, len(y) + 1)
             x = log.seconds if against == "time" else counts
+        elif (other := self._other_with(name)) is not None:
+            x, y = other.column(name, against)
         else:
             table = self._logged[name]
             x = table["seconds" if against == "time" else "steps"]
@@ -81,65 +103,40 @@ class History:
                 x = np.interp(x, np.r_[0, progress["steps"]], np.r_[0, progress["episodes"]])
         return x[np.isfinite(y)], y[np.isfinite(y)]
 
+    def totals(self) -> Totals:
+        """Over all episodes or, where they were not logged, over the logged returns."""
+        if self.episodes is not None:
+            returns, steps = self.episodes.returns, self.episodes.lengths.sum()
+            count: int | None = len(returns)
+        elif (log := self._other_with("return")) is not None:
+            at, returns = log.column("return", "steps")
+            counts = log.episodes()
+            steps, count = (
+                at.max(initial=0),
+                None if counts is None else int(counts[1].max(initial=0)),
+            )
+        else:
+            return Totals(None, 0, None)
+        return Totals(count, int(steps), float(returns.mean()) if len(returns) else None)
+
+    @property
+    def _env(self) -> str | None:
+        return self.episodes.env if self.episodes else None
+
+    @property
+    def _of_episodes(self) -> tuple[str, ...]:
+        return ("return", "length", *self.episodes.extras) if self.episodes else ()
+
+    def _others(self) -> Iterator[ScalarLog]:
+        """Each is read only once it is needed."""
+        return filter(None, (read() for read in self.others))
+
+    def _other_with(self, name: str) -> ScalarLog | None:
+        return next((log for log in self._others() if name in log.names()), None)
+
     @cached_property
     def _logged(self) -> dict[str, Table]:
         folder = RunFolder(self.path)
         logs = {"": folder.progress, EVAL: folder.evals} if self.config else {}
         tables = {prefix: Table(log, ("steps", "seconds"), "steps") for prefix, log in logs.items()}
         return {prefix + name: table for prefix, table in tables.items() for name in table.names}
-
-
-def find_histories(path: Path) -> list[History]:
-    """A file is one log. So is a run folder, or a folder of workers' logs. Others are searched."""
-    if not path.exists():
-        raise InputError(f"There is no file or folder at {path}.")
-    if not path.is_dir():
-        if path.name in ("progress.csv", "evals.csv") and RunFolder(path.parent).config.is_file():
-            raise InputError(f"Give the run's folder, {path.parent}, and name a column with --y.")
-        return [History(path, read_episodes(path))]
-    if found := list(_search(path, _MAX_DEPTH)):
-        return found
-    raise InputError(f"{path} holds no run, no *monitor.csv and no *stats.json.")
-
-
-def _search(folder: Path, depth: int) -> Iterator[History]:
-    run = RunFolder(folder)
-    if run.config.is_file() and run.monitor.is_file() and run.evals.is_file():
-        yield History(folder, read_episodes(run.monitor), read_run_config(run.config))
-        return
-    try:
-        entries = sorted(folder.iterdir(), key=_natural_order)
-    except OSError as error:
-        raise InputError(f"Could not read {folder}: {error.strerror}.") from error
-    entries = [entry for entry in entries if not entry.name.startswith(".")]
-    for ending in ("monitor.csv", "stats.json"):  # Where both are, one is the other's conversion.
-        if files := [e for e in entries if e.name.lower().endswith(ending) and e.is_file()]:
-            yield from _workers(folder, files)
-            break
-    for entry in entries:
-        if depth and entry.is_dir() and not (entry.is_symlink() and _leads_back(entry)):
-            yield from _search(entry, depth - 1)
-
-
-def _workers(folder: Path, files: list[Path]) -> list[History]:
-    logs = {file: read_episodes(file) for file in files}
-    if len({log.env for log in logs.values()} - {None}) > 1:
-        warnings.warn(
-            f"The logs in {folder} are of different environments: not merged.", stacklevel=2
-        )
-        return [History(file, log) for file, log in logs.items()]
-    for file, log in logs.items():
-        if log.started is None and len(log.returns) and len(logs) > 1:
-            message = f"{file} has lost its t_start, so it is taken to start with the others."
-            warnings.warn(message, stacklevel=2)
-    return [History(folder, merge(list(logs.values())))]
-
-
-def _leads_back(link: Path) -> bool:
-    """Whether a link, such as `latest`, leads to what the search finds anyway."""
-    target, home = link.resolve(), link.parent.resolve()
-    return target.is_relative_to(home) or home.is_relative_to(target)
-
-
-def _natural_order(path: Path) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)

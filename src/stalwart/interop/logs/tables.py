@@ -4,7 +4,8 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -18,6 +19,7 @@ from stalwart.storage.text import read_text
 MAX_BYTES = 200_000_000
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
+_LONGEST_HEADER = 100_000  # RLlib names hundreds of columns.
 _WORDS = {"": np.nan, "nan": np.nan, "inf": np.inf, "-inf": -np.inf, "true": 1.0, "false": 0.0}
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "’": " ", "'": " "})
 _NO_SEPARATORS = str.maketrans("", "", " .,")
@@ -41,9 +43,14 @@ class Table:
         lines: The line of the file that each row is on.
     """
 
-    def __init__(self, path: Path, required: Collection[str], clock: str) -> None:
-        """`clock` names a column that only grows, which gives away a number cut short."""
-        self.path, self._required = path, required
+    def __init__(
+        self, path: Path, required: Collection[str], clock: str, is_sparse: bool = False
+    ) -> None:
+        """`clock` names a column that only grows, which gives away a number cut short.
+
+        In a table that `is_sparse`, any cell may be blank, or hold several lines of text.
+        """
+        self.path, self._required, self._is_sparse = path, required, is_sparse
         text = read_text(path, MAX_BYTES).rstrip("\0\x1a")
         stream = io.StringIO(text)
         header_line = self._find_header(stream)
@@ -65,7 +72,7 @@ class Table:
                 values = np.array(text.replace(self._decimal_mark, ".").split("\n"), float)
         if values is None:
             values = np.array([self._number(cell, name, row) for row, cell in enumerate(cells)])
-        if name in self._required:
+        if name in self._required and not self._is_sparse:
             self.require(name, np.isfinite(values), "a finite number")
         return values
 
@@ -81,13 +88,11 @@ class Table:
         for number, line in enumerate(islice(stream, _LINES_ABOVE_HEADER), 1):
             if _ROW_OF_NUMBERS.match(line[:200]):
                 raise InputError(f"{self.path}, line {number}: {self._no_header} above this row.")
-            for delimiter in _DELIMITERS:
-                cells = next(csv.reader([line[:10_000]], delimiter=delimiter), [])
-                names = [cell.strip().strip('"').strip().lower() for cell in cells]
+            for delimiter, names in _as_header(line):
                 if set(self._required) <= set(names):
                     while not names[-1]:
                         names.pop()
-                    if twice := [name for name in names if name and names.count(name) > 1]:
+                    if twice := [name for name, n in Counter(names).items() if name and n > 1]:
                         raise InputError(f"{self.path}, line {number}: two columns are {twice[0]}.")
                     self.names, self._delimiter = names, delimiter
                     return number
@@ -107,7 +112,9 @@ class Table:
             for row in reader:
                 line += 1
                 if offset + reader.line_num != line:
-                    raise InputError(f"{self.path}, line {line}: a quote is left open.")
+                    if not (self._is_sparse and len(row) == width):
+                        raise InputError(f"{self.path}, line {line}: a quote is left open.")
+                    row, line = [cell.replace("\n", " ") for cell in row], offset + reader.line_num
                 if short is None and len(row) == width and row[last_required]:
                     yield line, row
                 elif "".join(row).strip():
@@ -118,7 +125,8 @@ class Table:
                             f"{self.path}, line {line}: the row has {len(row)} cells, but the "
                             f"header has {width}."
                         )
-                    if len(row) < width or not "".join(row[last_required:]).strip():
+                    is_filled = self._is_sparse or "".join(row[last_required:]).strip()
+                    if len(row) < width or not is_filled:
                         short = line
                     else:
                         yield line, row[:width]
@@ -167,6 +175,22 @@ class Table:
         found = repr(cell[:40]) if cell else "blank"
         where = f"{self.path}, line {self.lines[row]}"
         return InputError(f"{where}: {name} should be {expected}, but it is {found}.")
+
+
+def first_header(path: Path, headers: Sequence[tuple[str, ...]]) -> tuple[str, ...] | None:
+    """The first of `headers` whose columns a line at the top of the file names."""
+    for line in read_text(path, MAX_BYTES).split("\n", _LINES_ABOVE_HEADER)[:_LINES_ABOVE_HEADER]:
+        for _, names in _as_header(line):
+            if found := [header for header in headers if set(header) <= set(names)]:
+                return found[0]
+    return None
+
+
+def _as_header(line: str) -> Iterator[tuple[str, list[str]]]:
+    """Each delimiter, with the names that it would split `line` into."""
+    for delimiter in _DELIMITERS:
+        cells = next(csv.reader([line[:_LONGEST_HEADER]], delimiter=delimiter), [])
+        yield delimiter, [cell.strip().strip('"').strip().lower() for cell in cells]
 
 
 def _plain(cell: str) -> str:
