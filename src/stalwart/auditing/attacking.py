@@ -1,24 +1,31 @@
 """`attack`: the return under each attack."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from stalwart.auditing import registry
 from stalwart.auditing.job_pool import JobPool
 from stalwart.auditing.jobs import Job, JobRunner, Trial
+from stalwart.auditing.seeds import OverRuns, limits_over, runs_of
 from stalwart.auditing.subjects import as_victim
 from stalwart.auditing.traces import trace_destination, trace_writer
 from stalwart.envs.factory import EnvLike
+from stalwart.evaluation.aggregates import Sample
 from stalwart.evaluation.sampler import open_sampler, require_info
 from stalwart.evaluation.scales import reach_of, resolve_scale
 from stalwart.evaluation.scores import LimitScore, Score
+from stalwart.evaluation.victims import Victim
 from stalwart.files import PathLike
 from stalwart.interop.loading import PolicyLike
 from stalwart.scenarios.scenario import Scenario, Sizes, Texts
 from stalwart.threats.threat import Threat, require_threat
 from stalwart.views.progress import choose_display
+
+_Returns = dict[str, list[float]]
+"""Those of each episode: `natural`, under each attack, and under the `worst`."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +71,10 @@ def attack(
     processes: int | None = None,
     progress: bool = False,
     trust: bool = False,
-) -> Attacked:
+) -> Attacked | Any:  # As for `evaluate`.
     """Play the episodes that `evaluate` would, under each attack in turn.
+
+    For a folder of seeds, each run is attacked, and the result is an `OverRuns`.
 
     Args:
         policy: A policy, its path, or a plain controller, as for `evaluate`.
@@ -86,14 +95,46 @@ def attack(
     """
     given = {"episodes": episodes, "seed": seed, "budget": budget, "processes": processes}
     trial, threat = Trial.parse(given | {"is_traced": trace is not None}), require_threat(threat)
-    destination = None if trace is None else trace_destination(trace)
-    victim = as_victim(policy, env, trust)
-    victim.scenario = scenario = Scenario.of(victim.factory, limits, vary, faults, names)
-    chosen, threat = registry.choose(attacks, victim), resolve_scale(threat, victim)
+    runs = runs_of(policy, env, trust, {"A trace": trace})
+    destination, say = (
+        None if trace is None else trace_destination(trace),
+        choose_display(progress).say,
+    )
+    # An iterator would be spent on the first run.
+    attacks = list(attacks) if isinstance(attacks, Iterator) else attacks
+
+    def play(subject: PolicyLike) -> tuple[Attacked, _Returns]:
+        victim = as_victim(subject, env, trust)
+        victim.scenario = Scenario.of(victim.factory, limits, vary, faults, names)
+        chosen = registry.choose(attacks, victim)
+        return _attack(victim, resolve_scale(threat, victim), chosen, trial, destination, say)
+
+    if not runs:
+        return play(policy)[0]
+    results, returns = {}, []
+    for run in runs:
+        say(f"Attacking {run}")
+        results[str(run)], its_own = play(run)
+        returns.append(its_own)
+    shared = (name for name in returns[0] if all(name in each for each in returns))
+    means = {name: Sample.of([each[name] for each in returns]).iqm() for name in shared}
+    return OverRuns(results, means, limits_over(each.limits for each in results.values()))
+
+
+def _attack(
+    victim: Victim,
+    threat: Threat,
+    chosen: Sequence[str],
+    trial: Trial,
+    trace: Path | None,
+    say: Callable[[str], None],
+) -> tuple[Attacked, _Returns]:
+    scenario = victim.scenario
+    assert scenario is not None
     radii, jobs = reach_of(threat, victim).radii(), [Job(name, threat.eps) for name in chosen]
     with open_sampler(victim.policy, scenario, trial.seed, episodes=0) as sampler:
         sampler.check(trial.seed)
-    scores, say = {}, choose_display(progress).say
+    scores = {}
     with trial.arena_for(victim) as arena:
         runner = JobRunner(arena, threat, trial, keeps_states=False)
         played = {"natural": [runner.natural.score.outcomes]}
@@ -109,11 +150,16 @@ def attack(
                 played[job.kind] = pool.result(job)
                 scores[job.kind] = runner.score(played[job.kind])
                 say(f"Under {job.kind}: {scores[job.kind].return_mean:,.2f}")
-    if destination:
-        with trace_writer(destination, scenario, ["attack", "variant"]) as write:
+    if trace:
+        with trace_writer(trace, scenario, ["attack", "variant"]) as write:
             for name, variants in played.items():
                 for number, outcomes in enumerate(variants):
                     write(outcomes, [name, number])
     means = {name: score.return_mean for name, score in scores.items()}
     strongest = Score.of_strongest([each for variants in played.values() for each in variants])
-    return Attacked(threat.eps, radii, means.pop("natural"), means, scores, strongest.limits)
+    result = Attacked(threat.eps, radii, means.pop("natural"), means, scores, strongest.limits)
+    returns = {
+        name: min(([each.total for each in outcomes] for outcomes in variants), key=sum)
+        for name, variants in played.items()
+    }
+    return result, returns | {"worst": min(returns.values(), key=sum)}

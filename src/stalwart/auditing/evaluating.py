@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
+from typing import Any
 
+from stalwart.auditing.seeds import OverRuns, limits_over, runs_of
 from stalwart.auditing.traces import trace_destination, trace_writer
 from stalwart.envs.factory import EnvLike
 from stalwart.errors import InputError
+from stalwart.evaluation.aggregates import Sample
 from stalwart.evaluation.episodes import Evaluation, Request, joined
 from stalwart.evaluation.sampler import Remote, Sampler, open_sampler, require_info
 from stalwart.files import PathLike
@@ -36,8 +39,10 @@ def evaluate(
     processes: int | None = None,
     ray: str | None = None,
     trust: bool = False,
-) -> Evaluation:
+) -> Evaluation | Any:  # A union with `OverRuns` would make every caller check which it has.
     """Play whole episodes with `policy`. Episode i is reset with `seed + i`.
+
+    For a folder of seeds, each run plays them, and the result is an `OverRuns`.
 
     Args:
         policy: A policy or its path. Or a plain controller: a function from an observation to an
@@ -60,25 +65,37 @@ def evaluate(
         trust: Let a file or a folder from elsewhere name code to import.
     """
     request = Request.parse({"episodes": episodes, "seed": seed, "processes": processes})
+    runs = runs_of(policy, env, trust, {"A trace": trace, "A dataset": save_episodes})
     dataset = None if save_episodes is None else dataset_destination(save_episodes)
     table = None if trace is None else trace_destination(trace)
-    loaded, factory = with_factory(policy, env, trust)
-    if stochastic and isinstance(loaded, Controller):
-        raise InputError("A plain controller has no distribution to sample. Leave out stochastic.")
-    scenario, first = Scenario.of(factory, limits, vary, faults, names), request.seed
-    with (
-        remote_helpers(ray, request.processes) as remote,
-        open_sampler(
-            loaded, scenario, first, request.episodes, request.processes, remote, stochastic
-        ) as sampler,
-    ):
-        sampler.check(first)
-        if table is None and dataset is None:
-            result = sampler.play(list(map(Case, request.seeds)))
-        else:
-            result = joined(_saved(sampler, request.seeds, stochastic, table, dataset))
-    require_info(result.outcomes)
-    return result
+
+    def play(subject: PolicyLike) -> Evaluation:
+        loaded, factory = with_factory(subject, env, trust)
+        if stochastic and isinstance(loaded, Controller):
+            raise InputError(
+                "A plain controller has no distribution to sample. Leave out stochastic."
+            )
+        scenario, first = Scenario.of(factory, limits, vary, faults, names), request.seed
+        with (
+            remote_helpers(ray, request.processes) as remote,
+            open_sampler(
+                loaded, scenario, first, request.episodes, request.processes, remote, stochastic
+            ) as sampler,
+        ):
+            sampler.check(first)
+            if table is None and dataset is None:
+                result = sampler.play(list(map(Case, request.seeds)))
+            else:
+                result = joined(_saved(sampler, request.seeds, stochastic, table, dataset))
+        require_info(result.outcomes)
+        return result
+
+    if not runs:
+        return play(policy)
+    results = {str(run): play(run) for run in runs}
+    natural = Sample.of([each.returns for each in results.values()]).iqm()
+    limits_crossed = limits_over(each.limits for each in results.values())
+    return OverRuns(results, {"natural": natural}, limits_crossed)
 
 
 def remote_helpers(ray: str | None, most: int | None) -> AbstractContextManager[Remote | None]:

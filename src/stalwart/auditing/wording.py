@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from stalwart.evaluation.aggregates import Estimate
 from stalwart.evaluation.scores import LimitScore, Score
 from stalwart.formatting import at_most, count, interval, number, reading
 from stalwart.statistics import trials_for
@@ -49,3 +50,12 @@ def more_episodes(limit: LimitScore, episodes: int) -> str:
         f"A bound of {at_most(target)} needs {needed - episodes:,} more episodes ({needed:,} in "
         f"all), {proviso}."
     )
+
+
+def estimate(found: Estimate) -> str:
+    if found.ci95 is None and found.episodes_ci95:
+        ends = interval(found.episodes_ci95)
+        return (
+            f"{number(found.value)} (95% interval {ends}, but one run says nothing of other seeds)"
+        )
+    return f"{number(found.value)} ({'95% interval ' * bool(found.ci95)}{interval(found.ci95)})"

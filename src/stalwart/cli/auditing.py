@@ -15,6 +15,7 @@ from stalwart.cli.options import FirstSeed, OtherEnv, PolicyPath, Trust
 from stalwart.cli.output import Report, reported
 from stalwart.cli.process import tune_process
 from stalwart.cli.scenarios import Faults, Limits, Names, Ray, Trace, Vary, sizes_of
+from stalwart.cli.seeds import PolicyOrSeeds, over_runs
 from stalwart.cli.threats import Budget, Episodes, Eps, Processes, Scale, listed, threat_of
 from stalwart.formatting import at_most, count, down, interval, number, reading, up
 
@@ -28,7 +29,7 @@ Attacks = Annotated[list[str] | None, typer.Option(metavar="NAME ...", help=_HEL
 
 @reported
 def attack(
-    policy: PolicyPath,
+    policy: PolicyOrSeeds,
     eps: Eps,
     scale: Scale = None,
     attack: Attacks = None,
@@ -50,7 +51,6 @@ def attack(
         helpers.start_early(helpers.AUDITING)
     with helpers.importing():
         from stalwart.auditing import attacking
-        from stalwart.threats.threat import describe_radii
 
     result = attacking.attack(
         policy,
@@ -69,13 +69,9 @@ def attack(
         trust=trust,
         progress=True,
     )
-    lines = [
-        describe_radii(result.radii),
-        f"Mean return over {count(episodes, 'episode')}:",
-        *_describe_attacks(result),
-        "A stronger attack may do more harm. For what is proven, use: stalwart certify",
-    ]
-    return Report({**asdict(result), "worst": result.worst}, "\n".join(lines))
+    fields, text, _ = over_runs(result, _report_attacks)
+    caveat = "A stronger attack may do more harm. For what is proven, use: stalwart certify"
+    return Report(fields, f"{text}\n{caveat}")
 
 
 @reported
@@ -163,8 +159,15 @@ def audit(
     return Report({**asdict(result), "page": str(out)}, f"{result}\n\nSaved in {out}")
 
 
-def _describe_attacks(result: "Attacked") -> Iterator[str]:
+def _report_attacks(result: "Attacked") -> Report:
+    from stalwart.threats.threat import describe_radii
 
+    heading = f"Mean return over {count(result.scores['natural'].episodes, 'episode')}:"
+    lines = [describe_radii(result.radii), heading, *_describe_attacks(result)]
+    return Report({**asdict(result), "worst": result.worst}, "\n".join(lines))
+
+
+def _describe_attacks(result: "Attacked") -> Iterator[str]:
     rows = [["", "mean", "95% interval", "worst episode", "ended early"]]
     rows[0] += [f"{limit.limit}: crossed, rate at most, worst" for limit in result.limits]
     for name, score in result.scores.items():

@@ -10,6 +10,7 @@ import stalwart
 from stalwart.cli.options import FirstSeed, OtherEnv, PolicyPath, Stochastic, Trust
 from stalwart.cli.output import Report, reported
 from stalwart.cli.scenarios import Faults, Limits, Names, Ray, Trace, Vary, sizes_of
+from stalwart.cli.seeds import PolicyOrSeeds, over_runs
 from stalwart.cli.threats import OneAttack, OptionalEps, Processes, Scale, optional_threat
 from stalwart.formatting import count, interval, number
 
@@ -25,7 +26,7 @@ Fps = Annotated[
 
 @reported
 def evaluate(
-    policy: PolicyPath,
+    policy: PolicyOrSeeds,
     episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 10,
     seed: FirstSeed = 0,
     env: OtherEnv = None,
@@ -44,8 +45,6 @@ def evaluate(
     trust: Trust = False,
 ) -> Report:
     """Play whole episodes with a policy, and report its return and how often it crosses limits."""
-    from stalwart.evaluation.scores import Score
-
     result = stalwart.evaluate(
         policy,
         episodes,
@@ -62,11 +61,9 @@ def evaluate(
         ray=ray,
         trust=trust,
     )
-    score = Score.of(result.outcomes)
-    fields = asdict(result) | asdict(score) | {"return_std": result.return_std, "info": result.info}
-    del fields["close_calls"]
+    fields, text, _ = over_runs(result, _report)
     saved = [f"Saved in {path}" for path in (trace, save_episodes) if path]
-    return Report(fields, "\n".join([*_describe(result, score), *saved]))
+    return Report(fields, "\n".join([text, *saved]))
 
 
 @reported
@@ -149,6 +146,15 @@ def _summary(score: "Evaluation") -> str:
         return "no episode to its end"
     kind = "mean return" if len(score.returns) > 1 else "return"
     return f"{episodes}, with a {kind} of {score.return_mean:,.2f}"
+
+
+def _report(result: "Evaluation") -> Report:
+    from stalwart.evaluation.scores import Score
+
+    score = Score.of(result.outcomes)
+    fields = asdict(result) | asdict(score) | {"return_std": result.return_std, "info": result.info}
+    del fields["close_calls"]
+    return Report(fields, "\n".join(_describe(result, score)))
 
 
 def _describe(result: "Evaluation", score: "Score") -> Iterator[str]:

@@ -13,7 +13,7 @@ from stalwart.envs.factory import EnvFactory, EnvLike
 from stalwart.envs.imports import absolute, load_object
 from stalwart.envs.trust import factory_for, recipe_for
 from stalwart.errors import InputError
-from stalwart.interop.loading import as_policy, is_controller, load_trained
+from stalwart.interop.loading import as_policy, is_controller, load_trained, seeds_in
 from stalwart.policy.controller import AnyPolicy, Controller
 from stalwart.policy.policy import Policy
 from stalwart.policy.task import Task
@@ -29,7 +29,7 @@ def with_factory(
     `names_policy`. That policy's wrappers stay its own.
     """
     if isinstance(env, str) and names_policy(env):
-        task = _task_of(load_trained(env, trust=trust), None)
+        task = _task_of(load_trained(next(iter(seeds_in(env)), env), trust=trust), None)
     elif beside is not None and is_controller(subject):
         task = _task_of(beside, env)
     elif isinstance(subject, Controller):
@@ -56,12 +56,12 @@ def _task_of(policy: Policy, env: EnvLike) -> EnvFactory:
 
 
 def names_policy(env: object) -> bool:
-    """Whether `env` is a run folder or a policy file, which stands for its environment."""
+    """Whether `env` is a run, a folder of seeds or a policy file, and stands for its own."""
     if not isinstance(env, str):
         return False
     path = Path(env).expanduser()
     return path.suffix in (".safetensors", ".zip") or (
-        ":" not in path.name and RunFolder(path).holds_run()
+        ":" not in path.name and (RunFolder(path).holds_run() or bool(seeds_in(path)))
     )
 
 

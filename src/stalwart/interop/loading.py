@@ -135,6 +135,17 @@ def as_policy(policy: object, env: "EnvLike" = None, trust: bool = False) -> Pol
     return replace(policy, trusted=True) if trust and not policy.trusted else policy
 
 
+def seeds_in(subject: object) -> list[Path]:
+    """The runs that it stands for, if it is the path of a folder of seeds."""
+    if not isinstance(subject, str | os.PathLike):
+        return []
+    folder = RunFolder(Path(subject).expanduser())
+    with suppress(OSError):  # It may be too long for a name.
+        if not (folder.holds_run() or folder.policy.is_file()):
+            return [run.path for run in folder.seeds]
+    return []
+
+
 def names_controller(subject: object) -> bool:
     """Whether it is `file.py:Name` or `module:Name`, rather than the path of a policy."""
     if not isinstance(subject, str | os.PathLike):

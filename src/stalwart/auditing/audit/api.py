@@ -9,8 +9,9 @@ from stalwart.auditing.audit.assessing import (
     Plan,
 )
 from stalwart.auditing.audit.commands import command, is_text, near_path, scenario_options
+from stalwart.auditing.audit.experiments import experiments_of
 from stalwart.auditing.audit.findings import Audit
-from stalwart.auditing.audit.lineup import line_up, random_returns
+from stalwart.auditing.audit.lineup import labelled, line_up, random_returns
 from stalwart.auditing.audit.provenance import provenance
 from stalwart.auditing.audit.report import PAGES, write_report
 from stalwart.auditing.audit.sizes import choose_threats
@@ -60,8 +61,8 @@ def audit(
     for the mildest failure among them. Last come the attacks, at rising sizes.
 
     Args:
-        policies: One or more, in a mapping to label them. Each is a policy, its path, or a plain
-            controller, as for `evaluate`. The others are compared with the first.
+        policies: One or more, in a mapping to label them. Each is a policy, its path, a folder of
+            seeds or a plain controller, as for `evaluate`. The others are compared with the first.
         eps: The sizes of attack to try. By default they rise until the policy is well broken.
         scale: As for `Threat`. By default `raw` if `eps` is given, and otherwise `std`, or for
             images `range`.
@@ -90,7 +91,8 @@ def audit(
         {Threat(size).eps for size in np.ravel(np.array(eps, object))} if eps is not None else ()
     )
     page = None if out is None else destination(out, PAGES)
-    entrants = line_up(policies, env, trust)
+    named = labelled(policies)
+    entrants = line_up(named, env, trust)
     scenarios = {
         label: Scenario.of(each.victim.factory, limits, vary, faults, names)
         for label, each in entrants.items()
@@ -117,8 +119,10 @@ def audit(
         "budget": None if trial.budget == 1 else trial.budget,
         "trust": trust,
     }
-    subjects = [each.subject for each in entrants.values()]
+    subjects = list(named.values())
     (label, baseline), *others = ((each.assessment.label, each.outcomes) for each in assessed)
+    if entrants[label].folder:
+        others = []  # One of its seeds is no measure of a folder.
     result = Audit(
         env=first.factory.name,
         episodes=trial.episodes,
@@ -129,6 +133,7 @@ def audit(
         differences=[Difference.of(*each, label, baseline) for each in others],
         provenance=provenance(first.factory, trial.seeds, command("audit", subjects, env, options)),
         page=page,
+        experiments=experiments_of(entrants, assessed),
     )
     if page is not None:
         paths = [near_path(each) for each in (*subjects, env, result.env) if is_text(each)]

@@ -180,7 +180,7 @@ class Assessor:
         return FailureFinder(sampler, criterion, replay).find(self.plan.trial, sampled, swept)
 
     def _command(self, name: str, options: dict[str, Any]) -> str:
-        subject, _, env = self.entrant
+        subject, env = self.entrant.subject, self.entrant.env
         return command(name, [subject], env, options | {"trust": self.plan.trust})
 
     def _attack(self, criteria: list[Criterion], usual: list[Outcome]) -> _Attacked:

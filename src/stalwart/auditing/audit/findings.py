@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from stalwart.evaluation.aggregates import Estimate
 from stalwart.evaluation.scores import Difference, Score
 from stalwart.verification.findings import Verification
 
@@ -257,6 +258,26 @@ class Assessment:
 
 
 @dataclass(frozen=True)
+class Experiment:
+    """The runs of a folder of seeds, or a single policy that was audited beside one.
+
+    Attributes:
+        runs: The labels of their assessments.
+        iqm: The interquartile mean of their returns, in the episodes of the verdicts.
+        difference: That, less the first experiment's. There is none if the simulator diverged.
+        held: In how many runs every verdict held.
+        breaks_at: For each run, the smallest eps at which an attack broke it, if one did.
+    """
+
+    label: str
+    runs: list[str]
+    iqm: Estimate
+    difference: Estimate | None
+    held: int
+    breaks_at: list[float | None]
+
+
+@dataclass(frozen=True)
 class Provenance:
     """What someone else needs to repeat an audit. `seeds` are the first and the last sampled."""
 
@@ -276,8 +297,10 @@ class Audit:
         scale: What eps counts in, as it was asked for or chosen.
         units: How far each feature may move when eps is 1, by name. All the policies face these.
         conditions: The stated ones, as their options.
-        differences: Each later policy against the first, on the same episodes.
+        differences: Each later policy against the first, on the same episodes, unless the first is
+            a folder of seeds.
         page: The report, if one was written.
+        experiments: If any of the policies is a folder of seeds, a summary of each over its runs.
     """
 
     env: str
@@ -289,6 +312,7 @@ class Audit:
     differences: list[Difference]
     provenance: Provenance
     page: Path | None = None
+    experiments: list[Experiment] = field(default_factory=list)
 
     def __str__(self) -> str:
         from stalwart.auditing.audit.summary import summary

@@ -10,27 +10,37 @@ from stalwart.auditing.jobs import Trial
 from stalwart.auditing.subjects import as_victim
 from stalwart.envs.factory import EnvFactory, EnvLike
 from stalwart.errors import InputError
+from stalwart.evaluation.episodes import Evaluation
 from stalwart.evaluation.victims import PolicyVictim, RandomActions, Victim
 from stalwart.interop.controllers import names_policy
-from stalwart.interop.loading import PolicyLike, is_controller, names_controller
+from stalwart.interop.loading import PolicyLike, is_controller, names_controller, seeds_in
 from stalwart.policy.controller import Controller
 from stalwart.policy.policy import Policy
 from stalwart.scenarios.scenario import Scenario
 
 
 class Entrant(NamedTuple):
-    """A `subject` as the user gave it, its victim, and what names its environment in a command."""
+    """A `subject` as the user gave it, its victim, and what names its environment in a command.
+
+    Attributes:
+        folder: The label of the folder of seeds that it is a run of, if that was named.
+    """
 
     subject: PolicyLike
     victim: Victim
     env: object
+    folder: str | None = None
 
 
-def line_up(policies: Any, env: EnvLike, trust: bool) -> dict[str, Entrant]:
-    """By label. Controllers play the task of the first trained policy."""
-    subjects = _labelled(policies)
+def line_up(named: Mapping[str, PolicyLike], env: EnvLike, trust: bool) -> dict[str, Entrant]:
+    """By label, with each run of a folder. Controllers play the first trained policy's task."""
+    subjects, folders = dict[str, PolicyLike](), dict[str, str]()
+    for label, subject in named.items():
+        runs: dict[str, PolicyLike] = {f"{label}/{run.name}": run for run in seeds_in(subject)}
+        subjects |= runs or {label: subject}
+        folders |= dict.fromkeys(runs, label)
     trained = {
-        label: Entrant(each, as_victim(each, env, trust), env)
+        label: Entrant(each, as_victim(each, env, trust), env, folders.get(label))
         for label, each in subjects.items()
         if not is_controller(each)
     }
@@ -57,18 +67,18 @@ def _controller(subject: PolicyLike, env: EnvLike, trust: bool, lender: Entrant 
     return Entrant(subject, victim, env or recipe.id)
 
 
-def _labelled(policies: Any) -> dict[str, PolicyLike]:
+def labelled(policies: Any) -> dict[str, PolicyLike]:
     if isinstance(policies, Mapping):
         return {str(label): policy for label, policy in policies.items()}
     subjects = list(policies) if isinstance(policies, list | tuple) else [policies]
-    names = list(map(_name, subjects))
+    names = list(map(name_of, subjects))
     return {
         f"{name} ({index + 1})" if names.count(name) > 1 else name: subject
         for index, (name, subject) in enumerate(zip(names, subjects, strict=True))
     }
 
 
-def _name(subject: Any) -> str:
+def name_of(subject: Any) -> str:
     if names_controller(subject):
         return os.fspath(subject).rpartition(":")[2]
     if isinstance(subject, str | os.PathLike):
@@ -109,11 +119,15 @@ def _variant(factory: EnvFactory) -> dict[str, Any]:
 def random_returns(entrants: Mapping[str, Entrant], trial: Trial) -> dict[str, float]:
     """Measured once for all, unless a policy brings other wrappers, which may change rewards."""
     by_wrappers, returns = {}, {}
-    for label, (_, victim, _) in entrants.items():
+    for label, (_, victim, *_) in entrants.items():
         if (wrappers := repr(victim.factory.recipe.wrappers)) not in by_wrappers:
-            player = RandomActions(victim.factory, trial.seed)
-            player.scenario = replace(Scenario.of(victim.factory), may_diverge=True)
-            with trial.arena_for(player) as arena:
-                by_wrappers[wrappers] = arena.play(trial.seeds).return_mean
+            by_wrappers[wrappers] = play_randomly(victim.factory, trial).return_mean
         returns[label] = by_wrappers[wrappers]
     return returns
+
+
+def play_randomly(factory: EnvFactory, trial: Trial) -> Evaluation:
+    player = RandomActions(factory, trial.seed)
+    player.scenario = replace(Scenario.of(factory), may_diverge=True)
+    with trial.arena_for(player) as arena:
+        return arena.play(trial.seeds)

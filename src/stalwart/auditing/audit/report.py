@@ -40,6 +40,7 @@ def write_report(
         _verdicts(audit),
         *map(_paragraph, summary.preamble(audit)),
         *(_paragraph(" ".join(summary.compared(each)), "lead") for each in audit.differences),
+        *(_paragraph(each, "lead") for each in summary.over_runs(audit)),
         *map(_findings, audit.policies),
         *(_tube(each.assessment.label, proof) for each in assessed for proof in each.proofs),
         *_regions(audit),

@@ -15,7 +15,7 @@ from stalwart.auditing.audit.findings import (
     Region,
     Verdict,
 )
-from stalwart.auditing.wording import crossings, mean, more_episodes
+from stalwart.auditing.wording import crossings, estimate, mean, more_episodes
 from stalwart.evaluation.sampler import NOT_REPEATABLE
 from stalwart.evaluation.scores import CloseCalls, Difference, LimitScore, Score
 from stalwart.formatting import count, down, interval, number, reading, up
@@ -49,7 +49,30 @@ def summary(audit: Audit) -> str:
                 lines += [f"    {line}" for line in proven(verdict.proof)]
                 lines.append(f"      {verdict.proof.command}")
         blocks.append("\n".join(lines))
-    return "\n\n".join([*blocks, *(" ".join(compared(each)) for each in audit.differences)])
+    blocks += [" ".join(compared(each)) for each in audit.differences]
+    return "\n\n".join([*blocks, *over_runs(audit)])
+
+
+def over_runs(audit: Audit) -> Iterator[str]:
+    """A paragraph for each folder of seeds, and for any policy that is measured against one."""
+    for each in audit.experiments:
+        runs, first, sentences = len(each.runs), audit.experiments[0], []
+        if is_folder := each.runs != [each.label]:
+            sizes = sorted(size for size in each.breaks_at if size is not None)
+            where = f", at ε = {', '.join(f'{size:g}' for size in sizes)}" * bool(sizes)
+            sentences.append(
+                f"Over the {count(runs, 'run')} of {each.label}, the interquartile mean return is "
+                f"{estimate(each.iqm)}. Every verdict held for {each.held} of {runs}, and an "
+                f"attack broke {len(sizes)}{where}."
+            )
+        if each.difference and (is_folder or first.runs != [first.label]):
+            ends = each.difference.ci95 or each.difference.episodes_ci95
+            doubt = ", which may be chance" * (ends is None or ends[0] <= 0 <= ends[1])
+            sentences.append(
+                f"The return of {each.label} less that of {first.label} is "
+                f"{estimate(each.difference)}{doubt}."
+            )
+        yield from [" ".join(sentences)] * bool(sentences)
 
 
 def preamble(audit: Audit) -> Iterator[str]:
