@@ -21,15 +21,30 @@ _KNOWN_ELSEWHERE_AS = {
     "batch_size": "batch",
     "buffer_size": "buffer",
     "clip_range": "clip",
+    "clip_range_vf": "value_clip",
+    "clip_vloss": "value_clip",
     "discount": "gamma",
     "ent_coef": "entropy",
     "learning_rate": "lr",
     "learning_starts": "warmup",
+    "n_sampled_goal": "her_share",
     "n_steps": "n_step rollout",
     "net_arch": "hidden",
+    "net_arch.pi": "hidden",
+    "net_arch.qf": "critic_hidden",
+    "net_arch.vf": "critic_hidden",
+    "optimizer_class": "optimizer",
+    "optimizer_kwargs.eps": "optimizer_eps",
+    "optimizer_kwargs.momentum": "momentum",
+    "optimizer_kwargs.weight_decay": "weight_decay",
+    "q_lr": "critic_lr",
+    "qf_learning_rate": "critic_lr",
+    "replay_buffer_class": "her",
+    "rms_prop_eps": "optimizer_eps",
     "target_update_interval": "target_every",
     "total_timesteps": "steps",
     "train_freq": "train_every",
+    "use_rms_prop": "optimizer",
     "vf_coef": "value_weight",
 }
 
@@ -111,7 +126,7 @@ class Settings(pydantic.BaseModel):
 
 def unknown_setting(key: str, keys: list[str]) -> InputError:
     """The error for `key`, which also recognises a key that has lost its group."""
-    for ours in _KNOWN_ELSEWHERE_AS.get(key, "").split():
+    for ours in _KNOWN_ELSEWHERE_AS.get(key.removeprefix("policy_kwargs."), "").split():
         if ours in keys:
             return InputError(f"Unknown setting {key!r}. Did you mean {ours!r}?")
     homes = [known for known in keys if key in known.split(".")]

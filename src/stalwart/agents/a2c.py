@@ -5,10 +5,9 @@ from typing import Any, ClassVar
 import jax
 
 from stalwart.agents.base import Metrics, require_same_shape
-from stalwart.agents.config import OnPolicyConfig, RecurrentConfig
+from stalwart.agents.config import OnPolicyConfig, OptimizerConfig, OptimizerName, RecurrentConfig
 from stalwart.agents.experience import Rollout
-from stalwart.agents.optimizers import rmsprop
-from stalwart.agents.policy_gradient import Batch, PolicyGradientAgent, State
+from stalwart.agents.policy_gradient import Batch, PolicyGradientAgent
 from stalwart.agents.schedules import Clock
 from stalwart.networks.actor_critic import ActorCritic
 from stalwart.networks.variants import with_noise
@@ -17,10 +16,11 @@ from stalwart.policy.observations import Preprocessor
 from stalwart.settings import Positive, PositiveCount, Share
 
 
-class A2CConfig(RecurrentConfig):
+class A2CConfig(RecurrentConfig, OptimizerConfig):
     rollout: PositiveCount = 8
     lr: Positive = 7e-4
     gae_lambda: Share = 1.0
+    optimizer: OptimizerName = "rmsprop"
 
 
 def policy_loss(log_pi_t: Array, advantage_t: Array) -> Array:
@@ -41,15 +41,13 @@ class A2C(PolicyGradientAgent):
     name: ClassVar[str] = "a2c"
     Config: ClassVar[type[OnPolicyConfig]] = A2CConfig
     metrics: ClassVar[tuple[str, ...]] = ("policy_loss", "value_loss", "entropy")
-    optimizer: ClassVar = rmsprop()
 
     policy_loss = staticmethod(policy_loss)
     value_loss = staticmethod(value_loss)
 
     def update(self, state: Any, rollout: Rollout, key: Array, clock: Clock) -> tuple[Any, Metrics]:
-        grads, metrics = self.gradient(state.model, rollout, key)
-        stepped = self.optimizer.step(state.model, grads, state.optimizer, self.config, clock)
-        return State(*stepped), metrics
+        grads, metrics = self._at(clock).gradient(state.model, rollout, key)
+        return self._stepped(state, grads, clock), metrics
 
     def gradient(
         self, model: ActorCritic, rollout: Rollout, key: Array

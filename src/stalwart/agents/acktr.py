@@ -15,9 +15,9 @@ from pydantic import Field
 from stalwart.agents import kfac
 from stalwart.agents.a2c import A2C
 from stalwart.agents.base import Matrix, Metrics
-from stalwart.agents.config import OnPolicyConfig
+from stalwart.agents.config import BelowOne, PolicyGradientConfig
 from stalwart.agents.experience import Rollout
-from stalwart.agents.optimizers import clip_by_norm, learning_rate
+from stalwart.agents.optimizers import clip_by_norm, learning_rate, scaled
 from stalwart.agents.schedules import Clock
 from stalwart.errors import InputError
 from stalwart.networks.actor_critic import ActorCritic
@@ -25,10 +25,8 @@ from stalwart.networks.distributions import KeyedRandom, log_prob
 from stalwart.policy.arrays import Array
 from stalwart.settings import NonNegative, Positive, PositiveCount, Share
 
-BelowOne = Annotated[NonNegative, Field(lt=1)]
 
-
-class ACKTRConfig(OnPolicyConfig):
+class ACKTRConfig(PolicyGradientConfig):
     envs: Annotated[PositiveCount, Field(le=65_536)] = 16
     rollout: PositiveCount = 20
     lr: Positive = 0.25
@@ -87,7 +85,7 @@ class ACKTR(A2C):
     ) -> tuple[State, Metrics]:
         config, lr = self.config, learning_rate(self.config, clock)
         gradient_key, fisher_key = jax.random.split(key)
-        grads, metrics = self.gradient(state.model, rollout, gradient_key)
+        grads, metrics = self._at(clock).gradient(state.model, rollout, gradient_key)
         grads = clip_by_norm(grads, config.max_grad_norm)
 
         measured = sampled_fisher(state.model, rollout, fisher_key)
@@ -96,6 +94,7 @@ class ACKTR(A2C):
         decomposed = jax.lax.cond(is_due, kfac.decompose, lambda _: state.decomposed, curvature)
 
         natural = kfac.precondition(grads, decomposed, config.damping)
+        grads, natural = scaled(grads, self._rates), scaled(natural, self._rates)
         scale = kfac.trust_scale(grads, natural, lr, config.trust_region)
         velocity = jax.tree.map(
             lambda v, n: config.momentum * v + scale * n, state.velocity, natural

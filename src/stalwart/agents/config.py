@@ -15,11 +15,13 @@ from stalwart.settings import Count, Listed, NonNegative, Positive, PositiveCoun
 
 Width = Annotated[PositiveCount, Field(le=16_384)]
 Widths = Annotated[tuple[Width, ...], Field(max_length=64), Listed]
+BelowOne = Annotated[NonNegative, Field(lt=1)]
 UPDATES_PER_ROUND = 8
 
 ActivationName = Literal[
     "relu", "tanh", "elu", "silu", "gelu", "leaky_relu", "selu", "sigmoid", "softplus", "mish"
 ]
+OptimizerName = Literal["adam", "adamw", "rmsprop", "rmsprop_tf", "sgd"]
 
 
 class Hyperparameters(Settings):
@@ -98,7 +100,7 @@ class AgentConfig(Hyperparameters):
     """How many of its own last actions the policy also sees."""
     layer_norm: bool = False
     """Normalise each hidden layer before its activation."""
-    dropout: Annotated[NonNegative, Field(lt=1)] = 0.0
+    dropout: BelowOne = 0.0
     """The share of hidden units dropped in an update. Never applies when acting."""
     encoder: EncoderName = "auto"
     """The network for images. `auto` is `nature` from 36 pixels a side, and smaller below that."""
@@ -139,6 +141,34 @@ class AgentConfig(Hyperparameters):
         return None
 
 
+class OptimizerConfig(AgentConfig):
+    """The settings of agents that let one choose the optimiser. Each means what PyTorch's does."""
+
+    optimizer: OptimizerName = "adam"
+    """The rule of gradient descent."""
+    optimizer_eps: Positive | None = None
+    """Added to its denominator. By default 1e-5 for policy gradients, and otherwise 1e-8."""
+    momentum: BelowOne | None = None
+    """Adam's β₁, by default 0.9. For RMSprop and SGD, classical momentum, by default none."""
+    weight_decay: NonNegative | None = None
+    """An L2 penalty, added to the gradient. For `adamw` it is decoupled, and by default 0.01."""
+
+    @model_validator(mode="after")
+    def _have_a_denominator(self) -> Self:
+        if self.optimizer == "sgd" and self.optimizer_eps is not None:
+            raise ValueError("optimizer=sgd divides by nothing, so it cannot take optimizer_eps.")
+        return self
+
+
+class CriticConfig(AgentConfig):
+    """The settings of agents that have a critic beside their actor."""
+
+    critic_hidden: Widths | None = None
+    """The widths of the critic's hidden layers. By default, `hidden`."""
+    critic_lr: Positive | None = None
+    """The critic's learning rate, which `lr_decay` lowers too. By default, `lr`."""
+
+
 class OnPolicyConfig(AgentConfig):
     """The settings of agents that learn from each rollout once and then drop it."""
 
@@ -157,7 +187,12 @@ class OnPolicyConfig(AgentConfig):
     """The first log deviation of continuous actions, whose bounds are at ±1."""
 
 
-class RecurrentConfig(OnPolicyConfig):
+class PolicyGradientConfig(OnPolicyConfig, CriticConfig):
+    entropy_decay: Share = 0.0
+    """The share of `entropy` that is gone, linearly, by the end of the run."""
+
+
+class RecurrentConfig(PolicyGradientConfig):
     recurrent: bool = False
     """Put an LSTM between the observation and the hidden layers."""
     memory: Annotated[PositiveCount, Field(le=4096)] = 64
@@ -206,6 +241,10 @@ class OffPolicyConfig(AgentConfig):
     prioritized: bool = False
     """Replay transitions with large errors more often."""
     priority: Priority = Priority()
+    her: bool = False
+    """Hindsight replay: also learn as if goals that were reached had been the ones desired."""
+    her_share: Share = 0.8
+    """The share of each batch whose goal is replaced by one reached later in its episode."""
     steps_per_final: PositiveCount = 32
     """Steps of replay for each truncated episode's last image. Short episodes lower it."""
 

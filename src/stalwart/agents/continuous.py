@@ -1,14 +1,15 @@
 """What DDPG, TD3 and SAC share: critics of an action, and a random warm-up."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 from pydantic import Field
 
 from stalwart.agents.base import Critic, OffPolicyAgent
-from stalwart.agents.config import OffPolicyConfig, Widths
-from stalwart.agents.optimizers import adam
+from stalwart.agents.config import CriticConfig, OffPolicyConfig, OptimizerConfig, Widths
+from stalwart.agents.critics import AgentWithCritic
+from stalwart.agents.optimizers import Optimizer, chosen_optimizer
 from stalwart.agents.robust.actors import RobustContinuous
 from stalwart.agents.schedules import Clock
 from stalwart.networks.build import Builder
@@ -21,7 +22,7 @@ from stalwart.policy.task import Task
 from stalwart.settings import Positive
 
 
-class ContinuousConfig(OffPolicyConfig):
+class ContinuousConfig(OffPolicyConfig, OptimizerConfig, CriticConfig):
     lr: Positive = 1e-3
     hidden: Widths = (256, 256)
     tau: Annotated[Positive, Field(le=1)] = 0.005
@@ -29,10 +30,9 @@ class ContinuousConfig(OffPolicyConfig):
     robust: RobustContinuous = RobustContinuous()
 
 
-class ContinuousAgent(OffPolicyAgent):
+class ContinuousAgent(OffPolicyAgent, AgentWithCritic):
     """An off-policy agent whose state holds `critics`, and whose actions tanh keeps in bounds."""
 
-    optimizer: ClassVar = adam()
     config: ContinuousConfig
 
     @classmethod
@@ -41,9 +41,18 @@ class ContinuousAgent(OffPolicyAgent):
             return "continuous actions"
         return None if task.actions.bounded else "actions with finite bounds"
 
+    @property
+    def optimizer(self) -> Optimizer:
+        return chosen_optimizer(self.config)
+
     def _new_critics(self, builder: Builder, count: int, outputs: int = 1) -> Critics:
         layout, action = self.task.observations, self.task.actions.continuous
+        builder = self._critic_builder(builder)
         return tuple(builder.network(layout, outputs, extra_inputs=action) for _ in range(count))
+
+    def _step_critics(self, critics: Any, grads: Any, state: Any, clock: Clock) -> tuple[Any, Any]:
+        """The next critics, and the next `state` of their optimiser."""
+        return self.optimizer.step(critics, grads, state, self.config, clock, self._critic_rate)
 
     def critic(self, state: Any) -> Critic:
         return Critic(plain(state.critics[0]), takes_action=True)

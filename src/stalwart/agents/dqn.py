@@ -14,10 +14,10 @@ import optax
 from pydantic import BeforeValidator, Field, model_validator
 
 from stalwart.agents.base import Matrix, Metrics, OffPolicyAgent, require_same_shape
-from stalwart.agents.config import Normalize, OffPolicyConfig, Widths
+from stalwart.agents.config import Normalize, OffPolicyConfig, OptimizerConfig, Widths
 from stalwart.agents.experience import Sample
 from stalwart.agents.normalizers import RETURN_LIMIT
-from stalwart.agents.optimizers import adam
+from stalwart.agents.optimizers import Optimizer, chosen_optimizer
 from stalwart.agents.returns import Histogram, Quantiles, Returns
 from stalwart.agents.robust.q_learning import RobustValues
 from stalwart.agents.schedules import Clock, Exploration
@@ -44,7 +44,7 @@ class NormalizeRewards(Normalize):
     rewards: bool = True
 
 
-class DQNConfig(OffPolicyConfig):
+class DQNConfig(OffPolicyConfig, OptimizerConfig):
     implied_by_init: ClassVar = {"explore": {"initial": 0.1}}  # The policy beats random actions.
 
     lr: Positive = 1e-3
@@ -161,7 +161,6 @@ class DQN(OffPolicyAgent):
     name: ClassVar[str] = "dqn"
     Config: ClassVar[type[DQNConfig]] = DQNConfig
     metrics: ClassVar = ("loss", "value", "epsilon")
-    optimizer: ClassVar = adam()
     config: DQNConfig
 
     next_action = staticmethod(next_action)
@@ -176,6 +175,10 @@ class DQN(OffPolicyAgent):
     def objection(cls, task: Task) -> str | None:
         is_one_choice = len(task.actions.choices) == 1 and not task.actions.continuous
         return None if is_one_choice else "one Discrete action"
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return chosen_optimizer(self.config)
 
     @property
     def actions(self) -> int:

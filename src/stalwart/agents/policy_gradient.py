@@ -1,18 +1,21 @@
 """What PPO, A2C and ACKTR share: the model, and the advantages of a rollout."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from stalwart.agents import batching
 from stalwart.agents.base import Critic, OnPolicyAgent
-from stalwart.agents.config import RecurrentConfig
+from stalwart.agents.config import OptimizerConfig, PolicyGradientConfig, RecurrentConfig
+from stalwart.agents.critics import AgentWithCritic
 from stalwart.agents.experience import Rollout
 from stalwart.agents.hooks import SHOWN, as_shown
-from stalwart.agents.optimizers import Optimizer
+from stalwart.agents.optimizers import Optimizer, chosen_optimizer
+from stalwart.agents.schedules import Clock
 from stalwart.networks.actor_critic import ActorCritic
 from stalwart.networks.distributions import entropy, log_prob
 from stalwart.policy.arrays import Array
@@ -78,11 +81,17 @@ def advantages(
     return jax.lax.scan(look_back, start, (errors, steps.ended, weight), reverse=True)[1]
 
 
-class PolicyGradientAgent(OnPolicyAgent):
+class PolicyGradientAgent(OnPolicyAgent, AgentWithCritic):
     """An on-policy agent whose state holds an `ActorCritic` as its `model`."""
 
-    optimizer: ClassVar[Optimizer]
+    config: PolicyGradientConfig
+
     advantages = staticmethod(advantages)
+
+    @property
+    def optimizer(self) -> Optimizer:
+        assert isinstance(self.config, OptimizerConfig)  # Only ACKTR's is not, and it has K-FAC.
+        return chosen_optimizer(self.config, usual_eps=1e-5)
 
     def init(self, rng: np.random.Generator) -> Any:
         model = self._new_model(rng)
@@ -131,7 +140,25 @@ class PolicyGradientAgent(OnPolicyAgent):
     def _new_model(self, rng: np.random.Generator) -> ActorCritic:
         config = self.config
         memory = config.memory if isinstance(config, RecurrentConfig) and config.recurrent else 0
-        return ActorCritic.build(self.builder(rng), self.task, memory, config.log_std)
+        builder = self.builder(rng)
+        critic = self._critic_builder(builder)
+        return ActorCritic.build(builder, self.task, memory, config.log_std, critic)
+
+    def _at(self, clock: Clock) -> Self:
+        """The agent, with the entropy bonus that is in force."""
+        entropy = clock.decayed(self.config.entropy, self.config.entropy_decay)
+        return eqx.tree_at(lambda agent: agent.config.entropy, self, entropy)
+
+    @property
+    def _rates(self) -> Any:
+        """Each part's multiple of `lr`. What the critic shares learns at the actor's rate."""
+        rate: Any = self._critic_rate
+        one: Any = 1.0
+        return None if rate is None else ActorCritic(one, one, rate, one)
+
+    def _stepped(self, state: State, grads: ActorCritic, clock: Clock) -> State:
+        inputs = state.model, grads, state.optimizer, self.config, clock
+        return State(*self.optimizer.step(*inputs, self._rates))
 
 
 def _behaviour_log_prob(

@@ -13,10 +13,10 @@ from pydantic import Field
 
 from stalwart.agents import batching
 from stalwart.agents.base import Metrics, OnPolicyAgent, require_same_shape
-from stalwart.agents.config import AgentConfig, NormalizeByDefault
+from stalwart.agents.config import NormalizeByDefault, OptimizerConfig
 from stalwart.agents.dqn import DQN
 from stalwart.agents.experience import Rollout
-from stalwart.agents.optimizers import adam
+from stalwart.agents.optimizers import Optimizer, chosen_optimizer
 from stalwart.agents.schedules import Clock, Exploration
 from stalwart.networks.build import Builder
 from stalwart.networks.distributions import pick
@@ -29,7 +29,7 @@ from stalwart.policy.task import Task
 from stalwart.settings import Positive, PositiveCount, Share
 
 
-class PQNConfig(AgentConfig):
+class PQNConfig(OptimizerConfig):
     implied_by_init: ClassVar = {"explore": {"initial": 0.1}}  # The policy beats random actions.
 
     envs: Annotated[PositiveCount, Field(le=65_536)] = 32
@@ -85,7 +85,6 @@ class PQN(OnPolicyAgent):
     name: ClassVar = "pqn"
     Config: ClassVar = PQNConfig
     metrics: ClassVar = ("loss", "value", "epsilon")
-    optimizer: ClassVar = adam()
     config: PQNConfig  # type: ignore[assignment]  # It has none of a policy gradient's settings.
 
     lambda_returns = staticmethod(lambda_returns)
@@ -94,6 +93,10 @@ class PQN(OnPolicyAgent):
     @classmethod
     def objection(cls, task: Task) -> str | None:
         return DQN.objection(task)
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return chosen_optimizer(self.config)
 
     @property
     def gradient_steps(self) -> int:

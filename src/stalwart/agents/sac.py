@@ -4,6 +4,7 @@ Equations are those of Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and A
 transition is (s_tm1, a_tm1, r_t, discount_t, s_t), and values are of shape (critics, batch).
 """
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -20,6 +21,7 @@ from stalwart.networks.distributions import squashed_sample
 from stalwart.networks.variants import plain, with_noise
 from stalwart.policy.arrays import Array
 from stalwart.policy.layers import Network
+from stalwart.policy.observations import Features
 from stalwart.policy.rules import Actor, Squashed
 from stalwart.settings import Positive, Real
 
@@ -67,22 +69,69 @@ def temperature_loss(log_alpha: Array, entropy: Array, target_entropy: Array) ->
     return log_alpha * (entropy - target_entropy)
 
 
-class SAC(ContinuousAgent):
-    """Soft actor-critic: a stochastic actor that is also rewarded for its entropy."""
+class SoftAgent(ContinuousAgent):
+    """What SAC and TQC share: a squashed Gaussian actor, which learns with its temperature."""
 
-    name: ClassVar = "sac"
-    Config: ClassVar = SACConfig
     metrics: ClassVar = ("value_loss", "value", "policy_loss", "entropy", "temperature")
     config: SACConfig
 
-    critic_target = staticmethod(critic_target)
-    critic_loss = staticmethod(critic_loss)
-    actor_loss = staticmethod(actor_loss)
     temperature_loss = staticmethod(temperature_loss)
 
     @property
     def rule(self) -> Squashed:
         return Squashed(self.task.actions.continuous)
+
+    def _step_actor(
+        self,
+        old: tuple[Network, Array, Any],
+        loss_of: Callable[[Features, Array, Array], Array],
+        critic: Network,
+        sample: Sample,
+        random: tuple[Array, Array],
+        clock: Clock,
+    ) -> tuple[tuple[Network, Array, Any], Array, Array]:
+        """The next actor, log temperature and state of their optimiser; the loss; and the entropy.
+
+        Args:
+            old: Those three, as they stand.
+            loss_of: The actor's loss, from the features, fresh actions and their log-probabilities.
+            critic: What robust training may attack.
+            sample: The batch.
+            random: The noise for the actions, and a key.
+            clock: The time.
+        """
+        config, hooks, observation = self.config, sample.hooks, sample.transitions.observation
+        (network, log_alpha, optimizer), (noise, key) = old, random
+        s_tm1 = sample.preprocess(observation)
+
+        def objective(network: Network) -> tuple[Array, Array]:
+            actor = Actor(with_noise(network, key), self.rule)
+            outputs = hooks.outputs(actor.network(s_tm1), actor, observation, critic)
+            action, log_pi = squashed_sample(self.rule, outputs, noise)
+            loss = loss_of(s_tm1, action, log_pi)
+            return loss + hooks.penalty(
+                actor, observation, None, sample.weight, key
+            ), -log_pi.mean()
+
+        (loss, entropy), grads = jax.value_and_grad(objective, has_aux=True)(network)
+        wanted = config.target_entropy * self.rule.size
+        alpha_grad = jax.grad(self.temperature_loss)(log_alpha, entropy, wanted)
+        grads = grads, config.learn_temperature * alpha_grad
+        (network, log_alpha), optimizer = self.optimizer.step(
+            (network, log_alpha), grads, optimizer, config, clock, decays=(1.0, 0.0)
+        )
+        return (network, log_alpha, optimizer), loss, entropy
+
+
+class SAC(SoftAgent):
+    """Soft actor-critic: a stochastic actor that is also rewarded for its entropy."""
+
+    name: ClassVar = "sac"
+    Config: ClassVar = SACConfig
+
+    critic_target = staticmethod(critic_target)
+    critic_loss = staticmethod(critic_loss)
+    actor_loss = staticmethod(actor_loss)
 
     def init(self, rng: np.random.Generator) -> State:
         builder = self.builder(rng)
@@ -116,29 +165,18 @@ class SAC(ContinuousAgent):
 
         (loss, q_tm1), grads = jax.value_and_grad(critic_objective, has_aux=True)(state.critics)
         metrics = {"value_loss": loss, "value": q_tm1.mean(), "temperature": alpha}
-        critics, critic_optimizer = self.optimizer.step(
-            state.critics, grads, state.critic_optimizer, config, clock
+        critics, critic_optimizer = self._step_critics(
+            state.critics, grads, state.critic_optimizer, clock
         )
 
-        def actor_objective(network: Network) -> tuple[Array, Array]:
-            actor = Actor(with_noise(network, actor_key), rule)
-            outputs = hooks.outputs(actor.network(s_tm1), actor, steps.observation, critics[0])
-            action, log_pi = squashed_sample(rule, outputs, noise_tm1)
-            loss = self.actor_loss(q_values(critics, s_tm1, action), log_pi, alpha)
-            penalty = hooks.penalty(actor, steps.observation, None, sample.weight, actor_key)
-            return loss + penalty, -log_pi.mean()
+        def loss_of(s_tm1: Features, action: Array, log_pi: Array) -> Array:
+            return self.actor_loss(q_values(critics, s_tm1, action), log_pi, alpha)
 
-        (loss, entropy), grads = jax.value_and_grad(actor_objective, has_aux=True)(state.actor)
+        old = state.actor, state.log_temperature, state.actor_optimizer
+        (network, log_alpha, actor_optimizer), loss, entropy = self._step_actor(
+            old, loss_of, critics[0], sample, (noise_tm1, actor_key), clock
+        )
         metrics |= {"policy_loss": loss, "entropy": entropy}
-        target_entropy = config.target_entropy * rule.size
-        alpha_grad = jax.grad(self.temperature_loss)(state.log_temperature, entropy, target_entropy)
-        (network, log_alpha), actor_optimizer = self.optimizer.step(
-            (state.actor, state.log_temperature),
-            (grads, config.learn_temperature * alpha_grad),
-            state.actor_optimizer,
-            config,
-            clock,
-        )
 
         targets = optax.incremental_update(critics, state.target_critics, config.tau)
         state = State(network, log_alpha, critics, targets, actor_optimizer, critic_optimizer)

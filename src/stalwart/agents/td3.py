@@ -153,9 +153,7 @@ class TD3(ContinuousAgent):
 
         (loss, q_tm1), grads = jax.value_and_grad(critic_objective, has_aux=True)(state.critics)
         metrics = {"value_loss": loss, "value": q_tm1.mean(), "noise": config.noise.std}
-        critics, optimizer = self.optimizer.step(
-            state.critics, grads, state.optimizer, config, clock
-        )
+        critics, optimizer = self._step_critics(state.critics, grads, state.optimizer, clock)
 
         def actor_objective(network: Network) -> Array:
             actor = Actor(with_noise(network, actor_key), rule)

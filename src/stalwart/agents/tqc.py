@@ -14,17 +14,17 @@ import optax
 from pydantic import Field, model_validator
 
 from stalwart.agents.base import Critic, Metrics, require_same_shape
-from stalwart.agents.continuous import ContinuousAgent
 from stalwart.agents.experience import Sample
 from stalwart.agents.returns import Quantiles
-from stalwart.agents.sac import SACConfig, temperature_loss
+from stalwart.agents.sac import SACConfig, SoftAgent
 from stalwart.agents.schedules import Clock
 from stalwart.networks.critics import Critics, q_quantiles
 from stalwart.networks.distributions import squashed_sample
 from stalwart.networks.variants import plain, with_noise
 from stalwart.policy.arrays import Array, join
 from stalwart.policy.layers import Network
-from stalwart.policy.rules import Actor, Squashed
+from stalwart.policy.observations import Features
+from stalwart.policy.rules import Actor
 from stalwart.settings import Count, PositiveCount
 
 
@@ -95,23 +95,17 @@ def actor_loss(z: Array, log_pi: Array, alpha: Array) -> Array:
     return alpha * log_pi.mean() - z.mean()
 
 
-class TQC(ContinuousAgent):
+class TQC(SoftAgent):
     """Truncated quantile critics: SAC that curbs overestimates by dropping the top quantiles."""
 
     name: ClassVar = "tqc"
     Config: ClassVar = TQCConfig
-    metrics: ClassVar = ("value_loss", "value", "policy_loss", "entropy", "temperature")
     config: TQCConfig
 
     truncate = staticmethod(truncate)
     critic_target = staticmethod(critic_target)
     critic_loss = staticmethod(critic_loss)
     actor_loss = staticmethod(actor_loss)
-    temperature_loss = staticmethod(temperature_loss)
-
-    @property
-    def rule(self) -> Squashed:
-        return Squashed(self.task.actions.continuous)
 
     def init(self, rng: np.random.Generator) -> State:
         config, builder = self.config, self.builder(rng)
@@ -150,28 +144,15 @@ class TQC(ContinuousAgent):
 
         (loss, q_tm1), grads = jax.value_and_grad(critic_objective, has_aux=True)(state.critics)
         metrics = {"value_loss": loss, "value": q_tm1.mean(), "temperature": alpha}
-        critics, optimizer = self.optimizer.step(
-            state.critics, grads, state.optimizer, config, clock
-        )
+        critics, optimizer = self._step_critics(state.critics, grads, state.optimizer, clock)
 
-        def actor_objective(network: Network) -> tuple[Array, Array]:
-            actor, critic = Actor(with_noise(network, actor_key), rule), self._mean_of(critics[0])
-            outputs = hooks.outputs(actor.network(s_tm1), actor, steps.observation, critic)
-            action, log_pi = squashed_sample(rule, outputs, noise_tm1)
-            loss = self.actor_loss(q_quantiles(critics, s_tm1, action), log_pi, alpha)
-            penalty = hooks.penalty(actor, steps.observation, None, sample.weight, actor_key)
-            return loss + penalty, -log_pi.mean()
+        def loss_of(s_tm1: Features, action: Array, log_pi: Array) -> Array:
+            return self.actor_loss(q_quantiles(critics, s_tm1, action), log_pi, alpha)
 
         def update_delayed(_: Array, old: Delayed) -> Delayed:
-            (loss, entropy), grads = jax.value_and_grad(actor_objective, has_aux=True)(old.actor)
-            wanted = config.target_entropy * rule.size
-            alpha_grad = jax.grad(self.temperature_loss)(old.log_temperature, entropy, wanted)
-            (actor, log_alpha), optimizer = self.optimizer.step(
-                (old.actor, old.log_temperature),
-                (grads, config.learn_temperature * alpha_grad),
-                old.optimizer,
-                config,
-                clock,
+            own, critic = (old.actor, old.log_temperature, old.optimizer), self._mean_of(critics[0])
+            (actor, log_alpha, optimizer), loss, entropy = self._step_actor(
+                own, loss_of, critic, sample, (noise_tm1, actor_key), clock
             )
             targets = optax.incremental_update(critics, old.target_critics, config.tau)
             return Delayed(actor, log_alpha, targets, optimizer, loss, entropy)

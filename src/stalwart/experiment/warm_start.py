@@ -85,7 +85,7 @@ class WarmStart:
         if isinstance(self.policy.network.cell or self.policy.network.layers[0], Dense | LSTM):
             history = max(history, agent.config.history)
         agent = replace(agent, task=agent.task.with_history(history))
-        shape = self._shape(agent) if self._misfit(agent) else {}
+        shape = (self._shape(agent) if self._misfit(agent) else {}) | self._critic_shape(agent)
         return merge(normalize | shape | {"history": history}, agent.config.implied_by_init)
 
     def require_fit(self, agent: Agent, factory: EnvFactory) -> None:
@@ -101,9 +101,8 @@ class WarmStart:
         """The settings that would give a plain network the policy's shape."""
         layers = self.policy.network.layers
         names = [layer.name for layer in layers if isinstance(layer, Activation)]
-        widths = [layer.bias.size for layer in layers if isinstance(layer, Dense)]
         shape: Tree = {
-            "hidden": widths[: len(names)],
+            "hidden": _widths(self.policy.network),
             "layer_norm": any(isinstance(layer, LayerNorm) for layer in layers),
             **({"activation": names[0]} if names else {}),
         }
@@ -112,6 +111,17 @@ class WarmStart:
         if self.policy.network.encoders and (encoder := self._encoder(agent)):
             shape["encoder"] = encoder
         return shape
+
+    def _critic_shape(self, agent: Agent) -> Tree:
+        """The widths of the policy's critic, if they are its own and `agent` can go on from it."""
+        policy = self.policy
+        if policy.critic is None or _widths(policy.critic) == _widths(policy.network):
+            return {}
+        if agent.network is not None or "critic_hidden" not in agent.Config.model_fields:
+            return {}
+        ours = agent.critic(agent.init(np.random.default_rng(0)))
+        is_alike = ours is not None and ours.takes_action == policy.critic_takes_action
+        return {"critic_hidden": _widths(policy.critic)} if is_alike else {}
 
     def _encoder(self, agent: Agent) -> str | None:
         """The name under which `agent` would build the policy's encoders."""
@@ -217,6 +227,12 @@ def _unset(recipe: Recipe, given: Tree) -> Recipe:
     """The part of `recipe` that `given` leaves open."""
     args = {key: value for key, value in recipe.args.items() if key not in given.get("env", {})}
     return replace(recipe, args=args, wrappers=[] if "wrappers" in given else recipe.wrappers)
+
+
+def _widths(network: Network) -> list[int]:
+    """Of its hidden layers."""
+    count = sum(isinstance(layer, Activation) for layer in network.layers)
+    return [layer.bias.size for layer in network.layers if isinstance(layer, Dense)][:count]
 
 
 def _outline(network: Network) -> str:

@@ -24,13 +24,21 @@ class ActorCritic(NamedTuple):
     rule: Stochastic
 
     @classmethod
-    def build(cls, builder: Builder, task: Task, memory: int, log_std: float) -> "ActorCritic":
+    def build(
+        cls,
+        builder: Builder,
+        task: Task,
+        memory: int,
+        log_std: float,
+        critic: Builder | None = None,
+    ) -> "ActorCritic":
+        """`critic` makes the critic's perceptron, if that differs from the actor's."""
         actions = task.actions
         torso, width = builder.torso(task.observations, memory)
         # Small outputs make the first policy close to uniform.
         actor = builder.perceptron(width, sum(actions.choices) + actions.continuous, gain=0.01)
         rule = Stochastic(actions.choices, np.full(actions.continuous, log_std, np.float32))
-        return cls(torso, actor, builder.perceptron(width, 1), rule)
+        return cls(torso, actor, (critic or builder).perceptron(width, 1), rule)
 
     def unroll(self, features: Features, memory: Array, ended: Array) -> tuple[Array, Array, Array]:
         """Run over sequences of shape (steps, batch), forgetting where an episode has `ended`.
