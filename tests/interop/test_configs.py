@@ -76,7 +76,7 @@ def test_a_zoo_entry_over_sb3s_defaults_and_no_preset(read):
     assert (agent.normalize.observations, agent.normalize.rewards) == (True, False)
     assert got.run.wrappers[0]["FrameStackObservation"]["stack_size"] == 2
     assert "using CartPole-v0" in got.said
-    assert got.idle == "use_sde, policy_kwargs.ortho_init, policy_kwargs.net_arch.vf"
+    assert (agent.critic_hidden, got.idle) == ((16,), "use_sde, policy_kwargs.ortho_init")
 
 
 def test_the_zoos_entries_for_atari_and_for_the_rest(read):
@@ -109,6 +109,108 @@ def test_sb3s_off_policy_keys(read, keys, expected, is_exact):
     assert (not got.idle) == is_exact
 
 
+def optimizer(name, arguments=None):
+    return {"policy_kwargs": f"dict(optimizer_class={name}, optimizer_kwargs={arguments})"}
+
+
+def hindsight(arguments):
+    return {"replay_buffer_class": "HerReplayBuffer", "replay_buffer_kwargs": f"dict({arguments})"}
+
+
+@pytest.mark.parametrize(
+    ("agent", "keys", "expected", "idle"),
+    [
+        ("ppo", {"target_kl": 0.04, "clip_range_vf": 2}, {"target_kl": 0.04, "value_clip": 2}, ""),
+        ("ppo", {"target_kl": None, "clip_range_vf": -1}, {"value_clip": None}, ""),
+        ("ppo", {"clip_range_vf": "lin_0.5"}, {"value_clip": 0.5}, "the fall of clip_range_vf"),
+        ("a2c", {"ent_coef": "lin_0.02"}, {"entropy": 0.02, "entropy_decay": 1}, ""),
+        ("ppo", {"policy_kwargs": "dict(net_arch=dict(pi=[3]))"}, {"critic_hidden": ()}, ""),
+        (
+            "a2c",
+            {"policy_kwargs": {"net_arch": [5, {"vf": [3]}]}},
+            {"hidden": (5,), "critic_hidden": (5, 3)},
+            "",
+        ),
+        (
+            "td3",
+            {"policy_kwargs": "dict(net_arch=dict(pi=[3], qf=[9] * 2))"},
+            {"critic_hidden": (9, 9)},
+            "",
+        ),
+        (
+            "sac",
+            {"policy_kwargs": "dict(net_arch=dict(pi=[3], vf=[9]))"},
+            {"critic_hidden": None},
+            "net_arch.vf",
+        ),
+        ("sac", {"qf_learning_rate": 1e-3}, {"lr": 3e-4, "critic_lr": 1e-3}, ""),
+        (
+            "td3",
+            {"qf_learning_rate": 0.1, "learning_rate": "lin_0.2"},
+            {"critic_lr": 0.1},
+            "schedule",
+        ),
+        ("a2c", {}, {"optimizer": "rmsprop", "optimizer_eps": None}, ""),
+        ("a2c", {"use_rms_prop": True, "rms_prop_eps": 0.1}, {"optimizer_eps": 0.1}, ""),
+        ("a2c", {"use_rms_prop": False}, {"optimizer": "adam", "optimizer_eps": None}, ""),
+        (
+            "a2c",
+            {"policy_kwargs": "dict(optimizer_kwargs=dict(eps=1))"},
+            {"optimizer_eps": None},
+            "optimizer_kwargs",
+        ),
+        (
+            "a2c",
+            optimizer("RMSpropTFLike", "dict(eps=1e-5)"),
+            {"optimizer": "rmsprop_tf", "optimizer_eps": 1e-5},
+            "",
+        ),
+        (
+            "ppo",
+            optimizer("th.optim.Adam", "dict(weight_decay=0.1)"),
+            {"optimizer": "adam", "weight_decay": 0.1, "optimizer_eps": 1e-8},
+            "",
+        ),
+        ("ppo", optimizer("th.optim.AdamW"), {"optimizer": "adamw", "weight_decay": 0.01}, ""),
+        ("sac", optimizer("AdamW", "dict(weight_decay=0)"), {"weight_decay": 0}, ""),
+        (
+            "sac",
+            optimizer("Adam", "dict(decoupled_weight_decay=True)"),
+            {"optimizer": "adamw", "weight_decay": 0},
+            "",
+        ),
+        ("sac", optimizer("Adam", "dict(betas=(0.5, 0.9))"), {"momentum": 0.5}, "the second of"),
+        (
+            "dqn",
+            optimizer("SGD", "dict(momentum=0.9, nesterov=True)"),
+            {"optimizer": "sgd", "momentum": 0.9},
+            "nesterov",
+        ),
+        ("dqn", optimizer("RAdam", "dict(eps=0.1)"), {"optimizer_eps": None}, "optimizer_class"),
+        ("tqc", hindsight("goal_selection_strategy='future'"), {"her": True, "her_share": 0.8}, ""),
+        (
+            "dqn",
+            hindsight("n_sampled_goal=1, goal_selection_strategy='final'"),
+            {"her_share": 0.5},
+            "final",
+        ),
+        (
+            "sac",
+            {"model_class": "sac", "n_sampled_goal": 3},
+            {"her": True, "her_share": 0.75},
+            "model_class",
+        ),
+        ("sac", {"replay_buffer_class": "Other"}, {"her": False}, "replay_buffer_class"),
+        ("ppo", hindsight(""), {}, "replay_buffer_class"),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_optimisers_critics_and_hindsight(read, agent, keys, expected, idle):
+    got = read({"n_timesteps": 10, **keys}, agent, "Pendulum-v1")
+    assert {key: getattr(got.agent, key) for key in expected} == expected
+    assert idle in got.idle if idle else not got.idle
+
+
 def test_sb3_contribs_quantile_keys(read):
     keys = {"top_quantiles_to_drop_per_net": 5, "policy_kwargs": {"n_critics": 3}}
     got = read({"n_timesteps": 10, **keys}, "tqc", "Pendulum-v1")
@@ -128,7 +230,7 @@ def test_sb3s_noise_walks_in_steps_of_a_hundredth(read):
     [
         ({"policy_kwargs": "dict(a=open('made', 'w'))"}, r"open\('made', 'w'\) is code"),
         ({"normalize": "__import__('os').mkdir('made')"}, "is code"),
-        ({"policy_kwargs": "dict(net_arch=[64] * 10**9)"}, "is code"),
+        ({"policy_kwargs": "dict(net_arch=[64] * 10**9)"}, "limit"),
         ({"policy_kwargs": "dict(**x)"}, "is code"),
         ({"policy_kwargs": "dict(a=1, a=2)"}, "repeated"),
         ({"policy_kwargs": "dict(net_arch=[64"}, "policy_kwargs.*never closed"),
@@ -188,7 +290,7 @@ def test_sa_dqn_with_overrides(read):
     assert (agent.dueling, agent.double, agent.prioritized, agent.priority.alpha) == (1, 0, 1, 0.7)
     assert (agent.explore.schedule, agent.explore.fraction) == ("two_stage", 0.5)
     assert (atari.stack, atari.actions, atari.crop) == (1, 4, (31, 199, -4, 164))
-    assert got.idle == "adam_eps, test_config"
+    assert (agent.optimizer_eps, got.idle) == (1e-4, "test_config")
 
 
 def test_sa_dqns_threat_is_in_grey_levels_or_deviations():
@@ -213,7 +315,10 @@ def test_the_upper_case_layout(read):
     assert (agent.explore.fraction, agent.double, got.idle) == (0.5, True, "TARGET_UPDATE")
     rates = {"GAME": "Pendulum-v0", "LEARNING_RATE_ACTOR": 1e-4, "LEARNING_RATE_CRITIC": 1e-3}
     got = read(rates, "td3", "Pendulum-v1")
-    assert (got.agent.lr, got.idle) == (1e-4, "LEARNING_RATE_CRITIC, GAME's name Pendulum-v0")
+    assert (got.agent.lr, got.agent.critic_lr, got.idle) == (1e-4, 1e-3, "GAME's name Pendulum-v0")
+    widths = {"HIDDEN_PI_LAYERS": [3], "HIDDEN_Q_LAYERS": [5], "SOFTQ_LR": 0.1}
+    agent = read({"GAME": "Pendulum", **widths}, "sac", "Pendulum-v1").agent
+    assert (agent.hidden, agent.critic_hidden, agent.critic_lr) == ((3,), (5,), 0.1)
     got = read({"GAME": "Pendulum", "AUTO_ALPHA": False}, "sac", "Pendulum-v1")
     assert (got.agent.temperature, got.agent.learn_temperature, got.said) == (0.2, False, "")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stalwart.errors import InputError
-from stalwart.interop.configs import sa_dqn, upper_case, zoo
+from stalwart.interop.configs import python_file, sa_dqn, upper_case, zoo
 from stalwart.interop.configs.translation import Target
 from stalwart.storage.config import Tree, nest, read_data
 
@@ -18,7 +18,8 @@ def translate(path: Path | None, target: Target, overrides: Sequence[str] = ()) 
         target: What is to be trained.
         overrides: SA-DQN's `a:b=c` arguments.
     """
-    config = {} if path is None else read_data(path)
+    is_python = path is not None and python_file.is_python(path)
+    config = {} if path is None else (python_file.read_python if is_python else read_data)(path)
     source = path or "the arguments"
     try:
         if sa_dqn.recognises(config) or (overrides and path is None):
@@ -27,7 +28,7 @@ def translate(path: Path | None, target: Target, overrides: Sequence[str] = ()) 
             raise InputError(
                 f"{overrides[0]} is an override for SA-DQN's layout, which this is not."
             )
-        elif zoo.recognises(config):
+        elif is_python or zoo.recognises(config):
             translation = zoo.translate(config, target)
         elif upper_case.recognises(config):
             translation = upper_case.translate(config, target)

@@ -66,6 +66,7 @@ def _learning(keys: Translation, target: Target) -> None:
         ("batch_size", "batch", 32),
         ("gamma", "gamma", 0.99),
         ("lr", "lr", 6.25e-5),
+        ("adam_eps", "optimizer_eps", 1.5e-4),
         ("update_target_frame", "target_every", 2_000),
         ("save_frame", "checkpoint.every", 100_000),
         ("print_frame", "log.every", 1_000),

@@ -127,3 +127,8 @@ def as_items(value: Any) -> Iterator[Any]:
         yield from value
     elif value is not None:
         yield value
+
+
+def last_name(value: Any) -> str:
+    """`ReLU`, however much of `torch.nn.ReLU` is written."""
+    return str(value).rpartition(".")[2]

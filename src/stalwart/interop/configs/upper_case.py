@@ -64,9 +64,9 @@ def _ddpg(keys: Translation, noise: float = 0.05) -> None:
     keys.move(
         ("HIDDEN_LAYERS", "hidden", [400, 300]),
         ("LEARNING_RATE_ACTOR", "lr", 1e-3),
+        ("LEARNING_RATE_CRITIC", "critic_lr", 1e-3),
         ("EXPLO_SIGMA", "noise.std", noise),
     )
-    keys.accept("LEARNING_RATE_CRITIC", keys.settings["lr"])
 
 
 def _td3(keys: Translation) -> None:
@@ -75,9 +75,12 @@ def _td3(keys: Translation) -> None:
 
 
 def _sac(keys: Translation) -> None:
-    keys.move(("HIDDEN_Q_LAYERS", "hidden", [32, 32, 32]), ("ACTOR_LR", "lr", 1e-3))
-    keys.accept("HIDDEN_PI_LAYERS", keys.settings["hidden"])
-    keys.accept("SOFTQ_LR", keys.settings["lr"])
+    keys.move(
+        ("HIDDEN_PI_LAYERS", "hidden", [32, 32]),
+        ("HIDDEN_Q_LAYERS", "critic_hidden", [32, 32, 32]),
+        ("ACTOR_LR", "lr", 1e-3),
+        ("SOFTQ_LR", "critic_lr", 1e-3),
+    )
     keys.accept("ALPHA_LR", keys.settings["lr"])
     if not keys.flag("AUTO_ALPHA", True):
         keys.settings |= {"learn_temperature": False, "temperature": 0.2}

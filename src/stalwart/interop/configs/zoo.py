@@ -6,13 +6,14 @@ from fractions import Fraction
 from typing import Any
 
 from stalwart.errors import InputError, unknown
-from stalwart.interop.configs import zoo_environments
-from stalwart.interop.configs.translation import Target, Translation, as_items, as_number
+from stalwart.interop.configs import zoo_environments, zoo_optimizers
+from stalwart.interop.configs.translation import Target, Translation, as_items, as_number, last_name
 from stalwart.interop.sb3.model import ACTIVATIONS
 from stalwart.storage.config import Tree
 
 # SB3 integrates its Ornstein-Uhlenbeck noise over this step of time.
 _OU_STEP, _OU_THETA = 0.01, 0.15
+_CRITICS = {"ppo": "vf", "a2c": "vf", "ddpg": "qf", "td3": "qf", "sac": "qf", "tqc": "qf"}
 
 
 def recognises(config: Tree) -> bool:
@@ -33,7 +34,9 @@ def translate(config: Tree, target: Target) -> Translation:
     observations, rewards = zoo_environments.normalization(entry)
     entry.settings |= {"normalize.observations": observations, "normalize.rewards": rewards}
     _environment(entry, target)
-    _network(entry, list(hidden_after_cnn if entry.peek("policy") == "CnnPolicy" else hidden))
+    has_cnn = last_name(entry.peek("policy")) == "CnnPolicy"
+    _network(entry, list(hidden_after_cnn if has_cnn else hidden), _CRITICS.get(target.agent))
+    zoo_optimizers.translate_optimizer(entry, target.agent)
     read_own_keys(entry)
     entry.accept("use_sde", False)
     return entry
@@ -79,13 +82,17 @@ def _environment(entry: Translation, target: Target) -> None:
 
 
 def _schedule(entry: Translation, theirs: str, ours: str, default: float) -> None:
-    value = entry.take(theirs, default)
+    first, decay = _first_and_decay(theirs, entry.take(theirs, default))
+    entry.settings |= {ours: first, f"{ours}_decay": decay}
+
+
+def _first_and_decay(key: str, value: Any) -> tuple[float, float]:
     is_linear = isinstance(value, str) and value.lower().startswith("lin_")
-    entry.settings[ours] = as_number(theirs, value[4:] if is_linear else value)
-    entry.settings[f"{ours}_decay"] = float(is_linear)
+    return as_number(key, value[4:] if is_linear else value), float(is_linear)
 
 
-def _network(entry: Translation, usual: list[int]) -> None:
+def _network(entry: Translation, usual: list[int], critic: str | None) -> None:
+    """`critic` is the part of `net_arch` that has its widths, if the agent has one."""
     entry.accept("policy", "MlpPolicy", "CnnPolicy", "MultiInputPolicy")  # The space decides.
 
     layers = entry.take("policy_kwargs.net_arch")
@@ -94,11 +101,14 @@ def _network(entry: Translation, usual: list[int]) -> None:
         # Before SB3 1.8, shared layers could come first. Here, actor and critic each get a copy.
         shared, actor = layers[:-1], list(as_items(own.get("pi")))
         for part in own:
-            if list(as_items(own[part])) != actor:
+            if part not in ("pi", critic):
                 entry.unmet(f"policy_kwargs.net_arch.{part}")
+        # Without `vf`, SB3's critic has no layers of its own.
+        if (critic in own or critic == "vf") and (widths := [*as_items(own.get(critic))]) != actor:
+            entry.settings["critic_hidden"] = shared + widths
         layers = shared + actor
     entry.settings["hidden"] = layers
-    function = str(entry.peek("policy_kwargs.activation_fn")).rpartition(".")[2]
+    function = last_name(entry.peek("policy_kwargs.activation_fn"))
     if function in ACTIVATIONS:
         entry.take("policy_kwargs.activation_fn")
         entry.settings["activation"] = ACTIVATIONS[function]
@@ -108,10 +118,10 @@ def _on_policy(entry: Translation, rollout: int, gae_lambda: float, standardises
     entry.move(
         ("n_steps", "rollout", rollout),
         ("gae_lambda", "gae_lambda", gae_lambda),
-        ("ent_coef", "entropy", 0.0),
         ("vf_coef", "value_weight", 0.5),
         ("max_grad_norm", "max_grad_norm", 0.5),
     )
+    _schedule(entry, "ent_coef", "entropy", 0.0)
     if not entry.peek("use_sde"):  # Under gSDE it is the deviation of weights, not of actions.
         entry.move(("policy_kwargs.log_std_init", "log_std", 0.0))
     entry.accept("normalize_advantage", standardises)
@@ -122,14 +132,16 @@ def _ppo(entry: Translation) -> None:
     _on_policy(entry, rollout=2048, gae_lambda=0.95, standardises=True)
     entry.move(("batch_size", "batch", 64), ("n_epochs", "epochs", 10))
     _schedule(entry, "clip_range", "clip", 0.2)
-    entry.accept("clip_range_vf", None)
-    entry.accept("target_kl", None)
+    entry.move(("target_kl", "target_kl", None))
+    if (given := entry.take("clip_range_vf")) is not None:
+        reach, decay = _first_and_decay("clip_range_vf", given)
+        entry.settings["value_clip"] = None if reach < 0 else reach  # The Zoo's way to say none.
+        if decay:
+            entry.unmet("the fall of clip_range_vf (it stays at its first value)")
 
 
 def _a2c(entry: Translation) -> None:
     _on_policy(entry, rollout=5, gae_lambda=1.0, standardises=False)
-    entry.accept("use_rms_prop", True)
-    entry.accept("rms_prop_eps", 1e-5)
 
 
 def _off_policy(entry: Translation, batch: int = 256, tau: float = 0.005, period: int = 1) -> None:
@@ -142,6 +154,36 @@ def _off_policy(entry: Translation, batch: int = 256, tau: float = 0.005, period
     )
     entry.accept("optimize_memory_usage", False)
     _update_rate(entry, period)
+    _hindsight(entry)
+
+
+def _hindsight(entry: Translation) -> None:
+    """Before SB3 1.1, HER was an algorithm, and its keys stood in the entry itself."""
+    entry.open("replay_buffer_kwargs")
+    entry.accept("replay_buffer_kwargs.handle_timeout_termination", True)
+    kind = last_name(entry.peek("replay_buffer_class"))
+    if kind in ("HerReplayBuffer", "ReplayBuffer", "DictReplayBuffer", "None"):
+        entry.take("replay_buffer_class")
+    if kind != "HerReplayBuffer" and entry.peek("model_class") is None:
+        return
+    group = "replay_buffer_kwargs." * (kind == "HerReplayBuffer")
+    if (goals := entry.number(f"{group}n_sampled_goal", 4)) < 0:
+        raise InputError(f"n_sampled_goal should be 0 or more, but it is {goals:g}.")
+    entry.settings |= {"her": True, "her_share": goals / (goals + 1)}
+    strategy = last_name(entry.take(f"{group}goal_selection_strategy", "future")).lower()
+    if strategy != "future":
+        entry.unmet(f"goal_selection_strategy {strategy:.60} (goals are chosen as by future)")
+    entry.accept(f"{group}online_sampling", True)
+    entry.accept(f"{group}copy_info_dict", False)
+
+
+def _actor_critic(entry: Translation) -> None:
+    """`qf_learning_rate` is a key of SBX, which reads the Zoo's files."""
+    _off_policy(entry)
+    if (given := entry.take("qf_learning_rate")) is not None:
+        entry.settings["critic_lr"], decay = _first_and_decay("qf_learning_rate", given)
+        if decay != entry.settings["lr_decay"]:
+            entry.unmet("the schedule of qf_learning_rate (it follows that of learning_rate)")
 
 
 def _update_rate(entry: Translation, usual_period: int) -> None:
@@ -178,7 +220,7 @@ def _dqn(entry: Translation) -> None:
 
 
 def _sac(entry: Translation) -> None:
-    _off_policy(entry)
+    _actor_critic(entry)
     weight = entry.take("ent_coef", "auto")
     is_learned = isinstance(weight, str) and weight.lower().startswith("auto")
     first = as_number("ent_coef", (weight[5:] or 1.0) if is_learned else weight)
@@ -207,7 +249,7 @@ def _td3(entry: Translation) -> None:
 
 
 def _ddpg(entry: Translation, critics: int = 1) -> None:
-    _off_policy(entry)
+    _actor_critic(entry)
     entry.move(("policy_kwargs.n_critics", "critics", critics))
     match entry.choice("noise_type", "none", "normal", "ornstein-uhlenbeck"):
         case "none":
