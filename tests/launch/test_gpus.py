@@ -72,7 +72,7 @@ def test_only_the_children_of_many_seeds_open_the_gpu_and_none_takes_most_of_it(
 def test_as_many_seeds_share_a_gpu_as_surely_fit(monkeypatch, free, buffer, count):
     monkeypatch.setattr(seeds, "available_cores", lambda: 16)
     experiment = prepare(lambda: [free], buffer=buffer)
-    assert seeds._process_count([experiment] * 8, lambda: [free]) == count
+    assert seeds.process_count([experiment] * 8, lambda: [free]) == count
 
 
 @pytest.fixture

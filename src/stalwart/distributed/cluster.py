@@ -41,6 +41,13 @@ class Cluster:
         nodes = [node for node in self.ray.nodes() if node["Alive"]]
         return int(max(node["Resources"].get(resource, 0) for node in nodes))
 
+    def room_for(self, cpus: int, gpus: int) -> int:
+        """How many actors with these needs the nodes could hold, if they were idle."""
+        room, needs = 0, {"CPU": cpus, "GPU": gpus}
+        for has in (node["Resources"] for node in self.ray.nodes() if node["Alive"]):
+            room += min((int(has.get(name, 0) // n) for name, n in needs.items() if n), default=0)
+        return max(room, 1)
+
     def finished(self, calls: list[Any], seconds: float = 0) -> list[Any]:
         return self.ray.wait(calls, num_returns=len(calls), timeout=seconds)[0] if calls else []
 

@@ -79,7 +79,7 @@ def train(
         config, agent, env, trust=trust, steps=steps, episodes=episodes, seed=seed
     )
     experiment = Experiment.prepare(Sources(agent, env, network), given, trust=trust)
-    _require_possible(experiment, render, address)
+    require_possible(experiment, render, address)
     with joined(address) as cluster, (folder := make_folder(experiment)).locked():
         folder.require_unused()
         request.write_config(folder, experiment)
@@ -142,7 +142,7 @@ def continue_run(
     folder.require_run()
     with folder.locked():
         experiment = request.reopen(folder, given_again, secrets, trust)
-        _require_possible(experiment, viewers.render, address)
+        require_possible(experiment, viewers.render, address)
         request.record_device(folder, experiment)
         checkpoint = load_checkpoint(folder.checkpoints)
         if checkpoint is None:
@@ -156,7 +156,9 @@ def continue_run(
             return run_session(experiment, folder, checkpoint, viewers, began, cluster, trust)
 
 
-def _require_possible(experiment: Experiment, render: bool, ray: RayAddress | None) -> None:
+def require_possible(
+    experiment: Experiment, render: bool = False, ray: RayAddress | None = None
+) -> None:
     if ray is not None and experiment.settings.runner != "distributed":
         raise InputError(
             f"One run of {experiment.agent.name} cannot be spread over a cluster. "
@@ -164,10 +166,10 @@ def _require_possible(experiment: Experiment, render: bool, ray: RayAddress | No
         )
     require_distributable(experiment)
     require_viewable(experiment, render)
-    require_sampling(experiment)
+    _require_sampling(experiment)
 
 
-def require_sampling(experiment: Experiment) -> None:
+def _require_sampling(experiment: Experiment) -> None:
     """Else `eval.stochastic` would be said of returns that are those of the best actions."""
     if not experiment.settings.eval.stochastic:
         return

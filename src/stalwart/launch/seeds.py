@@ -22,7 +22,7 @@ from stalwart.experiment.request import Config
 from stalwart.experiment.sizes import bytes_needed
 from stalwart.experiment.sources import AgentSource, EnvSource, Sources
 from stalwart.files import PathLike
-from stalwart.launch.api import require_sampling, reserve_folder
+from stalwart.launch.api import require_possible, reserve_folder
 from stalwart.launch.local_seeds import Job, train_locally
 from stalwart.launch.ray_seeds import train_on_cluster
 from stalwart.launch.relay import Relay
@@ -35,7 +35,6 @@ from stalwart.settings import PositiveCount, Settings
 from stalwart.statistics import interquartile_interval, interquartile_mean
 from stalwart.storage.folder import RunFolder
 from stalwart.training.callbacks import Callback, require_callable
-from stalwart.training.observers.live import require_viewable
 from stalwart.training.run import Interrupted, Run
 from stalwart.views.progress import Display, Status, choose_display
 
@@ -101,14 +100,12 @@ def train_seeds(
     if count > MOST_SEEDS:
         raise InputError(f"seeds should be at most {MOST_SEEDS:,}, but it is {count:,}.")
     address, make_home = ray_address(ray), reserve_folder(out)
-    with _leaving_gpus(address) as look:
+    with leaving_gpus(address) as look:
         given = request.settings_from(
             config, agent, env, trust=trust, steps=steps, episodes=episodes, seed=seed
         )
         experiment = Experiment.prepare(Sources(agent, env, network), given, trust=trust, look=look)
-    require_viewable(experiment, render=False)
-    require_sampling(experiment)
-    require_distributable(experiment, is_one_of_many=True)
+    require_one_of_many(experiment)
     if given.get("threads") in (None, "auto"):  # A core does more for a run of its own.
         share = max(available_cores() // count, 1)
         experiment = experiment.with_settings(threads=min(experiment.settings.threads or 1, share))
@@ -119,7 +116,7 @@ def train_seeds(
     each = {f"seed-{n}": experiment.with_settings(seed=n) for n in range(first, first + count)}
     with joined(address) as cluster:
         if cluster:
-            _require_placeable(cluster, experiment.settings.device)
+            require_placeable(cluster, experiment.settings.device)
         with (home := make_home(experiment)).locked():
             write_folders(home, each)
             options = {**objects, "trust": trust}
@@ -148,7 +145,7 @@ def resume_seeds(
     objects = {"agent": agent, "env": env, "network": network}
     for folder in home.seeds:
         request.require_resumable(folder, objects, trust)
-    with _leaving_gpus(address) as look:
+    with leaving_gpus(address) as look:
         experiment = request.reopen(home.seeds[0], objects, secrets, look=look)
     # They differ only in their seeds, so the first can say what each needs.
     each = {folder.path.name: experiment for folder in home.seeds}
@@ -184,8 +181,10 @@ def train_folders(
 
     `noun` is what to call them. `options` are for `continue_run`, and hold at least `trust`.
     """
-    has_gpus = cluster is not None and cluster.largest("GPU") > 0
-    jobs = {name: _job(home.path / name, each, has_gpus) for name, each in experiments.items()}
+    jobs = {
+        name: Job(str(home.path / name), request.secrets_of(each), *needs(each, cluster))
+        for name, each in experiments.items()
+    }
     signals = StopSignals()
     relay = Relay(callback, home, signals)
     shared = payload.wrap(({**options, "home": None if cluster else home}, relay.arguments))
@@ -193,7 +192,7 @@ def train_folders(
         messages = train_on_cluster(cluster, list(jobs.values()), shared, signals, relay.answer)
         where = "on the Ray cluster"
     else:
-        processes = _process_count(list(experiments.values()), look)
+        processes = process_count(list(experiments.values()), look)
         messages = train_locally(list(jobs.values()), processes, shared, signals, relay.answer)
         where = f"{processes} at a time"
     first = next(iter(experiments.values()))
@@ -233,28 +232,32 @@ def train_folders(
 
 
 @contextmanager
-def _leaving_gpus(address: RayAddress | None) -> Iterator[Look]:
+def leaving_gpus(address: RayAddress | None) -> Iterator[Look]:
     """Gives a way to find GPUs that claims none. In the block, JAX's arrays go to the CPU."""
     with jax.default_device("cpu"):
         yield look_later if address else functools.cache(look_from_child)
 
 
-def _require_placeable(cluster: Cluster, device: str) -> None:
+def require_one_of_many(experiment: Experiment) -> None:
+    require_distributable(experiment, is_one_of_many=True)
+    require_possible(experiment)
+
+
+def require_placeable(cluster: Cluster, device: str) -> None:
     if device.startswith("gpu") and not cluster.largest("GPU"):
         raise InputError(f"device={device} asks for a GPU, but the Ray cluster has none.")
     if device not in ("auto", "cpu", "gpu", "gpu:0"):
         raise InputError(f"Ray chooses each run's GPU. Set device=gpu, in place of {device}.")
 
 
-def _job(path: Path, experiment: Experiment, has_gpus: bool) -> Job:
-    """A job that waited for a GPU where there is none would wait for ever."""
-    settings = experiment.settings
+def needs(experiment: Experiment, cluster: Cluster | None) -> tuple[int, int]:
+    """Its CPUs and GPUs. A job that waited for a GPU where there is none would wait for ever."""
+    settings, has_gpus = experiment.settings, cluster is not None and cluster.largest("GPU") > 0
     cpus = (settings.threads or 1) + own_worker_count(experiment)
-    gpus = int(has_gpus and settings.device != "cpu")
-    return Job(str(path), request.secrets_of(experiment), cpus, gpus)
+    return cpus, int(has_gpus and settings.device != "cpu")
 
 
-def _process_count(experiments: Sequence[Experiment], look: Look) -> int:
+def process_count(experiments: Sequence[Experiment], look: Look) -> int:
     """How many of them this machine can train at once."""
     threads = max(each.settings.threads or 1 for each in experiments)
     count = min(available_cores() // threads, len(experiments))

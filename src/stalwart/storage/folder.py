@@ -13,6 +13,7 @@ from stalwart.errors import InputError, RunError
 from stalwart.files import SCRATCH_PREFIX, writing
 from stalwart.processes import quote
 
+STUDY_FILE = "study.json"
 _LOCK, _SIGNATURE = ".lock", "config.signature"
 _RUN_CONFIG = re.compile(rb"^format: \d.*^versions:", re.MULTILINE | re.DOTALL)
 _MOST_CONFIG_BYTES = 2**18
@@ -144,6 +145,11 @@ class RunFolder:
         if not self.config.is_file() and self.seeds:
             raise InputError(
                 f"{self.path} holds many runs. Name one, such as {self.seeds[0].path}."
+            )
+        if not self.config.is_file() and (self.path / STUDY_FILE).is_file():
+            raise InputError(
+                f"{self.path} holds a study. To continue it, repeat its `stalwart tune` command. "
+                f"Its winner's runs are in {self.path / 'best'}."
             )
         if not self.config.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no {self.config.name}.")

@@ -1,0 +1,138 @@
+"""Which run comes next, and the loop that keeps every worker busy with them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from stalwart.runners.signals import StopSignals
+from stalwart.storage.config import merge
+from stalwart.tuning.sampling import propose
+from stalwart.tuning.space import Point, as_typed
+from stalwart.tuning.study import Group, Study
+from stalwart.tuning.task import Died, News, Ready, Task, Workers
+from stalwart.tuning.trials import Trial, bars, winner
+from stalwart.views.progress import Display, Status
+
+FRESH_EPISODES = 30
+"""At least so many score each run on a fresh seed."""
+_MOST_LOSSES = 2
+
+
+class Schedule:
+    """First the trials, and then the defaults and the winner on fresh seeds.
+
+    A run that was cut off starts again, and so ends as it would have.
+    """
+
+    def __init__(self, study: Study, trials: int, seeds: int, display: Display) -> None:
+        self._study, self._plan, self._trials, self._display = study, study.plan, trials, display
+        self._seed = self._plan.example.settings.seed
+        self.fresh_seeds = range(self._seed + 1, self._seed + 1 + seeds)
+        self.fresh_episodes = max(self._plan.example.settings.eval.episodes, FRESH_EPISODES)
+        self._idle: list[int] = []
+        self._running: dict[int, tuple[Group, Trial]] = {}
+        self._statuses: dict[int, Status] = {}
+        self._losses: Counter[tuple[Group, int]] = Counter()
+        self._warnings: set[str] = set()
+        self._steps = 0
+
+    @property
+    def is_done(self) -> bool:
+        return not self._running and next(self._waiting(), None) is None
+
+    def run(self, workers: Workers, signals: StopSignals, on_change: Callable[[], None]) -> None:
+        """Until all is done, or a signal comes."""
+        is_done = False
+        while not is_done and signals.received is None:
+            has_changed = False
+            for worker, news in workers.news():
+                if signals.received is not None:  # It may have ended the worker too.
+                    return
+                self._hear(worker, news)
+                has_changed |= isinstance(news, Ready | Died | Trial)
+            if has_changed:
+                while self._idle and (waiting := next(self._waiting(), None)):
+                    self._start(workers, self._idle.pop(), *waiting)
+                is_done = self.is_done
+                on_change()
+
+    def _waiting(self) -> Iterator[tuple[Group, Trial]]:
+        """The runs that could start now. A new trial is proposed only if it is asked for."""
+        trials = self._study.runs()
+        running = {(group, trial.number) for group, trial in self._running.values()}
+        unfinished = [trial for trial in trials if trial.state == "running"]
+        yield from (("trials", t) for t in unfinished if ("trials", t.number) not in running)
+        if len(trials) < self._trials:
+            first = None if trials else self._plan.first
+            if point := first or propose(self._plan.space, trials, self._seed):
+                yield "trials", Trial(number=len(trials), settings=point)
+        if (best := winner(trials)) is None:
+            return
+        wanted: dict[Group, Point | None] = {
+            "best": None if unfinished else best.settings,
+            "defaults": None if self._plan.defaults is None else {},
+        }
+        for group, point in wanted.items():
+            if point is None:
+                continue
+            runs = self._study.runs(group)
+            done = {run.number for run in runs if run.settings == point and run.state != "running"}
+            for seed in self.fresh_seeds:
+                if seed not in done and (group, seed) not in running:
+                    yield group, Trial(number=seed, settings=point)
+
+    def _start(self, workers: Workers, worker: int, group: Group, trial: Trial) -> None:
+        study, settings = self._study, self._plan.settings_of(trial.settings)
+        if group != "trials":
+            evaluation = {"every": 0, "episodes": self.fresh_episodes}
+            settings = merge(settings, {"seed": trial.number, "eval": evaluation})
+        study.forget(group, trial.number)
+        study.record(group, trial)
+        self._running[worker] = group, trial
+        path, needed = study.folder(group, trial.number).absolute(), bars(study.runs())
+        workers.start(worker, Task(trial, path, settings, needed, is_kept=group == "best"))
+
+    def _hear(self, worker: int, news: News) -> None:
+        match news:
+            case Ready():
+                self._idle.append(worker)
+            case Status():
+                self._statuses[worker] = news
+                self._display.update(self._status())
+            case Trial():
+                self._idle.append(worker)
+                self._finish(worker, news)
+            case Died() if worker in self._running:
+                group, trial = self._running[worker]
+                self._losses[group, trial.number] += 1
+                if news.is_to_blame or self._losses[group, trial.number] == _MOST_LOSSES:
+                    self._finish(worker, trial.with_changes(state="failed", error=news.cause))
+                else:
+                    del self._running[worker]
+                    self._display.say(f"{_name(group, trial)}: {news.cause} It starts again.")
+            case Died():
+                self._idle = [each for each in self._idle if each != worker]
+            case str() if news not in self._warnings:
+                self._warnings.add(news)
+                self._display.say(f"Warning: {news}")
+
+    def _finish(self, worker: int, trial: Trial) -> None:
+        group, _ = self._running.pop(worker)
+        self._statuses.pop(worker, None)
+        self._steps += trial.steps
+        self._study.record(group, trial)
+        settings = " ".join(f"{key}={as_typed(value)}" for key, value in trial.settings.items())
+        shown = f" ({settings})" if group == "trials" else ""
+        self._display.say(f"{_name(group, trial)}{shown}: {trial}")
+
+    def _status(self) -> Status:
+        groups: tuple[Group, ...] = ("trials", "best", "defaults")
+        done = sum(run.state != "running" for group in groups for run in self._study.runs(group))
+        total = self._trials + len(self.fresh_seeds) * (1 + (self._plan.defaults is not None))
+        statuses = self._statuses.values()
+        share = (done + sum(status.share_done for status in statuses)) / total
+        return Status(self._steps + sum(status.steps for status in statuses), min(share, 1), None)
+
+
+def _name(group: Group, trial: Trial) -> str:
+    names = {"trials": "Trial", "best": "The winner, seed", "defaults": "The defaults, seed"}
+    return f"{names[group]} {trial.number}"
