@@ -4,9 +4,11 @@ from stalwart.agents.a2c import A2C, A2CConfig
 from stalwart.agents.a3c import A3C, A3CConfig
 from stalwart.agents.acktr import ACKTR, ACKTRConfig
 from stalwart.agents.base import OffPolicyAgent, OnPolicyAgent
+from stalwart.agents.bc import BC, BCConfig
 from stalwart.agents.config import OffPolicyConfig, OnPolicyConfig
 from stalwart.agents.dqn import DQN, DQNConfig
 from stalwart.agents.experience import Rollout, Sample
+from stalwart.agents.iql import IQL, IQLConfig
 from stalwart.agents.ppo import PPO, PPOConfig
 from stalwart.agents.pqn import PQN, PQNConfig
 from stalwart.agents.rainbow import Rainbow, RainbowConfig
@@ -21,8 +23,10 @@ __all__ = [
     "A2C",
     "A3C",
     "ACKTR",
+    "BC",
     "DDPG",
     "DQN",
+    "IQL",
     "PPO",
     "PQN",
     "SAC",
@@ -32,11 +36,13 @@ __all__ = [
     "A3CConfig",
     "ACKTRConfig",
     "Actor",
+    "BCConfig",
     "Clock",
     "DDPGConfig",
     "DQNConfig",
     "Deterministic",
     "Greedy",
+    "IQLConfig",
     "JaxEnv",
     "OffPolicyAgent",
     "OffPolicyConfig",

@@ -5,7 +5,7 @@ import pytest
 
 import stalwart
 from stalwart.agents.registry import AGENTS
-from tests.support import probes, runs
+from tests.support import probes, recordings, runs
 from tests.support.probes import ContinuousProbe, MaskedProbe, MixedProbe, Probe, Recall
 
 SHARED = {
@@ -50,6 +50,8 @@ CASES = [
     *((agent, ContinuousProbe) for agent in ("acktr", "ddpg", "td3", "sac", "tqc")),
     *((agent, MixedProbe) for agent in ("ppo", "a2c")),
 ]
+OFFLINE = {key: SHARED[key] for key in SHARED.keys() - {"gamma"}} | {"batch": 32}
+OFFLINE_CASES = [("bc", MixedProbe), ("iql", Probe), ("iql", ContinuousProbe)]
 STEPS = 6_400
 
 
@@ -63,7 +65,7 @@ def train(out, agent, probe, runner, config=None, **options):
 
 def test_every_agent_is_held_to_the_contract():
     # a3c has a runner of its own, and does not repeat. tests/distributed holds it to the rest.
-    assert {agent for agent, _ in CASES} == set(AGENTS) - {"a3c"}
+    assert {agent for agent, _ in CASES + OFFLINE_CASES} == set(AGENTS) - {"a3c"}
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
@@ -101,6 +103,36 @@ def test_it_learns_repeats_resumes_and_reloads(tmp_path, agent, probe, runner):
         copy.reset(seed=0)
         ours, theirs = ([p.act(s, stochastic=stochastic) for s in states] for p in (policy, copy))
         np.testing.assert_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(("agent", "probe"), OFFLINE_CASES)
+def test_offline_it_learns_repeats_resumes_and_reloads(tmp_path, agent, probe):
+    """bc copies an expert. iql must find the best actions, and their values, among random ones."""
+    env, states = probes.on("host", probe), np.eye(5, dtype=np.float32)
+    if agent == "bc":
+        config = {"data": recordings.of_expert(tmp_path / "data", probe, 50)}
+    else:
+        config = {"data": recordings.of_random_actions(tmp_path / "data", env, 150)}
+        config |= {"gamma": probes.GAMMA, "beta": 3, "tau": 0.1}
+
+    def train(name, steps=1024, **options):
+        options |= {"out": tmp_path / name, "config": OFFLINE | config, "progress": False}
+        return stalwart.train(agent, env, steps=steps, **options)
+
+    whole = train("whole")
+    assert (whole.runner, whole.steps, whole.updates, whole.episodes) == ("offline", 1024, 1024, 0)
+    policy = stalwart.load(whole.path / "policy.safetensors")
+    if agent == "iql":
+        values = [probes.value(policy, state) for state in states[:3]]
+        assert values == pytest.approx([1, 2, 0.5], abs=0.12)
+    for state, wants_high in ((probes.WANTS_LOW, False), (probes.WANTS_HIGH, True)):
+        assert probe().score(policy.act(states[state]), wants_high) > 0.95
+
+    broken = train("broken", callback=runs.stop_at(128)).path
+    stalwart.resume(broken, env=env, progress=False)
+    runs.assert_same_run(broken, whole.path)
+    first, second = (train(str(seed), steps=16, seed=seed) for seed in (0, 1))
+    assert runs.weights(first.path) != runs.weights(second.path)
 
 
 @pytest.mark.parametrize(

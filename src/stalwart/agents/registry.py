@@ -9,7 +9,10 @@ from stalwart.agents.a2c import A2C
 from stalwart.agents.a3c import A3C
 from stalwart.agents.acktr import ACKTR
 from stalwart.agents.base import Agent
+from stalwart.agents.bc import BC
 from stalwart.agents.dqn import DQN
+from stalwart.agents.iql import IQL
+from stalwart.agents.offline import OfflineAgent
 from stalwart.agents.ppo import PPO
 from stalwart.agents.pqn import PQN
 from stalwart.agents.rainbow import Rainbow
@@ -20,7 +23,8 @@ from stalwart.errors import InputError, unknown
 from stalwart.policy.task import Task
 
 AGENTS: dict[str, type[Agent]] = {
-    agent.name: agent for agent in (PPO, A2C, A3C, ACKTR, DQN, Rainbow, PQN, DDPG, TD3, SAC, TQC)
+    agent.name: agent
+    for agent in (PPO, A2C, A3C, ACKTR, DQN, Rainbow, PQN, DDPG, TD3, SAC, TQC, BC, IQL)
 }
 
 
@@ -31,7 +35,9 @@ def find_agent(name: str) -> type[Agent]:
 
 
 def agents_for(task: Task) -> list[str]:
-    return [name for name, agent in AGENTS.items() if agent.objection(task) is None]
+    """Those that can learn it with no dataset."""
+    online = (agent for agent in AGENTS.values() if not issubclass(agent, OfflineAgent))
+    return [agent.name for agent in online if agent.objection(task) is None]
 
 
 def require_fit(agent: type[Agent], task: Task) -> None:

@@ -25,7 +25,7 @@ from stalwart.envs.twins.custom import JaxEnv, require_steady_state
 from stalwart.envs.vector_group import VectorGroup
 from stalwart.errors import InputError
 from stalwart.evaluation.victims import FunctionVictim, PolicyVictim, Victim
-from stalwart.experiment import goals, images, pooled, robust, runner_choice
+from stalwart.experiment import data, goals, images, pooled, robust, runner_choice
 from stalwart.experiment.cloning import Cloning
 from stalwart.experiment.conflicts import keeps_copies_apart
 from stalwart.experiment.runner_choice import RunnerChoice, choose_runner
@@ -45,6 +45,7 @@ from stalwart.runners.device import Device
 from stalwart.runners.gpus import Look, choose_device, look_here
 from stalwart.runners.host import HostRunner
 from stalwart.runners.learner import Learner, LearnerState
+from stalwart.runners.offline import OfflineRunner
 from stalwart.runners.signals import StopSignals
 from stalwart.scenarios.scenario import Scenario
 from stalwart.scenarios.training import TrainingEnv, extras_of
@@ -96,6 +97,7 @@ class Experiment:
                 given = merge(warm_start.environment_settings(given), given)
         layers = Layers.of(agent_class, env_id, given)
         settings, config = layers.resolve()
+        data.require_sensible(agent_class, settings)
 
         factory = EnvFactory(settings.recipe(env_id), function)
         seen, refuse = survey(factory, settings.masks), _refuse if is_new else _warn
@@ -130,7 +132,9 @@ class Experiment:
         require_memory(agent, seen.stacking, device, look)
 
         runner = choose_runner(agent, settings, factory, seen)
-        if settings.processes and runner.twin is None:
+        if is_new:
+            data.require_usable(agent, settings, factory, seen.stacking)
+        if settings.processes and runner.twin is None and runner.kind != "offline":
             pickled(factory, UNSENDABLE)
         settings = settings.with_changes(
             runner=runner.kind,
@@ -195,6 +199,14 @@ class Experiment:
         return victim
 
     def make_runner(self, signals: StopSignals, has_callback: bool = False) -> Runner:
+        read = signals.interruptible(partial(data.read, self.agent, self.settings, self.factory))
+        if self.runner.kind == "offline":
+            return OfflineRunner(self.learner, self.device, read, ", ".join(self.settings.data))
+        runner = self._playing_runner(signals, has_callback)
+        runner.read_data = read if self.settings.data else None
+        return runner
+
+    def _playing_runner(self, signals: StopSignals, has_callback: bool) -> Runner:
         agent, settings, learner = self.agent, self.settings, self.learner
         if self.runner.twin is not None:
             return CompiledRunner(learner, self.device, self.runner.twin, self.factory.name)
@@ -258,6 +270,7 @@ def _fitted(
         raise InputError(problem)
     implied = warm_start.implied(asked, factory) if warm_start else robust.implied(asked.config)
     implied = merge(implied, goals.implied(asked.config))
+    implied = merge(implied, data.implied(asked, settings))
     config = layers.implying(implied).config() if implied else asked.config
     task = asked.task.with_history(config.history)
     agent = replace(asked, config=robust.with_deviations(config, factory), task=task)

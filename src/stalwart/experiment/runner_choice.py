@@ -20,7 +20,7 @@ _MOST_THREADS = 8
 
 
 class RunnerChoice(NamedTuple):
-    kind: Literal["compiled", "host", "distributed"]
+    kind: Literal["compiled", "host", "distributed", "offline"]
     twin: Twin | None = None
     reason: str = ""  # Why it is not compiled, if the user left that open.
 
@@ -29,9 +29,15 @@ def choose_runner(
     agent: Agent, settings: RunSettings, factory: EnvFactory, seen: Survey
 ) -> RunnerChoice:
     asked = settings.runner
+    if "offline" in agent.runners:
+        if asked not in ("auto", "offline"):
+            raise InputError(
+                f"{agent.name} plays no episodes to learn, so leave out runner={asked}."
+            )
+        return RunnerChoice("offline")
     if asked not in ("auto", *agent.runners):
-        if asked == "distributed":
-            raise InputError(f"runner=distributed is for a3c, not for {agent.name}.")
+        if owners := {"distributed": "a3c", "offline": "bc and iql"}.get(asked):
+            raise InputError(f"runner={asked} is for {owners}, not for {agent.name}.")
         raise InputError(f"{agent.name} has a runner of its own. With runner={asked}, use a2c.")
     if "distributed" in agent.runners:
         if settings.overlap:

@@ -1,6 +1,7 @@
 """The settings of a run that do not belong to its agent, and the order in which all apply."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -9,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from stalwart.agents.base import Agent
 from stalwart.agents.config import AgentConfig
+from stalwart.agents.offline import OfflineAgent
 from stalwart.agents.registry import AGENTS, presets
 from stalwart.envs.atari.making import is_game
 from stalwart.envs.atari.protocol import Atari
@@ -16,6 +18,7 @@ from stalwart.envs.factory import find_spec
 from stalwart.envs.imports import absolute, names_code
 from stalwart.envs.suites import is_game_in_suite, suite_of
 from stalwart.errors import InputError, unknown
+from stalwart.interop.datasets.location import path_of
 from stalwart.interop.loading import names_controller
 from stalwart.policy.task import Recipe, Task
 from stalwart.settings import (
@@ -80,6 +83,15 @@ def _path(value: Any) -> Any:
     if names_code(path := str(Path(value).expanduser().resolve())):
         raise ValueError(f"should be a policy, or a controller as file.py:Name, but it is {value}")
     return path
+
+
+def _datasets(value: Any) -> Any:
+    """A name with a comma in it is one name, if there is such a folder."""
+    is_one = isinstance(value, str) and os.path.exists(value)  # noqa: PTH110
+    names = [] if value is None else [value] if is_one else as_list(value)
+    if not all(isinstance(name, str | os.PathLike | int) and str(name) for name in names):
+        raise ValueError("should be the folder or the id of a Minari dataset, or a list of them")
+    return [str(path_of(str(name))) for name in names]
 
 
 def _limits(value: Any) -> Any:
@@ -151,6 +163,8 @@ class RunSettings(Settings):
     """`file.py:function` or `module:function`: your own network, in place of the hidden layers."""
     init: Annotated[str, BeforeValidator(_path)] | None = None
     """A policy to start from, or a plain controller to clone, as `file.py:Name`."""
+    data: Annotated[tuple[str, ...], BeforeValidator(_datasets)] = ()
+    """Minari datasets, by folder or id. bc and iql learn from them, and others fill replay."""
     limits: Annotated[tuple[str, ...], BeforeValidator(_limits)] = ()
     """Limits to keep, each written as for `--limit`."""
     risk: Annotated[Positive, Field(lt=1)] = 0.01
@@ -163,7 +177,7 @@ class RunSettings(Settings):
     """Obey the environment's action masks, if it gives any."""
     image_max: Annotated[Maxima | None, Auto] = None
     """What each image is divided by: by default its bound, or about 1 for a grid of symbols."""
-    runner: Literal["auto", "compiled", "host", "distributed"] = "auto"
+    runner: Literal["auto", "compiled", "host", "distributed", "offline"] = "auto"
     """`auto` is `compiled` if the environment has an exact twin in JAX. a3c is `distributed`."""
     processes: Annotated[Count | None, Auto] = None
     """Worker processes for host environments, or 0 for none. By default, as many as save time."""
@@ -230,6 +244,8 @@ class Layers(NamedTuple):
 
     def _with_preset(self, preset: Tree) -> "Layers":
         config, given = self.agent.Config, self.given
+        if issubclass(self.agent, OfflineAgent):
+            preset.setdefault("steps", self.agent.default_steps)
         if not is_atari(self.env_id):
             preset.pop("atari", None)
         if given.get("episodes") is not None:

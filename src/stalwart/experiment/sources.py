@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from gymnasium.vector import VectorEnv
 
 from stalwart.agents.base import Agent, OffPolicyAgent, OnPolicyAgent
+from stalwart.agents.offline import OfflineAgent
 from stalwart.agents.registry import find_agent
 from stalwart.envs.factory import EnvFunction, canonical_id
 from stalwart.envs.imports import absolute, load_object
@@ -40,7 +41,8 @@ class Sources(NamedTuple):
             raise InputError("This run's agent is a Python class. Give it again, as agent=.")
         if isinstance(found, str):
             found = load_object(self.agent_name) if ":" in found else find_agent(found)
-        if not (isinstance(found, type) and issubclass(found, OnPolicyAgent | OffPolicyAgent)):
+        kinds = OnPolicyAgent, OffPolicyAgent, OfflineAgent
+        if not (isinstance(found, type) and issubclass(found, kinds)):
             raise InputError(f"{self.agent} is not a subclass of OnPolicyAgent or OffPolicyAgent.")
         lacking = [name for name in ("name", "metrics") if not hasattr(found, name)]
         if lacking := lacking + sorted(found.__abstractmethods__):

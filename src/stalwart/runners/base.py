@@ -11,6 +11,8 @@ import numpy as np
 
 from stalwart.errors import InputError, NonFiniteError
 from stalwart.policy.arrays import Array
+from stalwart.replay.dataset import Dataset
+from stalwart.replay.transition import Transition
 from stalwart.runners.device import Device
 from stalwart.runners.learner import Learner, LearnerState
 from stalwart.runners.trees import TreePacking, fill, named, to_numpy
@@ -45,9 +47,11 @@ class Runner(abc.ABC):
         description: How it runs the environments, in a few words.
         steps: Steps so far, over all environments.
         episodes: Episodes finished so far.
+        read_data: Gives the dataset that a new run takes in before its first step, if it has one.
     """
 
     description: str
+    read_data: Callable[[], Dataset] | None = None
 
     def __init__(self, learner: Learner, device: Device) -> None:
         self.learner, self.device = learner, device
@@ -111,6 +115,17 @@ class Runner(abc.ABC):
         self.steps, self.episodes = int(state.steps), int(state.episodes)
         if saved is not None:
             self._place_frames(state, saved)
+        elif self.read_data is not None:
+            self._preload(self.read_data(), state)
+
+    def _preload(self, dataset: Dataset, state: LearnerState) -> None:
+        """A block at a time, so that memory never holds replay twice."""
+        agent = self.learner.agent
+        # A start from `init` brings statistics, and its weights would not suit others.
+        is_counted = not any(each and each.seen for each in state.normalizers.statistics)
+        for rollout in dataset.rollouts(agent.task, agent.config.envs, self.learner.stacking):
+            inputs, fixed = (self._buffers, rollout), (self._packing, is_counted)
+            self._buffers = self.device.compile(_take_in, fixed, *inputs, donate=True)(*inputs)
 
     def _fetch(self) -> Any:
         limit = np.inf if self.device.name == "cpu" else _TOO_LARGE_TO_FETCH
@@ -151,6 +166,14 @@ class Runner(abc.ABC):
 
 def _rows_of(frames: Array, rows: slice) -> np.ndarray:
     return np.asarray(frames[rows])
+
+
+def _take_in(
+    fixed: tuple[TreePacking, bool], buffers: list[Array], rollout: Transition
+) -> list[Array]:
+    packing, is_counted = fixed
+    learner, state, *more = packing.unpack(buffers)
+    return packing.pack((learner, learner.take_in(state, rollout, is_counted), *more))
 
 
 def _write_frames(

@@ -12,7 +12,7 @@ from stalwart.agents.base import Agent
 from stalwart.agents.condition_weights import BinnedReturns
 from stalwart.agents.constraints import Limits, Multipliers
 from stalwart.agents.experience import ExperienceSource, Rollout, with_history
-from stalwart.agents.hooks import Acted
+from stalwart.agents.hooks import NO_HOOKS, Acted
 from stalwart.agents.normalizers import Normalizers
 from stalwart.agents.robust.base import hooks_for, robust_of
 from stalwart.agents.schedules import Clock
@@ -181,6 +181,22 @@ class Learner(eqx.Module):
         played = _valued(latest, state), jax.random.fold_in(key, _ADVERSARY), clock
         adversary = hooks.train_adversary(agent, state.agent, state.adversary, *played)
         return state._replace(agent=learned, replay=stored, metrics=metrics, adversary=adversary)
+
+    def take_in(self, state: LearnerState, recorded: Transition, is_counted: bool) -> LearnerState:
+        """Store a rollout from a dataset, which takes none of the run's steps."""
+        if is_counted:
+            normalizers = state.normalizers.include(recorded, self.agent.config.gamma)
+            state = state._replace(normalizers=normalizers)
+        return state._replace(replay=self.source.add(state.replay, recorded))
+
+    def learn_offline(self, state: LearnerState, batch: Transition) -> LearnerState:
+        """One step, which is an update on a batch from a dataset."""
+        agent, key, clock = self.agent, self.keys(state)["learning"], self.clock(state)
+        latest = Rollout(batch, self._preprocessor(state.normalizers), None)
+        sample, key, _ = self.source.sample(None, latest, key, 0, clock)
+        learned, metrics = NO_HOOKS.update(agent, state.agent, _valued(sample, state), key, clock)
+        ordered = jnp.array([metrics[name] for name in agent.metrics], jnp.float32)
+        return state._replace(agent=learned, metrics=ordered, steps=state.steps + 1)
 
     def _including(
         self, state: LearnerState, rollout: Transition, agent: Agent

@@ -140,7 +140,9 @@ class Loop:
     def _record_steps(self, began: float) -> float:
         ledger, runner = self._ledger, self._runner
         self._records.add_steps(runner.steps, runner.take_episodes(), time.perf_counter() - began)
-        self._display.update(Status(ledger.steps, self._share_done(), ledger.recent_mean(0)))
+        is_offline = self._experiment.settings.runner == "offline"  # It has only evaluations.
+        shown = ledger.evaluation[0] if is_offline and ledger.evaluation else ledger.recent_mean(0)
+        self._display.update(Status(ledger.steps, self._share_done(), shown))
         seconds = time.perf_counter() - began
         ledger.training_seconds += seconds
         return seconds
