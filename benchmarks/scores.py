@@ -89,10 +89,7 @@ def critic_error(policy: stalwart.Policy) -> float:
     line = np.linspace(-1, 1, 25, dtype=np.float32)
     grid = np.stack(np.meshgrid(line, line), axis=-1).reshape(-1, 2)
     exact = gym.make(policy.recipe.id, **policy.recipe.args).unwrapped.optimal_value(grid, 0.9)
-    features = policy.task.observations.features({"values": grid}, policy.normalizer)
-    actions = policy.rule.mode(policy.network(features), None)
-    learned = policy.critic(features._replace(vector=np.hstack([features.vector, actions])))
-    return float(np.abs(learned[:, 0] - exact).mean())
+    return float(np.abs(policy.value(grid) - exact).mean())
 
 
 def measure(row: Row, seed: int, home: Path) -> dict:

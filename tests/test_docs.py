@@ -58,13 +58,15 @@ def test_a_command_has_options_and_settings_that_exist(words):
         Layers.of(AGENTS[agent], None, settings_from(None, agent, env, ours)).resolve()
 
 
-@pytest.mark.parametrize("page", ["../README.md", "tutorial.md", "runs.md", "deploying.md"])
+@pytest.mark.parametrize(
+    "page", ["../README.md", "tutorial.md", "runs.md", "deploying.md", "inspecting.md"]
+)
 def test_a_page_runs_from_top_to_bottom(cli, tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "tanks", raising=False)
     shutil.copy(ROOT / "examples/tanks.py", tmp_path)
-    if page == "deploying.md":
+    if page in ("deploying.md", "inspecting.md"):
         shutil.copytree(ROOT / "tests/stored/format-1/rainbow", "runs/pole")
     for language, block in blocks(ROOT / "docs" / page, "sh|python"):
         if language == "python":

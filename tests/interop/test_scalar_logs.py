@@ -213,6 +213,14 @@ def test_bad_evaluations_are_refused(tmp_path, monkeypatch, arrays, cause):
         stalwart.plot(path)
 
 
+def test_an_array_with_a_broken_header_is_refused(tmp_path):
+    np.save(file := io.BytesIO(), np.ones(3))
+    with zipfile.ZipFile(tmp_path / "e.npz", "w") as archive:
+        archive.writestr("timesteps.npy", file.getvalue().replace(b"}", b" "))
+    with pytest.raises(InputError, match="is damaged"):
+        stalwart.plot(tmp_path / "e.npz")
+
+
 @pytest.mark.parametrize(
     ("entries", "size", "cause"), [(10**7, 6 * 10**7, "inflates past"), (10**15, 8, "is damaged")]
 )

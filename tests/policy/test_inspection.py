@@ -13,6 +13,7 @@ from scipy import integrate, special, stats
 import stalwart
 from stalwart import InputError
 from stalwart.policy import inspection
+from stalwart.policy.controller import Controller
 from stalwart.policy.layers import LSTM, Dense, Expectation, Network
 from stalwart.policy.observations import Normalizer
 from stalwart.policy.rules import Deterministic, Greedy, Squashed, Stochastic
@@ -262,3 +263,9 @@ def test_what_a_policy_cannot_answer_is_named(fields, method, cause):
     policy = replace(policy_of(LINE, LINE), **fields)
     with pytest.raises(InputError, match=rf"{policy.agent} policy has no {method}\(\).*{cause}"):
         getattr(policy, method)([[0]], *[[[0]]] * (method == "log_prob"))
+
+
+def test_a_plain_controller_has_no_inside():
+    like = policy_of(LINE, LINE)
+    with pytest.raises(InputError, match="abs is a plain controller"):
+        Controller(code=abs, task=like.task, recipe=like.recipe).value([[0]])

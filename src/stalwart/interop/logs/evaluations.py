@@ -3,6 +3,7 @@
 import io
 from functools import partial
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -40,6 +41,8 @@ def _array(archive: Archive, key: str) -> np.ndarray:
     data = archive.read(f"{key}.npy", MAX_ARRAY_BYTES)
     try:
         array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except (SyntaxError, TokenError):
+        raise InputError(f"the header of its array {key!r} is damaged") from None
     except ValueError as error:
         if "Object arrays" not in str(error):
             raise
