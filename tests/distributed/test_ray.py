@@ -54,6 +54,18 @@ class Waiting(Furnace):
         return *rest, dict(remote=is_remote)
 """
 
+FOLLOWED = f"""
+import sys
+sys.path.append({str(Path(__file__).parents[2])!r})
+import stalwart
+
+def look(row, now):
+    print(now.path, now.seed, now.policy.steps, now.evaluations[-1]["steps"])
+    return now.seed == 0
+
+stalwart.resume_seeds("many", steps=280, callback=look, ray={HEAD!r})
+"""
+
 
 @pytest.fixture
 def cluster(tmp_path):
@@ -91,12 +103,15 @@ def cluster(tmp_path):
             assert nodes.poll() is None, log.read_text()
             return re.findall(r"^raylet (\d+)\n", log.read_text(), re.MULTILINE)
 
+        def python(*arguments):
+            return inside.start(sys.executable, *arguments, env=env)
+
         def command(*arguments):
-            return inside.start(sys.executable, "-m", "stalwart", *arguments, env=env)
+            return python("-m", "stalwart", *arguments)
 
         wait_until(lambda: len(raylets()) == 2)
         head, second = (psutil.Process(int(pid)) for pid in raylets())
-        yield SimpleNamespace(head=head, second=second, command=command)
+        yield SimpleNamespace(head=head, second=second, command=command, python=python)
 
 
 def actors(node, kind):
@@ -114,6 +129,19 @@ def test_seeds_come_home_and_training_outlives_a_node(cluster, tmp_path):
         (f"many/seed-{seed}", 200) for seed in (0, 1)
     ]
     runs.assert_same_run(tmp_path / "many/seed-1", alone.path)
+
+    followed = finish(cluster.python("-c", FOLLOWED))
+    assert sorted(followed.out.splitlines()) == [
+        "many/seed-0 0 240 240",
+        "many/seed-0 0 280 280",
+        "many/seed-1 1 240 240",
+    ], followed.err
+
+    arguments = "tune", *runs.arguments()[1:], "--steps", "200", "--seed", "1", "--seeds", "1"
+    arguments += "--search", "lr=1e-3,1e-2", "--out", "study", "--json"
+    result = finish(cluster.command(*arguments, "--ray", HEAD)).json
+    assert [trial["state"] for trial in result["trials"]] == ["complete"] * 2
+    assert runs.weights(tmp_path / "study/trials/trial-0") == runs.weights(alone.path)
 
     # The command's own episodes wait until the cluster has played one.
     (tmp_path / "plant.py").write_text(WAITING)

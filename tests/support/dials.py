@@ -18,9 +18,9 @@ class Dials(Counter):
     down if `x` is 5. If `x` is 3, it waits while that file exists, with its process in `gate.pid`.
     """
 
-    def __init__(self, x=0.0, idle=0.0, luck=0.0, fault="", gate=None):
+    def __init__(self, x=0.0, idle=0.0, luck=0.0, par=0, fault="", gate=None):
         super().__init__()
-        self.x, self.luck, self.fault = x, luck, fault
+        self.x, self.luck, self.par, self.fault = x, luck, par, fault
         self.gate = Path(gate) if gate else None
 
     def step(self, action):
@@ -33,5 +33,5 @@ class Dials(Counter):
             os._exit(3)
         if self.fault not in ("", "nan"):
             raise ZeroDivisionError(self.fault)
-        reward = -((self.x - 3) ** 2) + self.luck * (self.np_random_seed % 7)
+        reward = -((self.x - 3) ** 2) + self.luck * (self.np_random_seed % 7 - self.par)
         return observation, np.nan if self.fault == "nan" else reward, *flags, {"cost": self.x}

@@ -1,13 +1,16 @@
 """The search's maths, on scores from formulas."""
 
+import itertools
+
 import numpy as np
 import pytest
 
+from stalwart.tuning.finals import Finalist, leaders
 from stalwart.tuning.importance import explained, importance
 from stalwart.tuning.result import Fresh
 from stalwart.tuning.sampling import propose
 from stalwart.tuning.space import Choices, Range
-from stalwart.tuning.trials import Mark, Trial, bars, ranks, winner
+from stalwart.tuning.trials import Mark, Trial, bars, ranks
 
 SPACE = {"x": Range(0, 1), "idle": Range(1e-4, 1, "log"), "kind": Choices(("a", "b", "c"))}
 
@@ -34,9 +37,21 @@ def test_limits_come_before_returns_and_finishing_before_either():
         trial(Mark(-4, 1, 0)),
     ]
     assert ranks(worst_first) == pytest.approx(np.linspace(0, 1, 7))
-    assert winner(worst_first) is worst_first[-1]
-    assert winner(worst_first[:3]) is None
+    assert leaders(worst_first) == worst_first[-1:]
+    assert leaders(worst_first[:3]) == []
     assert ranks([trial(Mark(1)), trial(Mark(1)), trial(Mark(2))]) == [0.25, 0.25, 1]
+
+
+def test_a_finalist_must_keep_the_limits_and_finish_on_every_seed():
+    worst_first = [
+        Finalist(trial(Mark(9, 1, 1)), [trial(Mark(9)), trial(Mark(9))]),
+        Finalist(trial(Mark(9)), [trial(Mark(9)), trial(state="failed")]),
+        Finalist(trial(Mark(9)), [trial(Mark(9)), trial(Mark(9, 2, 2))]),
+        Finalist(trial(Mark(9)), [trial(Mark(0)), trial(Mark(0))]),
+        Finalist(trial(Mark(4)), [trial(Mark(4)), trial(Mark(4))]),
+    ]
+    assert all(a.standing < b.standing for a, b in itertools.pairwise(worst_first))
+    assert [each.score for each in worst_first] == [9, None, 9, 3, 4]
 
 
 def test_the_bar_is_the_median_once_five_have_reached_it():

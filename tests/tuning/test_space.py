@@ -134,7 +134,7 @@ def test_the_default_space_leaves_out_what_is_fixed_or_idle():
 def test_the_default_space_surrounds_a_preset():
     found = plan(env="examples/tanks.py:Tanks")
     assert (found.first["gamma"], found.first["gamma_final"]) == (0.7, 0.98)
-    assert found.space["gamma"] == Range(0.4, 0.9995, "horizon")
+    assert found.space["gamma"] == Range(0.4, 0.94, "horizon")
     assert "log_std" in found.space
 
 

@@ -81,6 +81,14 @@ def test_the_winner_is_scored_on_fresh_seeds_beside_the_defaults(tune):
     assert not [*result.path.glob("trials/*/checkpoint"), *result.path.glob("*/*/report.html")]
 
 
+def test_a_trial_that_was_only_lucky_does_not_win(tune):
+    # A step pays the bonus `luck` times 1 with the trials' seed, and -5 and -4 with the repeats'.
+    search, config = {"env.luck": [*range(-1, 15)]}, {"env.x": 3, "env.par": 5, "eval.every": 0}
+    result = tune(search, config=config | {"steps": 20}, seed=5)
+    assert [each.trial.settings["env.luck"] for each in result.finalists] == [13, 14]
+    assert (result.best, result.winner.score) == ({"env.luck": 13}, 39)
+
+
 def test_trials_share_a_program_and_the_winner_can_be_repeated(tune, tmp_path):
     runs.train(tmp_path / "first")
     compiled = device._compile.cache_info().misses
@@ -162,14 +170,16 @@ def test_a_folder_is_continued_only_by_its_own_study(tune, tmp_path):
         stalwart.resume(home)
 
     stored = json.loads((home / "study.json").read_text())
-    first, second = stored["trials"]
+    first, second = stored["runs"]["trials"]
     for content in (
         "",
         "[" * 100_000,
-        json.dumps(stored | {"trials": [second]}),
-        json.dumps(stored | {"trials": [first | {"marks": []}]}),
-        json.dumps(stored | {"trials": [first | {"settings": {"env.x": "other"}}]}),
-        json.dumps(stored | {"trials": [first | {"settings": {"network": "code.py:run"}}]}),
+        json.dumps(stored | {"runs": {"trials": [second]}}),
+        json.dumps(stored | {"runs": {"trials": [first | {"marks": []}]}}),
+        json.dumps(stored | {"runs": {"trials": [first | {"settings": {"env.x": "other"}}]}}),
+        json.dumps(
+            stored | {"runs": {"trials": [first | {"settings": {"network": "code.py:run"}}]}}
+        ),
     ):
         (home / "study.json").write_text(content)
         with pytest.raises(stalwart.InputError, match="damaged"):

@@ -14,7 +14,7 @@ from stalwart.cli.options import EnvName, Trust
 from stalwart.cli.output import Report, reported
 from stalwart.cli.process import tune_process
 from stalwart.cli.threats import Scale, optional_threat
-from stalwart.formatting import count, number
+from stalwart.formatting import count
 from stalwart.processes import quote
 
 if TYPE_CHECKING:
@@ -94,7 +94,10 @@ def _text(result: "Tuned") -> str:
     from stalwart.tuning.study import BEST, PAGE
 
     settings = " ".join(quote(f"{key}={as_typed(value)}") for key, value in result.best.items())
-    won = f"Trial {result.winner.number} won with {number(result.winner.marks[-1].score)}"
+    final, *others = result.finalists
+    scores = "; ".join(map(str, (final.trial, *final.repeats)))
+    among = f" among {len(others) + 1} finalists" * bool(others)
+    won = f"Trial {final.trial.number} won{among}, with {scores}.\nIts settings"
     states = [trial.state for trial in result.trials]
     tally = ", ".join(f"{states.count(state)} {state}" for state in sorted(set(states)))
     files = f"Settings in {result.path / BEST}, and the trials in {result.path / PAGE}"
@@ -117,6 +120,7 @@ def _fields(result: "Tuned") -> dict[str, Any]:
         "gain": result.gain,
         "gain_ci95": result.gain_ci95,
         "winner": result.winner.number,
+        "finalists": [{"number": f.trial.number, "score": f.score} for f in result.finalists],
         "importance": result.importance,
         "trials": list(map(_trial_fields, result.trials)),
     }

@@ -39,7 +39,7 @@ from stalwart.tuning.space import Search, parse_space
 from stalwart.tuning.study import Group, Study, require_usable
 from stalwart.tuning.task import Workers
 from stalwart.tuning.training import Trainer
-from stalwart.tuning.trials import Trial, winner
+from stalwart.tuning.trials import Trial
 from stalwart.views.progress import choose_display
 
 __all__ = ["Tuned", "tune"]
@@ -162,7 +162,7 @@ def _search(study: Study, schedule: Schedule, workers: Workers) -> None:
 
 def _conclude(study: Study, schedule: Schedule) -> Tuned:
     plan, trials, seeds = study.plan, study.runs(), list(schedule.fresh_seeds)
-    if (best := winner(trials)) is None:
+    if not (finalists := study.finalists()):
         write_study_page(study, None)
         raise RunError(f"Every trial failed. {_causes(trials)}")
 
@@ -170,12 +170,13 @@ def _conclude(study: Study, schedule: Schedule) -> Tuned:
         runs = [run for run in study.runs(group) if run.number in seeds]
         return Fresh.of(runs, schedule.fresh_episodes)
 
+    best = finalists[0].trial
     for run in study.runs("best"):
         if run.settings != best.settings:  # An earlier winner's, on more seeds than this one's.
             study.forget("best", run.number)
     defaults = None if plan.defaults is None else fresh("defaults")
     findings = seeds, fresh("best"), defaults, importance(plan.space, trials)
-    result = Tuned(study.home.path, best.settings, best, trials, *findings)
+    result = Tuned(study.home.path, best.settings, best, finalists, trials, *findings)
     study.write_best(best)
     write_study_page(study, result)
     return result

@@ -12,7 +12,7 @@ from stalwart.experiment.experiment import Experiment
 from stalwart.storage.config import Tree, merge, nest
 from stalwart.tuning.space import Point, Range, Space, flattened
 
-_FACTORS_AROUND_OWN = (5, 2, 1.1)
+_FACTORS = (5, 2, 1.1)  # How far a range may reach to either side of a value.
 
 
 def default_values(experiment: Experiment) -> Point:
@@ -58,15 +58,19 @@ def _is_idle(key: str, experiment: Experiment) -> bool:
 
 
 def _candidates(key: str, ends: list[float] | None, value: float) -> Iterator[Range]:
-    """Widest first. A preset's `value` may lie outside, and the best may lie beyond it."""
-    if ends is None:
-        for factor in _FACTORS_AROUND_OWN if value else ():
+    """Best first. The setting may not allow them all."""
+    usual = None if ends is None else Range.of(key, ends[0], ends[1])
+    if usual and usual.scale == "linear":
+        yield Range(min(usual.low, value), max(usual.high, value))
+    elif usual and usual.holds(value):
+        yield usual
+    elif usual and usual.scale == "horizon" and value < 1:
+        # A preset that leaves the usual range has found that range to be the wrong one.
+        low, high = max(1 - 2 * (1 - value), 0), 1 - (1 - value) / _FACTORS[0]
+        yield Range(round(low, 12), round(high, 12), "horizon")
+    elif value and not (usual and usual.scale == "horizon"):
+        for factor in _FACTORS:
             low, high = sorted(float(f"{x:.3g}") for x in (value / factor, value * factor))
             yield Range.of(key, low, high)
-        return
-    usual = Range.of(key, ends[0], ends[1])
-    if (usual.scale, value) not in (("log", 0), ("horizon", 1)):
-        margins = {"log": (value / 2, value * 2), "horizon": (max(2 * value - 1, 0), value)}
-        for low, high in margins.get(usual.scale, (value, value)), (value, value):
-            yield Range(min(usual.low, round(low, 12)), max(usual.high, high), usual.scale)
-    yield usual
+    if usual:
+        yield usual

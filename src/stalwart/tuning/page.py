@@ -6,13 +6,14 @@ from typing import Any
 
 from stalwart.formatting import count, number
 from stalwart.policy.secrets import shareable
+from stalwart.tuning.finals import leaders
 from stalwart.tuning.importance import FEWEST_TRIALS, importance
 from stalwart.tuning.result import Tuned
 from stalwart.tuning.sampling import positions
 from stalwart.tuning.scatter import Dot, legend, round_numbers, scatter, score_axis
 from stalwart.tuning.space import Dimension, Range, as_typed
 from stalwart.tuning.study import PAGE, Study
-from stalwart.tuning.trials import Trial, winner
+from stalwart.tuning.trials import Trial
 from stalwart.views.page import Cell, Row, definitions, table, write_page
 
 _WIDE, _NARROW = (1200, 260), (370, 200)
@@ -35,7 +36,7 @@ def write_study_page(study: Study, result: Tuned | None) -> None:
         f"<h1>{escape(title)}</h1>{_paragraph(page.method())}",
         definitions("totals", _totals(study, result)),
         *map(_paragraph, findings),
-        "<h2>The search</h2>" + page.history(),
+        "<h2>The search</h2>" + page.history() + page.finals(),
         "<h2>Which settings mattered</h2>" + page.settings(),
         f'<h2>Trials, best first</h2><div class="rows">{page.trials()}</div>',
         "<h2>The request</h2>" + definitions("settings", page.request()),
@@ -45,7 +46,7 @@ def write_study_page(study: Study, result: Tuned | None) -> None:
 
 
 def _totals(study: Study, result: Tuned | None) -> dict[str, str]:
-    best = winner(study.runs())
+    best = next(iter(leaders(study.runs())), None)
     scores = {
         "Winner, on fresh seeds": result and result.score,
         "Defaults, on the same seeds": result and result.defaults and result.defaults.score,
@@ -58,7 +59,8 @@ def _totals(study: Study, result: Tuned | None) -> dict[str, str]:
 class _Page:
     def __init__(self, study: Study) -> None:
         self._plan, self._trials = study.plan, study.runs()
-        self._winner = winner(self._trials)
+        self._finalists = study.finalists()
+        self._winner = self._finalists[0].trial if self._finalists else None
         self._finished = [trial for trial in self._trials if trial.state != "running"]
         self._axis = score_axis([score for score in map(_shown, self._trials) if score is not None])
 
@@ -78,6 +80,18 @@ class _Page:
         note = "A pruned trial shows its score when it stopped. Any below the axis lie at its foot."
         key = legend(set(map(self._look, self._finished)))
         return _figure("Score of each trial", note + key, picture)
+
+    def finals(self) -> str:
+        rows = [
+            (
+                str(each.trial.number),
+                "; ".join(map(str, (each.trial, *each.repeats))),
+                "" if each.score is None else number(each.score),
+            )
+            for each in self._finalists
+        ]
+        is_held = any(finalist.repeats for finalist in self._finalists)
+        return table(["finalist", "score on each seed", "mean"], rows) * is_held
 
     def settings(self) -> str:
         space = self._plan.space

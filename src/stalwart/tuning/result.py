@@ -8,6 +8,7 @@ from typing import Any
 
 from stalwart.formatting import count, number
 from stalwart.statistics import mean_interval
+from stalwart.tuning.finals import Finalist
 from stalwart.tuning.trials import Trial
 
 Interval = tuple[float, float] | None
@@ -62,6 +63,7 @@ class Tuned:
         path: Its folder, which holds `best.yaml` and the page `study.html`.
         best: The winner's value of each searched setting.
         winner: The trial that had them. Its own score flatters it.
+        finalists: The best few trials with their runs on other seeds, which chose the winner.
         trials: All of them, in the order that they began.
         seeds: The fresh ones.
         tuned: How the winner did on those.
@@ -73,6 +75,7 @@ class Tuned:
     path: Path
     best: dict[str, Any]
     winner: Trial
+    finalists: list[Finalist]
     trials: list[Trial]
     seeds: list[int]
     tuned: Fresh

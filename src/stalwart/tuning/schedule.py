@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from stalwart.launch.seeds import MOST_SEEDS
 from stalwart.runners.signals import StopSignals
 from stalwart.storage.config import merge
+from stalwart.tuning.finals import finalist_count
 from stalwart.tuning.sampling import propose
 from stalwart.tuning.space import Point, as_typed
-from stalwart.tuning.study import Group, Study
+from stalwart.tuning.study import FRESH, GROUPS, REPEATS, Group, Study
 from stalwart.tuning.task import Died, News, Ready, Task, Workers
-from stalwart.tuning.trials import Trial, bars, winner
+from stalwart.tuning.trials import Trial, bars
 from stalwart.views.progress import Display, Status
 
 FRESH_EPISODES = 30
@@ -18,7 +20,7 @@ _MOST_LOSSES = 2
 
 
 class Schedule:
-    """First the trials, and then the defaults and the winner on fresh seeds.
+    """First the trials, then the finalists' repeats, and then the winner on fresh seeds.
 
     A run that was cut off starts again, and so ends as it would have.
     """
@@ -65,26 +67,37 @@ class Schedule:
             first = None if trials else self._plan.first
             if point := first or propose(self._plan.space, trials, self._seed):
                 yield "trials", Trial(number=len(trials), settings=point)
-        if (best := winner(trials)) is None:
-            return
-        wanted: dict[Group, Point | None] = {
-            "best": None if unfinished else best.settings,
-            "defaults": None if self._plan.defaults is None else {},
-        }
-        for group, point in wanted.items():
-            if point is None:
-                continue
-            runs = self._study.runs(group)
-            done = {run.number for run in runs if run.settings == point and run.state != "running"}
-            for seed in self.fresh_seeds:
-                if seed not in done and (group, seed) not in running:
-                    yield group, Trial(number=seed, settings=point)
+        finalists = [each.trial for each in self._study.finalists()]
+        repeats = [
+            (group, Trial(number=trial.number, settings=trial.settings))
+            for trial in finalists * (len(finalists) > 1)
+            for group in REPEATS
+        ]
+        is_undecided = bool(unfinished) or not all(self._is_finished(*run) for run in repeats)
+        wanted = [] if unfinished else repeats
+        if finalists and not is_undecided:
+            wanted = self._on_fresh_seeds("best", finalists[0].settings)
+        if finalists and self._plan.defaults is not None:  # Last, to fill the gaps between stages.
+            wanted = wanted + self._on_fresh_seeds("defaults", {})
+        for group, run in wanted:
+            if (group, run.number) not in running and not self._is_finished(group, run):
+                yield group, run
+
+    def _on_fresh_seeds(self, group: Group, point: Point) -> list[tuple[Group, Trial]]:
+        return [(group, Trial(number=seed, settings=point)) for seed in self.fresh_seeds]
+
+    def _is_finished(self, group: Group, run: Trial) -> bool:
+        stored = self._study.find(group, run.number)
+        return stored is not None and stored.settings == run.settings and stored.state != "running"
 
     def _start(self, workers: Workers, worker: int, group: Group, trial: Trial) -> None:
         study, settings = self._study, self._plan.settings_of(trial.settings)
-        if group != "trials":
+        if group in FRESH:
             evaluation = {"every": 0, "episodes": self.fresh_episodes}
             settings = merge(settings, {"seed": trial.number, "eval": evaluation})
+        elif group in REPEATS:  # Past any that could be a fresh seed.
+            seed = self._seed + MOST_SEEDS + 1 + REPEATS.index(group)
+            settings = merge(settings, {"seed": seed, "eval": {"every": 0}})
         study.forget(group, trial.number)
         study.record(group, trial)
         self._running[worker] = group, trial
@@ -125,9 +138,9 @@ class Schedule:
         self._display.say(f"{_name(group, trial)}{shown}: {trial}")
 
     def _status(self) -> Status:
-        groups: tuple[Group, ...] = ("trials", "best", "defaults")
-        done = sum(run.state != "running" for group in groups for run in self._study.runs(group))
+        done = sum(run.state != "running" for group in GROUPS for run in self._study.runs(group))
         total = self._trials + len(self.fresh_seeds) * (1 + (self._plan.defaults is not None))
+        total += len(REPEATS) * places if (places := finalist_count(self._trials)) > 1 else 0
         statuses = self._statuses.values()
         share = (done + sum(status.share_done for status in statuses)) / total
         return Status(self._steps + sum(status.steps for status in statuses), min(share, 1), None)
@@ -135,4 +148,4 @@ class Schedule:
 
 def _name(group: Group, trial: Trial) -> str:
     names = {"trials": "Trial", "best": "The winner, seed", "defaults": "The defaults, seed"}
-    return f"{names[group]} {trial.number}"
+    return f"{names.get(group, 'On another seed, trial')} {trial.number}"

@@ -3,8 +3,8 @@
 # gamma_final outside the presets for plants, is left off.
 any: &any
   lr: [1.0e-4, 5.0e-3]
-  gamma: &discounts [0.9, 0.9995]
-  gamma_final: *discounts
+  gamma: [0.9, 0.9995]
+  gamma_final: [0.9, 0.998]
 a2c: &a2c
   <<: *any
   gae_lambda: [0.8, 1.0]

@@ -3,7 +3,7 @@
 import json
 import shutil
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import ValidationError
 
@@ -14,6 +14,7 @@ from stalwart.storage.folder import STUDY_FILE, RunFolder
 from stalwart.storage.outputs import require_outside_runs
 from stalwart.storage.run_config import RunConfig, installed_versions, write_run_config
 from stalwart.storage.text import read_text
+from stalwart.tuning.finals import Finalist, leaders
 from stalwart.tuning.plan import Plan
 from stalwart.tuning.space import Range, Space, as_typed, is_number
 from stalwart.tuning.trials import Trial
@@ -22,17 +23,20 @@ FORMAT = 1
 BEST, PAGE = "best.yaml", "study.html"
 _MOST_BYTES = 20 * 10**6
 
-Group = Literal["trials", "best", "defaults"]
-"""The trials, and the runs on fresh seeds of the winner and of the defaults. Each has a folder."""
-GROUPS: tuple[Group, ...] = ("trials", "best", "defaults")
+Group = Literal["trials", "repeats-1", "repeats-2", "best", "defaults"]
+"""The trials, the finalists on other seeds, and the winner and the defaults on fresh ones."""
+GROUPS: tuple[Group, ...] = get_args(Group)
+REPEATS, FRESH = GROUPS[1:3], GROUPS[3:]
 
 
 class _Stored(Settings):
     format: int
     request: dict[str, Any]
-    trials: list[Trial]
-    best: list[Trial]
-    defaults: list[Trial]
+    runs: dict[Group, list[Trial]]
+
+    @property
+    def trials(self) -> list[Trial]:
+        return self.runs.get("trials", [])
 
 
 class Study:
@@ -48,25 +52,33 @@ class Study:
             _require_sound(file, stored, plan.space)
             # Failures that left the study without a result may have been mended since.
             if any(trial.state != "failed" for trial in stored.trials):
-                self._runs = {
-                    group: {
-                        t.number: t
-                        for t in getattr(stored, group)
-                        if group == "trials" or t.state != "failed"
-                    }
-                    for group in GROUPS
-                }
+                for group, runs in stored.runs.items():
+                    kept = (run for run in runs if group not in FRESH or run.state != "failed")
+                    self._runs[group] = {run.number: run for run in kept}
 
     def runs(self, group: Group = "trials") -> list[Trial]:
         return [trial for _, trial in sorted(self._runs[group].items())]
 
+    def find(self, group: Group, number: int) -> Trial | None:
+        return self._runs[group].get(number)
+
+    def finalists(self) -> list[Finalist]:
+        """Best first. Until all their repeats are done, that order is not final."""
+
+        def repeats_of(trial: Trial) -> list[Trial]:
+            runs = (self.find(group, trial.number) for group in REPEATS)
+            return [run for run in runs if run and run.state != "running"]
+
+        found = [Finalist(trial, repeats_of(trial)) for trial in leaders(self.runs())]
+        return sorted(found, key=lambda finalist: finalist.standing, reverse=True)
+
     def folder(self, group: Group, number: int) -> Path:
-        return self.home.path / group / f"{'trial' if group == 'trials' else 'seed'}-{number}"
+        return self.home.path / group / f"{'seed' if group in FRESH else 'trial'}-{number}"
 
     def record(self, group: Group, trial: Trial) -> None:
         self._runs[group][trial.number] = trial
         runs = {name: [each.model_dump() for each in self.runs(name)] for name in GROUPS}
-        text = json.dumps({"format": FORMAT, "request": self._request, **runs})
+        text = json.dumps({"format": FORMAT, "request": self._request, "runs": runs})
         self.home.write(lambda: write_text(self.home.path / STUDY_FILE, text + "\n"))
 
     def forget(self, group: Group, number: int) -> None:
@@ -130,7 +142,7 @@ def _require_sound(file: Path, stored: _Stored, space: Space) -> None:
         )
         if not is_inside:
             raise _damaged(file)
-    runs = [*stored.trials, *stored.best, *stored.defaults]
+    runs = [run for group in stored.runs.values() for run in group]
     lacks_marks = any(run.state in ("complete", "pruned") and not run.marks for run in runs)
     if lacks_marks or [trial.number for trial in stored.trials] != list(range(len(stored.trials))):
         raise _damaged(file)

@@ -80,12 +80,6 @@ class Trial(Settings):
         return reached, *self.marks[-1].merit
 
 
-def winner(trials: Sequence[Trial]) -> Trial | None:
-    """Of equals, the earliest."""
-    complete = (trial for trial in trials if trial.state == "complete")
-    return max(complete, key=lambda trial: trial.standing, default=None)
-
-
 def ranks(trials: Sequence[Trial]) -> list[float]:
     """For each, the share of the others that it beats. A tie counts as half."""
     standings = [trial.standing for trial in trials]
