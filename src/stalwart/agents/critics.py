@@ -14,7 +14,7 @@ class AgentWithCritic(Agent):
 
     def __check_init__(self) -> None:
         if self.network is not None and self.config.critic_hidden is not None:
-            raise InputError("network also makes the critic, so it cannot take critic_hidden.")
+            raise InputError("network also makes the critic. Set critic_hidden=none.")
 
     def matrices(self) -> list[Matrix]:
         if not (hidden := self.config.critic_hidden):

@@ -13,12 +13,14 @@ from stalwart.envs.factory import canonical_id
 from stalwart.envs.trust import refuse
 from stalwart.errors import InputError
 from stalwart.experiment.experiment import Experiment
+from stalwart.experiment.given_policy import GivenPolicy, with_policy_as_text, with_start_found
 from stalwart.experiment.sources import AgentSource, EnvSource, Sources
+from stalwart.experiment.warm_start import WarmStart
 from stalwart.files import PathLike
 from stalwart.interop.configs.layouts import translate
 from stalwart.interop.configs.sa_dqn import is_override
 from stalwart.interop.configs.translation import Target
-from stalwart.policy.file import POLICY_FILE
+from stalwart.policy.file import POLICY_FILE, write_policy
 from stalwart.policy.secrets import Secrets, restore, secrets_in
 from stalwart.runners.gpus import Look, choose_device, look_here
 from stalwart.storage import run_config
@@ -47,7 +49,7 @@ def settings_from(
         settings = _read(path, Sources(agent, env), list(filter(is_override, arguments)), trust)
     settings = merge(settings, parse_overrides(filterfalse(is_override, arguments)))
     settings = merge(settings, {key: value for key, value in flags.items() if value is not None})
-    return restore(settings)
+    return with_policy_as_text(restore(settings))
 
 
 def _read(path: Path | None, sources: Sources, overrides: list[str], trust: bool) -> Tree:
@@ -65,16 +67,29 @@ def _read(path: Path | None, sources: Sources, overrides: list[str], trust: bool
     folder = RunFolder(path.parent)
     if not trust and path == folder.config and folder.holds_run():
         require_trusted(folder, stored, replaced=("agent", "environment"))
-    return stored.settings
+    return stored.settings if stored.versions is None else with_start_found(stored.settings, folder)
 
 
 def write_config(folder: RunFolder, experiment: Experiment) -> None:
     names = experiment.agent_name, experiment.factory.recipe.id
-    config = RunConfig(experiment.all_settings(), *names, run_config.installed_versions())
+    settings = experiment.all_settings() | keep_start(folder, experiment)
+    config = RunConfig(settings, *names, run_config.installed_versions())
     # Trusting a stranger's run once does not make it one's own.
     if not folder.config.exists() or _needs_no_trust(folder):
         sign(folder, config)  # First, so that a run that is killed here can be resumed.
     run_config.write_run_config(folder.config, config)
+
+
+def keep_start(folder: RunFolder, experiment: Experiment) -> Tree:
+    """Save a policy that `init` gave as an object, and return the setting that names its file."""
+    source = experiment.warm_start
+    if not isinstance(source, WarmStart):
+        return {}
+    if isinstance(source.path, GivenPolicy):
+        folder.write(lambda: write_policy(source.as_start(experiment.factory), folder.start))
+    elif Path(source.path) != folder.start.resolve():
+        return {}
+    return {"init": folder.start.name}
 
 
 def _needs_no_trust(folder: RunFolder) -> bool:
@@ -116,7 +131,9 @@ def reopen(
         raise InputError(f"{folder.config} is incomplete, or is not the config of a run.")
     objects = {name: value for name, value in given_again.items() if value is not None}
     env_id = None if "env" in objects else stored.environment
-    settings = restore({**stored.settings, "environment": env_id}, secrets)
+    settings = restore(
+        {**with_start_found(stored.settings, folder), "environment": env_id}, secrets
+    )
     sources = Sources(stored.agent, settings.pop("environment"))._replace(**objects)
     changes = [
         f"{name} {stored.versions.get(name)} is now {version}"

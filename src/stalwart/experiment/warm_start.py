@@ -17,6 +17,7 @@ from stalwart.envs.vectors import ReadyMade
 from stalwart.errors import InputError, RunError
 from stalwart.evaluation.deviations import MEASURING_SEEDS
 from stalwart.evaluation.episodes import play, require_fit
+from stalwart.experiment.given_policy import GivenPolicy
 from stalwart.experiment.settings import is_atari
 from stalwart.interop.loading import load_trained
 from stalwart.networks.custom import NetworkFunction
@@ -47,6 +48,8 @@ class WarmStart:
     @cached_property
     def policy(self) -> Policy:
         """Loaded at first use, since a run that has a checkpoint no longer needs the file."""
+        if isinstance(self.path, GivenPolicy):
+            return self.path.load(self.network, self.trust)
         env = self.env  # Only an SB3 zip needs it, and a vector cannot be made afresh for that.
         if callable(env):
             env = None if isinstance(env, ReadyMade) else partial(env, **self.env_args)
