@@ -68,7 +68,9 @@ class Analysis:
     def profiles(self) -> Iterator[Profile]:
         samples = {label: self._sample(label, self.pooled) for label in self.complete}
         scores = [each for sample in samples.values() for each in sample.scores]
-        thresholds = _thresholds(np.concatenate(scores)) if scores else np.zeros(0)
+        if not scores:
+            return
+        thresholds = round_numbers(np.concatenate(scores), POINTS_A_TICK)
         for label, sample in samples.items():
             share, low, high = (each.tolist() for each in shares.profile(sample, thresholds))
             ends = list(zip(low, high, strict=True)) if self.episodes > 1 else None
@@ -118,12 +120,12 @@ class Analysis:
         return self._samples[key]
 
 
-def _thresholds(scores: np.ndarray) -> np.ndarray:
-    """From a round number below all the scores to one that none is above."""
-    low, high = scores.min(), scores.max()
-    rough = (high - low if not math.isclose(low, high) else max(abs(low), 1)) / 5
+def round_numbers(values: np.ndarray, between: int = 1) -> np.ndarray:
+    """From one below all the values to one that none is above, with so many steps `between` two."""
+    low, high = values.min(), values.max()
+    rough = (max(abs(low), 1) if math.isclose(low, high) else high - low) / 5
     power = 10.0 ** math.floor(math.log10(rough))
     tick = next(power * each for each in (1, 2, 2.5, 5, 10) if power * each >= rough)
     first, last = math.ceil(low / tick) - 1, math.ceil(high / tick)
-    points = np.arange(first * POINTS_A_TICK, last * POINTS_A_TICK + 1) * tick / POINTS_A_TICK
+    points = np.arange(first * between, last * between + 1) * tick / between
     return np.array([float(f"{each:.12g}") for each in points])

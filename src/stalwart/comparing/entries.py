@@ -112,7 +112,7 @@ def errors_of(name: object) -> Iterator[None]:
     try:
         yield
     except (InputError, RunError) as error:
-        if name is None or str(name) in str(error):
+        if name is None or str(error).startswith(f"{name} "):
             raise
         kind = InputError if isinstance(error, InputError) else RunError
         raise kind(f"{name}: {error}") from error

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from itertools import count
+from pathlib import Path
 
 from stalwart.comparing.entries import SEED, Entry
 from stalwart.comparing.tasks import described, differing
@@ -46,15 +47,17 @@ def _fill_a_table(labels: Sequence[str], tasks: Sequence[str]) -> bool:
 def _from_paths(groups: Sequence[Group], has_many_tasks: bool) -> list[str]:
     paths = [_shared_parts(group) if group[0].named.path else [] for group in groups]
     shared = len(os.path.commonprefix([parts for parts in paths if parts]))  # noqa: RUF071
-    stems = []
+    here, stems = _parts(Path.cwd().as_posix()), []
     for group, parts in zip(groups, paths, strict=True):
         is_vague = bool(parts and _VAGUE.fullmatch(parts[-1]))
-        own = parts[min(shared, len(parts) - 1 - is_vague) :]
+        known = max(shared, len(here) * (parts[: len(here)] == here))
+        own = parts[min(known, len(parts) - 1 - is_vague) :]
         bare = [_without_task(part, group[0]) for part in own]
         if has_many_tasks:
             kept = [SEED.sub("", part).strip("-_. ") for part in bare]
         else:
-            kept = [part for part, rest in zip(own, bare, strict=True) if rest] or own[-1:]
+            kept = [part for part, rest in zip(own, bare, strict=True) if rest]
+            kept = kept or [part for part in own[-1:] if part != group[0].task.id]
         stems.append(tuple(part for part in kept if part.lower() not in _GENERIC))
     depth = next(n for n in count(2) if len({each[-n:] for each in stems}) == len(set(stems)))
     names = ("/".join(each[-depth:]) for each in stems)
@@ -65,8 +68,11 @@ def _shared_parts(group: Group) -> list[str]:
     """The folders of its path, without the numbers in which its runs differ."""
     pieces = zip(*(re.split(r"(\d+)", entry.place) for entry in group), strict=True)
     text = "".join(each[0] if len(set(each)) == 1 else "\0" for each in pieces)
-    text = re.sub(r"\.(zip|safetensors|onnx)$", "", _VARYING.sub("", text))
-    return [part.strip("-_ ") for part in text.split("/") if part.strip("-_ ")]
+    return _parts(re.sub(r"\.(zip|safetensors|onnx)$", "", _VARYING.sub("", text)))
+
+
+def _parts(path: str) -> list[str]:
+    return [part.strip("-_ ") for part in path.split("/") if part.strip("-_ ")]
 
 
 def _without_task(part: str, entry: Entry) -> str:

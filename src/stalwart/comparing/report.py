@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from stalwart.comparing import tables
+from stalwart.comparing.analysis import round_numbers
 from stalwart.comparing.findings import Compared, Profile, Row
-from stalwart.formatting import number
 from stalwart.views import page
 from stalwart.views.curves import Band, Chart, Curve, style
 from stalwart.views.page import Cell
@@ -77,8 +77,8 @@ def _intervals(rows: Sequence[Row], colours: dict[str, str]) -> str:
         lines.append(
             f'<span>{label}</span><svg color="{colours[row.label]}">{"".join(marks)}</svg>'
         )
-    ticks = (least + share * width for share in np.linspace(0, 1, 5))
-    axis = "".join(f'<text x="{at(x)}" y="13">{number(x)}</text>' for x in ticks)
+    ticks = (each for each in round_numbers(values) if least <= each <= values.max())
+    axis = "".join(f'<text x="{at(x)}" y="13">{x:,.10g}</text>' for x in ticks)
     return f'<div class="intervals">{"".join(lines)}<span></span><svg>{axis}</svg></div>'
 
 

@@ -1,7 +1,7 @@
 """Figures that are shares of runs: the probability of improvement, and performance profiles.
 
 A bootstrap of a few runs that all win would claim certainty. So each has Wilson's interval, which
-does not, widened to whatever redrawing the episodes gives.
+does not, widened for what redrawing the episodes shows.
 """
 
 from collections.abc import Callable, Sequence
@@ -41,24 +41,30 @@ def share_above(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
 
 
 def improvement(ours: Sample, theirs: Sample) -> Share:
-    return _with_interval(probability_of_improvement, ours, theirs)
+    """Most of the episodes' luck cancels between the two, so it only sets a least width."""
+    return _with_interval(probability_of_improvement, [ours, theirs], np.maximum)
 
 
 def profile(sample: Sample, thresholds: np.ndarray) -> Share:
-    return _with_interval(lambda scores: share_above(scores, thresholds), sample)
+    """Lucky episodes lift all the runs at once, so that luck adds to the runs' own."""
+    return _with_interval(lambda scores: share_above(scores, thresholds), [sample], np.hypot)
 
 
-def _with_interval(share: Callable[..., np.ndarray], *samples: Sample) -> Share:
+def _with_interval(
+    share: Callable[..., np.ndarray], samples: Sequence[Sample], combine: np.ufunc
+) -> Share:
     value, episodes = share(*(each.scores for each in samples)), samples[0].returns[0].shape[1]
     counts = np.random.default_rng(0).multinomial(episodes, [1 / episodes] * episodes, RESAMPLES)
     redrawn = (s.scaled([counts @ table.T / episodes for table in s.returns]) for s in samples)
-    ends = [value, *np.quantile(share(*redrawn), [0.025, 0.975], axis=0)]
+    low, high = np.quantile(share(*redrawn), [0.025, 0.975], axis=0)
+    below, above = np.maximum(value - low, 0), np.maximum(high - value, 0)
     if runs := [list(map(len, each.scores)) for each in samples if each.is_trained]:
         # However the scores are spread, Mann and Whitney's share varies no more than that of as
         # many coin tosses as the smaller side has runs (Birnbaum and Klose 1957).
         fewest = np.min(runs, axis=0)
-        ends += _wilson(value, len(fewest) ** 2 / (1 / fewest).sum())
-    return Share(value, np.min(ends, axis=0).clip(0), np.max(ends, axis=0).clip(max=1))
+        low, high = _wilson(value, len(fewest) ** 2 / (1 / fewest).sum())
+        below, above = combine(below, value - low), combine(above, high - value)
+    return Share(value, np.maximum(value - below, 0), np.minimum(value + above, 1))
 
 
 def _wilson(share: np.ndarray, trials: float) -> tuple[np.ndarray, np.ndarray]:

@@ -68,7 +68,7 @@ def improvement(found: Compared) -> Table:
     def row(pair: Improvement) -> list[str]:
         is_raw = len(pair.envs) == 1
         where = pair.envs[0] if is_raw else count(len(pair.envs), "environment")
-        chance = _cells(Estimate(pair.probability, pair.ci95, None), _score)
+        chance = _cells(Estimate(pair.probability, pair.ci95, None), _chance)
         lead = _cells(pair.difference, number if is_raw else _score)
         return [pair.label, pair.other, *[where] * is_mixed, *chance, *lead]
 
@@ -121,8 +121,8 @@ def quantity(found: Compared) -> str:
 def notes(found: Compared) -> Iterator[str]:
     if any(map(has_one_run, found.rows)):
         yield (
-            f"{ONE_RUN} One run cannot show how much training varies. This interval is for that "
-            "policy on other episodes. It says nothing of the method with another seed."
+            f"{ONE_RUN} One run cannot show how much training varies. This interval is for these "
+            "very policies on other episodes. It says nothing of the method with another seed."
         )
     if found.episodes == 1:
         yield "One episode gives no interval."
@@ -139,7 +139,11 @@ def _cells(estimate: Estimate, show: Callable[[float], str]) -> list[str]:
 
 
 def _score(value: float) -> str:
-    return f"{value:z.2f}"
+    return f"{value:z.3f}"
+
+
+def _chance(value: float) -> str:
+    return f"{value:.2f}"
 
 
 def _steps(steps: Sequence[int]) -> str:
