@@ -49,6 +49,14 @@ def test_several_datasets_are_one_and_give_the_normaliser(tmp_path, swings):
     assert sum(array.nbytes for array in saved.values()) < seen.nbytes / 10
 
 
+def test_a_plot_shows_the_evaluations(tmp_path, swings):
+    clone(tmp_path / "run", swings, config={"eval.every": 25})
+    returns = runs.column(tmp_path / "run/evals.csv", "return_mean")
+    plot = stalwart.plot(tmp_path / "run", out=tmp_path / "curve.csv")
+    assert plot.series == [("run", 0, 50, pytest.approx(np.mean(returns)))]
+    assert runs.column(tmp_path / "curve.csv", "value") == pytest.approx(returns)
+
+
 def test_resuming_notices_that_the_data_has_changed(tmp_path, swings):
     import h5py
 

@@ -12,6 +12,7 @@ import numpy as np
 import optax
 
 from stalwart.envs.factory import EnvFactory
+from stalwart.errors import RunError
 from stalwart.evaluation.arena import open_arena, play_naturally
 from stalwart.evaluation.deviations import MEASURING_SEEDS
 from stalwart.evaluation.victims import PolicyVictim
@@ -50,11 +51,13 @@ def refitted(policy: Policy, rule: Rule, factory: EnvFactory) -> Policy:
     """One that acts under `rule` about as `policy` does under its own."""
     if not needs_squashing(policy, rule):
         return policy
-    victim = PolicyVictim(policy, factory)
-    with open_arena(victim, min(len(MEASURING_SEEDS), victim.max_envs)) as arena:
-        states = play_naturally(arena, MEASURING_SEEDS, keeps_states=True).states
+    victim, start = PolicyVictim(policy, factory), with_head_for(policy, rule)
+    try:
+        with open_arena(victim, min(len(MEASURING_SEEDS), victim.max_envs)) as arena:
+            states = play_naturally(arena, MEASURING_SEEDS, keeps_states=True).states
+    except RunError:  # A start that breaks its plant is for the run's first evaluation to report.
+        return start
     features = policy.task.observations.features(states, policy.normalizer)
-    start = with_head_for(policy, rule)
     network = jax.jit(_fit)(start.network, policy.network, features)
     return replace(start, network=jax.tree.map(np.array, network))
 

@@ -20,7 +20,7 @@ _CHECKSUM = "data.checksum"
 class OfflineRunner(Runner):
     """The dataset stays in NumPy, so neither the device nor a checkpoint holds a copy."""
 
-    description = "offline runner"
+    description = "offline runner, whose steps are gradient steps"
 
     def __init__(
         self, learner: Learner, device: Device, read: Callable[[], Dataset], name: str

@@ -143,6 +143,8 @@ def _chart(
             )
         curves = [Curve(new, c.x, c.y, c.bands) for new, c in zip(labels, curves, strict=True)]
     notes = [smoothing] * bool(smoothing)
+    if name in ("return", "length") and any(each.is_offline for each in histories.values()):
+        notes.append("offline runs: evaluations, by gradient step")
     if any(curve.bands for curve in curves):
         notes.append("interquartile mean over seeds, with its 95% interval")
     return Chart(_TITLES.get(name, name), against, curves, "; ".join(notes), has_legend=True)

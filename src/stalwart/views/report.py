@@ -96,8 +96,11 @@ class Report:
         if last := self._evals.latest:
             totals["Evaluation return"] = f"{last['return_mean']:,.2f} ± {last['return_std']:,.2f}"
         if last := self._progress.latest:
-            totals["Steps"] = f"{last['steps']:,.0f}"
-            totals["Episodes"] = f"{last['episodes']:,.0f}"
+            if self._config.settings.get("runner") == "offline":
+                totals["Gradient steps"] = f"{last['steps']:,.0f}"
+            else:
+                totals["Steps"] = f"{last['steps']:,.0f}"
+                totals["Episodes"] = f"{last['episodes']:,.0f}"
             totals["Time"] = clock_time(last["seconds"])
             totals["Speed"] = f"{last['steps_per_second']:,.0f} steps/s"
         return totals

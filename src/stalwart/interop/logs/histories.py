@@ -69,6 +69,11 @@ class History:
         return self.config is not None or RunFolder(self.path.parent).config.is_file()
 
     @property
+    def is_offline(self) -> bool:
+        """Such a run plays no episodes to learn, so its returns are those of its evaluations."""
+        return self.config is not None and self.config.settings.get("runner") == "offline"
+
+    @property
     def is_game(self) -> bool:
         return _GAME.search(self._env or "") is not None
 
@@ -80,10 +85,10 @@ class History:
     def names(self) -> list[str]:
         """The columns that can be plotted."""
         others = (name for log in self._others() for name in log.names())
-        return list(dict.fromkeys([*self._of_episodes, *self._logged, *others]))
+        return list(dict.fromkeys([*self._own_names, *others]))
 
     def has(self, name: str) -> bool:
-        return name in self._of_episodes or name in self._logged or bool(self._other_with(name))
+        return name in self._of_episodes or name in self._own_names or bool(self._other_with(name))
 
     def column(self, name: str, against: str) -> tuple[np.ndarray, np.ndarray]:
         """The steps, episodes or seconds at which `name` has a value, and those values."""
@@ -95,6 +100,7 @@ class History:
         elif (other := self._other_with(name)) is not None:
             x, y = other.column(name, against)
         else:
+            name = f"{EVAL}{name}_mean" if name in self._of_evaluations else name
             table = self._logged[name]
             x = table["seconds" if against == "time" else "steps"]
             y = table[name.removeprefix(EVAL)]
@@ -105,9 +111,13 @@ class History:
 
     def totals(self) -> Totals:
         """Over all episodes or, where they were not logged, over the logged returns."""
-        if self.episodes is not None:
+        count: int | None
+        if self.is_offline:
+            at, returns = self.column("return", "steps")
+            steps, count = at.max(initial=0), 0
+        elif self.episodes is not None:
             returns, steps = self.episodes.returns, self.episodes.lengths.sum()
-            count: int | None = len(returns)
+            count = len(returns)
         elif (log := self._other_with("return")) is not None:
             at, returns = log.column("return", "steps")
             counts = log.episodes()
@@ -125,7 +135,17 @@ class History:
 
     @property
     def _of_episodes(self) -> tuple[str, ...]:
-        return ("return", "length", *self.episodes.extras) if self.episodes else ()
+        if self.is_offline or not self.episodes:
+            return ()
+        return ("return", "length", *self.episodes.extras)
+
+    @property
+    def _of_evaluations(self) -> tuple[str, ...]:
+        return ("return", "length") if self.is_offline else ()
+
+    @property
+    def _own_names(self) -> list[str]:
+        return [*self._of_episodes, *self._of_evaluations, *self._logged]
 
     def _others(self) -> Iterator[ScalarLog]:
         """Each is read only once it is needed."""
