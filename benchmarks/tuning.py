@@ -23,7 +23,8 @@ TANKS = f"{HERE.parent}/examples/tanks.py:Tanks"
 
 def study(name: str, env: str, options: argparse.Namespace, **more: object) -> None:
     out = options.out / f"{name}-seed-{options.seed}"
-    result = stalwart.tune("ppo", env, trials=options.trials, seed=options.seed, out=out, **more)
+    budget = {"trials": options.trials, "seed": options.seed, "seeds": 10}
+    result = stalwart.tune("ppo", env, out=out, **budget, **more)
     pruned = sum(trial.state == "pruned" for trial in result.trials)
     print(f"{name}: {result.best}, which scored {result.winner.score:.4g}; {pruned} pruned")
     print(*result.lines(), sep="\n", flush=True)
@@ -45,7 +46,8 @@ def cost(_: argparse.Namespace) -> None:
     cores = available_cores()
     for env, steps, each in (("LunarLander-v3", "200k", 3), ("Pendulum-v1", "400k", 5)):
         with tempfile.TemporaryDirectory() as home:
-            options = {"config": {"preset": "none"}, "out": home, "progress": False}
+            config = {"preset": "none", "hidden": [64, 64]}  # The rest of the space is real.
+            options = {"config": config, "out": home, "progress": False}
             began = time.perf_counter()
             result = stalwart.tune("ppo", env, trials=each * cores, steps=steps, seeds=1, **options)
             wall = time.perf_counter() - began

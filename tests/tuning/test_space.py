@@ -75,7 +75,7 @@ def test_a_search_is_read_as_its_setting_reads_values(key, written, expected):
         ("--search seed=1:5", "scored alike"),
         ("--search robust.eps=0.1:0.5", "--eps"),
         ("--search env.api_key=hunter22,hunter33", "store its secrets"),
-        ("lr=1 gamma=0.9 gae_lambda=0.9 entropy=0 clip=0.1", "is fixed"),
+        ("lr=1 gamma=0.9 gae_lambda=0.9 entropy=0 clip=0.1 hidden=8", "is fixed"),
         ("--eps 0.1 --scale 1,2,3", "scale"),
         ("--trials 0", "trials should be"),
         ("--seeds 0", "seeds should be"),
@@ -125,7 +125,8 @@ def test_each_default_space_is_of_real_settings_that_exist(name):
 
 
 def test_the_default_space_leaves_out_what_is_fixed_or_idle():
-    assert list(plan(gamma=0.9).space) == ["lr", "gae_lambda", "entropy", "clip"]
+    assert list(plan(gamma=0.9).space) == ["lr", "gae_lambda", "entropy", "clip", "hidden"]
+    assert "hidden" not in plan(preset="Humanoid-v5").space
     assert "priority.alpha" not in plan(agent="dqn").space
     assert "priority.alpha" in plan(agent="rainbow").space
     assert "robust.weight" in plan(robust={"eps": 0.1}).space

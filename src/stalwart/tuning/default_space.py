@@ -5,12 +5,13 @@ from importlib.resources import files
 
 import yaml
 
+from stalwart.agents.base import Agent
 from stalwart.agents.registry import family_of
 from stalwart.agents.robust.base import robust_of
 from stalwart.errors import InputError
 from stalwart.experiment.experiment import Experiment
 from stalwart.storage.config import Tree, merge, nest
-from stalwart.tuning.space import Point, Range, Space, flattened
+from stalwart.tuning.space import Choices, Point, Range, Space, flattened
 
 _FACTORS = (5, 2, 1.1)  # How far a range may reach to either side of a value.
 
@@ -27,28 +28,43 @@ def default_space(experiment: Experiment, given: Tree) -> Space:
     """Its family's ranges, and one around the robust weight and each number of a subclass's own."""
     agent = experiment.agent
     known = yaml.safe_load(files(__package__).joinpath("spaces.yaml").read_text(encoding="utf-8"))
-    ranges = known.get(family_of(type(agent)), known["any"])
-    config = agent.config.model_dump(mode="json")
-    values, fixed, space = default_values(experiment), flattened(given), {}
+    family = family_of(type(agent))
+    ranges = known.get(family, known["any"])
+    if not agent.task.actions.continuous:
+        ranges = known.get(f"{family} discrete", ranges)
+    values, fixed = default_values(experiment), flattened(given)
+    space: Space = {}
     for key in dict.fromkeys([*ranges, "robust.weight", *agent.Config.own_defaults()]):
         value = values.get(key)
-        if key in fixed or not isinstance(value, float) or _is_idle(key, experiment):
+        if key in fixed or _is_idle(key, experiment):
             continue
-        for candidate in _candidates(key, ranges.get(key), value):
-            try:
-                for end in candidate.examples:
-                    agent.Config.parse(merge(config, nest({key: end})))
-            except InputError:
-                continue
-            space[key] = candidate
-            break
-    return dict(space)
+        if isinstance(listed := ranges.get(key), dict):
+            if value in listed["choices"]:  # Else a preset has chosen otherwise.
+                space[key] = Choices(tuple(listed["choices"]))
+        elif isinstance(value, float):
+            allowed = (
+                each for each in _candidates(key, listed, value) if _allows(agent, key, each)
+            )
+            if found := next(allowed, None):
+                space[key] = found
+    return space
+
+
+def _allows(agent: Agent, key: str, candidate: Range) -> bool:
+    config = agent.config.model_dump(mode="json")
+    try:
+        for end in candidate.examples:
+            agent.Config.parse(merge(config, nest({key: end})))
+    except InputError:
+        return False
+    return True
 
 
 def _is_idle(key: str, experiment: Experiment) -> bool:
     """Whether it would change nothing in this run."""
     config, group = experiment.agent.config, key.partition(".")[0]
     is_used = {
+        "hidden": experiment.warm_start is None and experiment.agent.network is None,
         "log_std": experiment.agent.task.actions.continuous,
         "priority": getattr(config, "prioritized", False),
         "robust": robust_of(config) is not None,

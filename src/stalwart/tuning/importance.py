@@ -1,7 +1,7 @@
 """Which settings mattered, by how well they predict the ranks of trials that a fit has not seen.
 
 A search crowds its later, better trials together in every setting, so each would seem to matter if
-looked at alone. One additive model of them all tells which ones the ranks really follow.
+looked at alone. An additive model takes them one at a time, and credits each only for what is new.
 """
 
 from collections.abc import Sequence
@@ -10,26 +10,43 @@ import numpy as np
 
 from stalwart.tuning.sampling import positions
 from stalwart.tuning.space import Dimension, Range, Space
-from stalwart.tuning.trials import Trial, ranks
+from stalwart.tuning.trials import Trial
 
 FEWEST_TRIALS = 10
 _RIDGE = 1.0  # Columns have unit variance, so this weighs as much as one trial.
 
 
 def importance(space: Space, trials: Sequence[Trial]) -> dict[str, float]:
-    """For each setting, most important first: the share of variance that is lost without it."""
+    """For each setting, in the order that the model took them: the share of variance it added."""
     finished = [trial for trial in trials if trial.state != "running"]
-    target = np.array(ranks(finished))
+    target = np.array([_rank(trial, finished) for trial in finished])
     if len(finished) < FEWEST_TRIALS or not np.ptp(target):
         return {}
     places = [positions(space, trial.settings) for trial in finished]
-    blocks = {key: _columns(space[key], np.array([p[key] for p in places])) for key in space}
-    whole = explained(list(blocks.values()), target)
-    losses = {
-        key: whole - explained([block for other, block in blocks.items() if other != key], target)
-        for key in space
-    }
-    return {key: max(losses[key], 0.0) for key in sorted(space, key=lambda key: -losses[key])}
+    left = {key: _columns(space[key], np.array([p[key] for p in places])) for key in space}
+    taken: list[np.ndarray] = []
+    shares: dict[str, float] = {}
+    while left:
+        totals = {key: explained([*taken, block], target) for key, block in left.items()}
+        key = max(totals, key=totals.__getitem__)
+        if (gain := totals[key] - sum(shares.values())) <= 0:
+            break
+        shares[key] = gain
+        taken.append(left.pop(key))
+    return shares | dict.fromkeys(left, 0.0)
+
+
+def _rank(trial: Trial, trials: Sequence[Trial]) -> float:
+    """The share of trials that it beat at its last evaluation, of those that got as far.
+
+    The bar rises as a study goes on, so a late pruned trial may be better than an early whole one.
+    """
+    if trial.state == "failed":
+        return 0.0
+    index = len(trial.marks) - 1
+    own = trial.marks[index].merit
+    merits = [other.marks[index].merit for other in trials if len(other.marks) > index]
+    return (sum(merit < own for merit in merits) + merits.count(own) / 2) / len(merits)
 
 
 def explained(blocks: list[np.ndarray], target: np.ndarray) -> float:

@@ -97,8 +97,8 @@ class _Page:
         space = self._plan.space
         shares = importance(space, self._trials)
         note = (
-            "Each share is how much of the variance of the trials' ranks is predicted only with "
-            "that setting. It holds within these ranges, and under 10% may be chance."
+            "Each share is how much of the variance of the trials' ranks that setting predicts, "
+            "beyond those above it. It holds within these ranges, and about 10% may be chance."
             if shares
             else f"That takes at least {FEWEST_TRIALS} trials, whose results differ."
         )

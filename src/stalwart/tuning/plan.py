@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from stalwart.agents.robust.base import robust_of
@@ -12,6 +11,7 @@ from stalwart.errors import InputError, RunError
 from stalwart.evaluation.scales import reach_of, resolve_scale
 from stalwart.evaluation.victims import RandomActions
 from stalwart.experiment.experiment import Experiment
+from stalwart.experiment.given_policy import GivenPolicy
 from stalwart.experiment.settings import Layers
 from stalwart.experiment.sources import Sources
 from stalwart.policy.secrets import withhold
@@ -112,6 +112,8 @@ def without(given: Tree, keys: Collection[str]) -> Tree:
 
 
 def _require_searchable(space: Space, given: Tree, threat: Threat | None) -> None:
+    if isinstance(given.get("init"), GivenPolicy):
+        raise InputError("In a study, init must name a file or a run, so that best.yaml can too.")
     for key in space:
         if key.partition(".")[0] in _DEFINE_THE_SCORE:
             raise InputError(f"{key} cannot be searched: trials must all be scored alike.")
@@ -185,6 +187,4 @@ def _absolute(sources: Sources) -> Sources:
 def _spelled_out(given: Tree, example: Experiment) -> Tree:
     """With absolute paths, and with counts as numbers, since `200k` is `200000`."""
     resolved = example.all_settings()
-    if not isinstance(given.get("init"), str | Path | None):
-        raise InputError("A study needs init to name a file or a run, so that best.yaml can too.")
     return {"seed": 0} | given | {key: resolved[key] for key in _SPELLED_OUT if key in given}

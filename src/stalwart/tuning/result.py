@@ -68,8 +68,8 @@ class Tuned:
         seeds: The fresh ones.
         tuned: How the winner did on those.
         defaults: How the defaults did, unless they cannot run.
-        importance: For each setting, the share of the variance of the trials' ranks that it alone
-            predicts. With too few trials it is empty.
+        importance: For each setting, the share of the variance of the trials' ranks that it
+            predicts, beyond those before it. With too few trials it is empty.
     """
 
     path: Path

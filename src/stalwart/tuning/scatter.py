@@ -77,7 +77,7 @@ def scatter(
 
 def legend(looks: set[str]) -> str:
     return " ".join(
-        f'<svg width="22" height="14"><circle cx="14" cy="8" {look}/></svg>{name}'
+        f'<svg width="26" height="15"><circle cx="16" cy="8" {look}/></svg>{name}'
         for name, look in LOOKS.items()
         if name in looks
     )

@@ -1,6 +1,6 @@
 # What `tune` searches unless it is told: for each agent, the two ends of each range.
-# All are real numbers, so a whole study needs one compiled program. A setting that is off, such as
-# gamma_final outside the presets for plants, is left off.
+# Nearly all are real numbers, which need no compiling. A setting that is off, such as gamma_final
+# outside the presets for plants, is left off.
 any: &any
   lr: [1.0e-4, 5.0e-3]
   gamma: [0.9, 0.9995]
@@ -11,11 +11,21 @@ a2c: &a2c
   entropy: [1.0e-4, 0.05]
   log_std: [-2.0, 0.0]
 a3c: *a2c
-ppo:
+ppo: &ppo
   <<: *a2c
   lr: [3.0e-4, 6.0e-3]
   gae_lambda: [0.8, 0.99]
   clip: [0.1, 0.4]
+# With discrete actions, large steps and little entropy let a policy settle too soon. Such settings
+# win on some seeds and fail on others, which a search with few seeds cannot see.
+ppo discrete:
+  <<: *ppo
+  lr: [5.0e-4, 2.5e-3]
+  gamma: [0.97, 0.9995]
+  gae_lambda: [0.9, 0.99]
+  entropy: [3.0e-3, 0.03]
+  clip: [0.1, 0.3]
+  hidden: {choices: [[64, 64], [128, 128]]}
 acktr:
   <<: *a2c
   lr: [0.03, 1.0]
