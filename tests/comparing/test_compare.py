@@ -202,6 +202,13 @@ def test_zips_of_the_zoo_are_pooled_without_their_checkpoints():
         compare("logs")
 
 
+def test_a_study_stands_for_its_fresh_seeds_and_not_its_trials():
+    for name in "best", "defaults", "trials":
+        write_seeds(Path("runs/study", name), [1, 2])
+    Path("runs/study/study.json").write_text("{}")
+    assert [row.label for row in compare("runs").rows] == ["study/best", "defaults"]
+
+
 def test_loaded_policies_are_pooled_only_under_a_label():
     policies = [stalwart.load(run) for run in write_seeds(Path("ppo"), [1, 2]).iterdir()]
     assert [row.label for row in compare(policies).rows] == ["ppo (1)", "ppo (2)"]

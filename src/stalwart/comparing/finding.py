@@ -105,6 +105,8 @@ def _search(path: Path, depth: int) -> Iterator[Path]:
             raise InputError(f"Could not read {path}: {error.strerror}.") from error
         # The RL Zoo keeps checkpoints beside the final model, whose name a folder has too.
         final = [e for e in entries if e.suffix == ".zip" and (path / e.stem / "args.yml").exists()]
+        if (path / "study.json").is_file():  # Its trials were chosen by their scores.
+            entries = [entry for entry in entries if entry.name in ("best", "defaults")]
         for entry in final or entries:
             if not entry.name.startswith(".") and not _leads_back(entry):
                 yield from _search(entry, depth - 1)

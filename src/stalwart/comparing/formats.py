@@ -110,8 +110,8 @@ def as_latex(found: Compared) -> str:
         columns = "l" * table.words + "r" * (len(table.header) - table.words)
         lines = [
             r"\begin{table}[htbp]",
-            r"  \centering\small",
-            rf"  \caption{{{_latex(caption)}}}",
+            r"  \centering\small\setlength{\tabcolsep}{4pt}",
+            rf"  \caption{{{_latex(caption)}}}\smallskip",
             rf"  \begin{{tabular}}{{{columns}}}",
             *(r"    \toprule", header, r"    \midrule", *body, r"    \bottomrule"),
             r"  \end{tabular}",

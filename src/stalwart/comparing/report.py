@@ -84,5 +84,5 @@ def _intervals(rows: Sequence[Row], colours: dict[str, str]) -> str:
 
 def _curve(profile: Profile) -> Curve:
     ends = np.array(profile.ci95 or [])
-    bands = (Band(ends[:, 0], ends[:, 1], 0.12),) if len(ends) else ()
+    bands = (Band(ends[:, 0], ends[:, 1], 0.08),) if len(ends) else ()
     return Curve(profile.label, np.array(profile.thresholds), np.array(profile.shares), bands)

@@ -75,7 +75,7 @@ def improvement(found: Compared) -> Table:
     return Table(
         "Probability of improvement",
         "The chance that a run of one method beats a run of the other, and the difference of their "
-        f"IQMs. An interval that holds 0.5, or for a difference 0, leaves the order open.{note}",
+        f"IQMs. A difference whose interval holds 0 may be chance.{note}",
         ["Method", "Over", *["In"] * is_mixed, "Probability", _ENDS, "Difference", _ENDS],
         list(map(row, pairs)),
         2 + is_mixed,
