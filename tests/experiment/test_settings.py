@@ -57,7 +57,7 @@ def test_a_value_reads_as_it_is_meant(argument, expected):
         ("hidden=[64,", "Could not read the value of hidden"),
         ("seed=-1", "^seed should"),
         ("eval.episodes=0", "^eval.episodes should"),
-        ("runner=fast", "'auto', 'compiled', 'host' or 'distributed'"),
+        ("runner=fast", "'auto', 'compiled', 'host', 'distributed' or 'offline'"),
         ("device=tpu", "auto, cpu or gpu:N"),
         ("preset=nothing-v0", "Unknown ppo preset"),
         ("batch=1", "must be above 1"),

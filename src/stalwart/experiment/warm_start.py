@@ -19,6 +19,7 @@ from stalwart.evaluation.deviations import MEASURING_SEEDS
 from stalwart.evaluation.episodes import play, require_fit
 from stalwart.experiment.given_policy import GivenPolicy
 from stalwart.experiment.settings import is_atari
+from stalwart.experiment.squashing import refitted, with_head_for
 from stalwart.interop.loading import load_trained
 from stalwart.networks.custom import NetworkFunction
 from stalwart.networks.encoders import EncoderName
@@ -139,7 +140,8 @@ class WarmStart:
     def _misfit(self, agent: Agent) -> str | None:
         """How the layers of `agent` differ from the policy's, if they do."""
         state = agent.init(np.random.default_rng(0))
-        network = _with_longer_history(self.policy, agent.task).network
+        policy = with_head_for(self.policy, agent.policy(state).rule)
+        network = _with_longer_history(policy, agent.task).network
         ours, theirs = _outline(agent.policy(state).network), _outline(network)
         if ours != theirs:
             return f"its layers are {theirs}, but {agent.name}'s would be {ours}"
@@ -152,7 +154,8 @@ class WarmStart:
     ) -> LearnerState:
         """A new `state`, with the policy's weights and statistics in place of its first ones."""
         agent, normalizers = learner.agent, state.normalizers
-        policy = _with_longer_history(self.policy, agent.task)
+        policy = refitted(self.policy, agent.policy(state.agent).rule, factory)
+        policy = _with_longer_history(policy, agent.task)
         if (stored := policy.normalizer) is not None:
             variance = np.maximum(stored.std**2 - 1e-8, 0)
             moments = Moments(np.array(SEEN, np.float32), stored.mean.copy(), variance)
