@@ -8,7 +8,17 @@ from typing import Annotated
 import typer
 
 import stalwart
-from stalwart.cli import auditing, episodes, interop, listing, pictures, training, verifying
+from stalwart.cli import (
+    auditing,
+    comparing,
+    episodes,
+    interop,
+    listing,
+    pictures,
+    training,
+    tuning,
+    verifying,
+)
 from stalwart.cli.process import command_process
 from stalwart.cli.threats import ManyValued
 from stalwart.errors import InputError, RunError, redact
@@ -22,7 +32,9 @@ app = typer.Typer(
 )
 app.command()(training.train)
 app.command()(training.resume)
+app.command(cls=ManyValued)(tuning.tune)
 app.command("eval", cls=ManyValued)(episodes.evaluate)
+app.command()(comparing.compare)
 app.command(cls=ManyValued)(auditing.attack)
 app.command()(auditing.certify)
 app.command(cls=ManyValued)(verifying.verify)
