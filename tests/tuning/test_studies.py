@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 import stalwart
+from stalwart.experiment.experiment import Experiment
 from stalwart.experiment.sources import Sources
 from stalwart.runners import device
 from stalwart.storage.config import nest
@@ -20,10 +21,11 @@ from stalwart.tuning.trials import Trial
 from stalwart.views.progress import Display
 from tests.support import runs
 from tests.support.browser import MARKUP, Page, needs_chromium
-from tests.support.cli import finish, wait_until
+from tests.support.cli import REPOSITORY, finish, wait_until
 from tests.support.dials import DIALS
 
 TINY = runs.TINY["ppo"] | {"steps": 120}
+THERMOSTAT = f"{REPOSITORY}/examples/own_jax_env.py:Thermostat"
 ARGUMENTS = "tune", "ppo", DIALS, *(f"{key}={value}" for key, value in TINY.items())
 
 
@@ -101,6 +103,14 @@ def test_trials_share_a_program_and_the_winner_can_be_repeated(tune, tmp_path):
         assert (again.return_mean, again.seed) == (result.winner.score, 2)
         assert runs.weights(again.path) == runs.weights(folder)
     assert stalwart.resume(result.path / "best/seed-3", steps=140).steps == 140
+
+
+def test_a_users_jax_environment_is_compiled_once_for_each_of_its_variants(tmp_path):
+    trainer, twins = Trainer(Sources("ppo", THERMOSTAT), None, False), []
+    for given in ({"lr": 0.1}, {"lr": 0.2}, {"max_episode_steps": 7}):
+        experiment = Experiment.prepare(trainer.sources, given)
+        twins.append(trainer._with_earlier_twin(experiment).runner.twin)
+    assert twins[0] == twins[1] != twins[2]
 
 
 def test_a_study_grows_as_if_it_had_been_asked_for_whole(tune, tmp_path):
@@ -205,7 +215,8 @@ def test_a_study_outlives_ctrl_c_a_kill_and_its_own_trials(cli, tmp_path):
         process.send_signal(number)
         assert finish(process).status == status  # Its workers hold its output open until they end.
         wait_until(lambda workers=workers: not any(map(is_alive, workers)))
-        assert "running" in [trial["state"] for trial in json.loads(file.read_text())["trials"]]
+        trials = json.loads(file.read_text())["runs"]["trials"]
+        assert "running" in [trial["state"] for trial in trials]
     gate.unlink()
     result = cli(*arguments).json
     endings = sorted((trial["settings"]["env.x"], trial["error"]) for trial in result["trials"])

@@ -160,7 +160,8 @@ def choices_of(key: str, values: list[Any]) -> Choices:
     if len(distinct) < 2:
         raise InputError(
             f"The search for {key} needs a range, {key}=LOW:HIGH, or at least two different "
-            f"choices, as in {key}=A,B or hidden=[64,64],[256,256]."
+            f"choices, as in {key}=A,B or hidden=[64,64],[256,256]. To fix a setting, write "
+            "it before --search."
         )
     return Choices(tuple(distinct.values()))
 

@@ -4,10 +4,11 @@ import math
 import shutil
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from stalwart.agents.robust.base import robust_of
 from stalwart.envs.global_randomness import global_randomness_kept
+from stalwart.envs.twins.lookup import Twin
 from stalwart.errors import InputError, RunError, redact
 from stalwart.evaluation.adversaries import screening_return
 from stalwart.evaluation.arena import open_arena
@@ -39,6 +40,7 @@ class Trainer:
     sources: Sources
     threat: Threat | None
     trust: bool
+    _twins: dict[str, Twin] = field(default_factory=dict)  # By the environment's recipe.
 
     def perform(self, task: Task, display: Display) -> Trial:
         began, judge, folder = time.perf_counter(), _Judge(task, self.threat), RunFolder(task.path)
@@ -60,12 +62,20 @@ class Trainer:
     ) -> None:
         experiment = Experiment.prepare(self.sources, task.settings, trust=self.trust)
         require_possible(experiment)
-        judge.experiment = experiment = self._with_periods(experiment, task.settings)
+        experiment = self._with_earlier_twin(self._with_periods(experiment, task.settings))
+        judge.experiment = experiment
         with folder.locked():
             request.write_config(folder, experiment)
             viewers = Viewers(display, judge.look, reports=False)
             run_session(experiment, folder, None, viewers, began, None, self.trust)
         judge.finish()
+
+    def _with_earlier_twin(self, experiment: Experiment) -> Experiment:
+        """A user's `JaxEnv` is made anew for each run, and a new one would be compiled anew."""
+        if (twin := experiment.runner.twin) is None:
+            return experiment
+        twin = self._twins.setdefault(repr(experiment.factory.recipe), twin)
+        return replace(experiment, runner=experiment.runner._replace(twin=twin))
 
     def _with_periods(self, experiment: Experiment, given: Tree) -> Experiment:
         """A trial is evaluated only where it may be pruned, and is saved only at its end."""
