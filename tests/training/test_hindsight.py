@@ -73,6 +73,78 @@ def test_goals_are_drawn_evenly_from_the_rest_of_the_episode():
     assert stats.chisquare(np.bincount(distances)[1:]).pvalue > 0.01
 
 
+def _unfinished(*_):
+    raise NotImplementedError
+
+
+def _either(achieved, desired, info):
+    effort = info["effort"] if isinstance(info, dict) else 0  # SB3 may give batches no info.
+    return -abs(achieved - desired).sum(axis=-1) - effort
+
+
+REWARDS = {
+    "one step": lambda a, d, info: -abs(a - d).sum() - info["effort"],
+    "one step, by entry": lambda a, d, info: -abs(a[0] - d[0]) - abs(a[1] - d[1]) - info["effort"],
+    "batches": lambda a, d, infos: -abs(a - d).sum(axis=1) - [i["effort"] for i in infos],
+    "batches, row by row": lambda *rows: [
+        -abs(a - d).sum() - info["effort"] for a, d, info in zip(*rows, strict=False)
+    ],
+    "batches, as a column": lambda a, d, infos: (
+        -abs(a - d).sum(axis=1, keepdims=True) - [[i["effort"]] for i in infos]
+    ),
+    "either": _either,
+}
+ENDINGS = {
+    "one step": (lambda a, d, _: np.array_equal(a, d), True),
+    "batches": (lambda a, d, _: (a == d).all(axis=1), True),
+    "never": (lambda *_: False, False),
+    "a stub": (lambda *_: None, False),
+    "abstract": (_unfinished, False),
+}
+
+
+class Line(gymnasium.Env):
+    """After step t of 4 it has achieved (t, 2t), at an effort of t / 8."""
+
+    observation_space = Dict(achieved_goal=Box(0, 99, (2,)), desired_goal=Box(0, 99, (2,)))
+    action_space = Discrete(2)
+
+    def __init__(self, reward="one step", ending="never", length=4):
+        self.compute_reward, self.compute_terminated = REWARDS[reward], ENDINGS[ending][0]
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.goal = 0, self.np_random.uniform(50, 50.1, 2)
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        seen, info = self.observe(), {"effort": self.t / 8}
+        return seen, REWARDS["one step"](*seen.values(), info), False, self.t == self.length, info
+
+    def observe(self):
+        return {"achieved_goal": np.array([1.0, 2.0]) * self.t, "desired_goal": self.goal}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("reward", REWARDS)
+def test_its_functions_may_be_written_for_steps_or_for_batches(reward, ending):
+    env = HindsightEnv(lambda: Line(reward, ending))
+    env.reset(seed=0)
+    distance, rewards, terminated = [env.step(0)[-1] for _ in range(4)][-1][OUTCOMES].T
+    assert distance.max() > 2
+    np.testing.assert_allclose(rewards, -3 * (distance - 1) - np.arange(1, 5) / 8)
+    np.testing.assert_array_equal(terminated, (distance == 1) & ENDINGS[ending][1])
+
+
+def test_the_normaliser_tells_achieved_goals_apart_though_real_ones_lie_close(tmp_path):
+    config = HER | {"normalize.observations": True}
+    mean, std, limit = runs.train(tmp_path, "dqn", Line, config).policy.normalizer
+    goals = np.array([[1, 2], [4, 8], [50, 50]])
+    assert (abs(goals - mean[2:]) < limit * std[2:]).all()
+
+
 @pytest.mark.parametrize("config", [{}, {"overlap": True, "limits": ["obs.a[0]<=3"]}])
 def test_it_resumes_exactly(tmp_path, config):
     options = {"env": NUMBERED, "config": HER | {"lr": 1e-3} | config, "steps": 300}
@@ -122,6 +194,8 @@ class Stateful(Numbered):
         (Stateful, {}, "to give each step's reward from those alone"),
         (with_goal("desired_goal", Box(0, 1, (3,))), {}, "goals of one form"),
         (with_goal("achieved_goal", Box(0, 1, (8, 8, 1))), {}, "an image as a goal"),
+        (lambda: Line(length=None), {}, "Set max_episode_steps"),
+        (lambda: gymnasium.wrappers.ClipReward(Line("batches"), -1), {}, "for a step that paid -1"),
         (NUMBERED, {"n_step": 3}, "needs n_step=1"),
         (NUMBERED, {"faults.delay": 1}, "faults.delay"),
         (lambda: gymnasium.vector.SyncVectorEnv([Numbered] * 3), {}, "Give a single one"),

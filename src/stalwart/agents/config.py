@@ -252,6 +252,11 @@ class OffPolicyConfig(AgentConfig):
     def batch_steps(self) -> int:
         return self.batch
 
+    def objection(self) -> str | None:
+        if "her_share" in self.model_fields_set and "her" not in self.model_fields_set:
+            return "her_share has no effect without hindsight. Add her=true."
+        return None
+
     @model_validator(mode="wrap")
     @classmethod
     def _derive_rollout(cls, values: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:

@@ -102,7 +102,7 @@ class DQNConfig(OffPolicyConfig, OptimizerConfig):
                 "v_min and v_max count raw rewards, but normalize.rewards is on. Set "
                 "normalize.rewards=false, or leave the range at -10 to 10."
             )
-        return None
+        return super().objection()
 
     @model_validator(mode="before")
     @classmethod

@@ -100,6 +100,10 @@ class ExperienceSource(abc.ABC):
     def add(self, state: Any, rollout: Transition) -> Any:
         return state
 
+    def to_count(self, rollout: Transition) -> Transition:
+        """What the normalisers count for `rollout`, so that they suit the batches."""
+        return rollout
+
     def feedback(self, state: Any, slots: Array, errors: Array = None) -> Any:
         """Take in the errors that an update found in its batch."""
         return state
@@ -219,6 +223,13 @@ class HindsightReplay(Replay):
 
     def add(self, state: ReplayState, rollout: Transition) -> ReplayState:
         return super().add(hindsight.forget(state, rollout.reward.size), rollout)
+
+    def to_count(self, rollout: Transition) -> Transition:
+        """Real goals may lie close together, and by their scale all others would be clipped."""
+        if (values := rollout.observation.get("values")) is None:
+            return rollout
+        both = hindsight.under_both_goals(self.buffer.task.observations, values)
+        return rollout._replace(observation={"values": both})
 
     def saved(self, state: ReplayState) -> ReplayState:
         return super().saved(state)._replace(goals=state.goals[: int(state.added)])

@@ -1,7 +1,6 @@
 """A goal environment that says, as each episode ends, how its steps would have met other goals.
 
-The environment itself judges them, one at a time and with each step's own `info`, just as its
-`step` does. So its functions need not take batches.
+The environment itself judges them, with each step's own `info`.
 """
 
 import copy
@@ -13,8 +12,10 @@ import gymnasium
 import numpy as np
 
 from stalwart.envs.factory import Env
+from stalwart.envs.goal_functions import Case, Judge, judges
 from stalwart.envs.readings import as_reward
 from stalwart.errors import InputError
+from stalwart.policy.spaces import Space
 from stalwart.replay.goals import ACHIEVED, DESIRED, GOALS, Outcomes
 from stalwart.replay.transition import DIVERGED
 
@@ -60,31 +61,65 @@ class HindsightEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         """Those of the episode so far."""
         outcomes = np.zeros((len(self._steps), GOALS, len(Outcomes._fields)), np.float32)
         steps = [step for step in self._steps if not step.info.get(DIVERGED)]  # All but the last.
-        reward_of, ends = self.env.get_wrapper_attr("compute_reward"), None
-        if self.env.has_wrapper_attr("compute_terminated"):
-            ends = self.env.get_wrapper_attr("compute_terminated")
-        for index, step in enumerate(steps):
-            desired = _goal_behind_reward(step, reward_of)
+        if not steps:
+            return outcomes
+        reward_of, real = self._explain_rewards(steps)
+        own = np.repeat(np.arange(len(steps)), GOALS)
+        later = self._random.integers(own, len(steps))
+        others = [real[i]._replace(desired=steps[j].achieved) for i, j in np.c_[own, later]]
+
+        terminated = np.array([step.terminated for step in steps])[own]
+        if ends := self._judge_of_endings(real[0]):
             # A fall, say, ends an episode whatever its goal.
-            has_failed = step.terminated and not (ends and ends(step.achieved, desired, step.info))
-            for draw, later in enumerate(self._random.integers(index, len(steps), GOALS)):
-                inputs = step.achieved, steps[later].achieved, step.info
-                terminated = has_failed or bool(ends and ends(*inputs))
-                reward = as_reward(reward_of(*inputs))
-                outcomes[index, draw] = Outcomes(later - index + 1, reward, terminated)
+            terminated = (terminated & (ends(real) == 0)[own]) | (ends(others) != 0)
+        drawn = Outcomes(later - own + 1, reward_of(others), terminated)
+        outcomes[: len(steps)] = np.transpose(drawn).reshape(len(steps), GOALS, -1)
         if not np.isfinite(outcomes).all():
             raise InputError("compute_reward gave NaN or infinity for a goal that was achieved.")
         return outcomes
 
+    def _explain_rewards(self, steps: list[_Step]) -> tuple[Judge, list[Case]]:
+        """The way to call `compute_reward` that gives the real rewards, and the cases that do."""
+        function, errors = self.env.get_wrapper_attr("compute_reward"), []
+        first = Case(steps[0].achieved, steps[0].desired, steps[0].info)
+        for judge in judges(function, self._goal_space, first):
+            try:
+                return judge, _cases_behind_rewards(steps, judge)
+            except Exception as error:
+                errors.append(error)
+        raise errors[0]
 
-def _goal_behind_reward(step: _Step, reward_of: Callable[..., Any]) -> Any:
-    """A step that reaches its goal may already show the next one."""
-    for desired in (step.desired_before, step.desired):
-        computed = as_reward(reward_of(step.achieved, desired, step.info))
-        if math.isclose(computed, step.reward, rel_tol=1e-4, abs_tol=1e-5):
-            return desired
-    raise InputError(
-        f"her needs compute_reward({ACHIEVED}, {DESIRED}, info) to give each step's reward from "
-        f"those alone, but it gave {computed:g} for a step that paid {step.reward:g}. Put all of "
-        "the reward there, and remove any wrapper that changes rewards or goals."
-    )
+    def _judge_of_endings(self, case: Case) -> Judge | None:
+        if not self.env.has_wrapper_attr("compute_terminated"):
+            return None
+        function = self.env.get_wrapper_attr("compute_terminated")
+        judge = judges(lambda *inputs: np.bool_(function(*inputs)), self._goal_space, case)[0]
+        try:
+            judge([case])
+        except NotImplementedError:  # As in a subclass of Gymnasium-Robotics' `GoalEnv`.
+            return None
+        return judge
+
+    @property
+    def _goal_space(self) -> Space:
+        assert isinstance(self.observation_space, gymnasium.spaces.Dict)
+        return self.observation_space[ACHIEVED]
+
+
+def _cases_behind_rewards(steps: list[_Step], reward_of: Judge) -> list[Case]:
+    cases = [Case(step.achieved, step.desired_before, step.info) for step in steps]
+    for index, (step, computed) in enumerate(zip(steps, reward_of(cases), strict=True)):
+        if not _is_paid(computed, step):  # A step that reaches its goal may show the next one.
+            cases[index] = cases[index]._replace(desired=step.desired)
+            if not _is_paid(reward_of([cases[index]])[0], step):
+                raise InputError(
+                    f"her needs compute_reward({ACHIEVED}, {DESIRED}, info) to give each step's "
+                    f"reward from those alone, but it gave {computed:g} for a step that paid "
+                    f"{step.reward:g}. Put all of the reward there, and remove any wrapper that "
+                    "changes rewards or goals."
+                )
+    return cases
+
+
+def _is_paid(reward: float, step: _Step) -> bool:
+    return math.isclose(reward, step.reward, rel_tol=1e-4, abs_tol=1e-5)

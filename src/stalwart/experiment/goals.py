@@ -7,11 +7,13 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 from stalwart.agents.config import AgentConfig, OffPolicyConfig
+from stalwart.envs.conforming import time_limit
 from stalwart.envs.factory import EnvFactory, env_error
 from stalwart.envs.global_randomness import global_randomness_kept
 from stalwart.envs.hindsight import HindsightEnv
 from stalwart.envs.readings import read_mask
 from stalwart.errors import InputError
+from stalwart.evaluation.episodes import STEP_CAP
 from stalwart.policy import spaces
 from stalwart.policy.observations import is_image
 from stalwart.policy.task import Task
@@ -19,8 +21,6 @@ from stalwart.replay.goals import ACHIEVED, DESIRED
 from stalwart.scenarios.faults import KINDS, Fault
 from stalwart.scenarios.scenario import Scenario
 from stalwart.storage.config import Tree
-
-_TRIAL_STEPS = 20
 
 
 def has_hindsight(config: AgentConfig) -> bool:
@@ -51,7 +51,7 @@ def require_goals(
             raise InputError(f"her needs a goal environment, but {factory.name} lacks {lacks}.")
         _require_alike(task.observations.space)
         try:
-            _try_relabelling(env, task)
+            _try_relabelling(env, task, factory.name)
         except InputError:
             raise
         except Exception as error:
@@ -86,14 +86,20 @@ def _require_alike(space: Any) -> None:
         )
 
 
-def _try_relabelling(env: HindsightEnv, task: Task) -> None:
+def _try_relabelling(env: HindsightEnv, task: Task, name: str) -> None:
+    """On one episode of random actions."""
     layout, random = task.actions, np.random.default_rng(0)
     info = env.reset(seed=0)[1]
-    for _ in range(_TRIAL_STEPS):
+    for _ in range(STEP_CAP):
         flags = np.ones(sum(layout.choices), bool)
         if task.masked:
             flags = layout.flatten_mask(read_mask(env, info))
         _, _, terminated, truncated, info = env.step(layout.allowed(flags, random))
         if terminated or truncated:
             return
+    if time_limit(env) is None:
+        raise InputError(
+            f"her gives steps other goals as their episode ends, but one of {name} went on for "
+            f"{STEP_CAP:,} steps. Set max_episode_steps."
+        )
     env.outcomes()

@@ -88,6 +88,15 @@ def relabel(
     )
 
 
+def under_both_goals(layout: ObservationLayout, values: Array) -> Array:
+    """The `values` of observations, stacked on the same with what they achieved as their goal."""
+    columns = _goal_columns(layout).get("values")
+    if columns is None:
+        return values
+    achieved, desired = columns
+    return jnp.stack([values, jnp.asarray(values).at[..., desired].set(values[..., achieved])])
+
+
 def _goal_columns(layout: ObservationLayout) -> dict[str, tuple[slice, slice]]:
     """For each array of an `Observation` that holds goals: the achieved one, and the desired."""
     spans: dict[str, dict[str, slice]] = {}

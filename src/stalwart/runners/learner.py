@@ -185,7 +185,9 @@ class Learner(eqx.Module):
     def take_in(self, state: LearnerState, recorded: Transition, is_counted: bool) -> LearnerState:
         """Store a rollout from a dataset, which takes none of the run's steps."""
         if is_counted:
-            normalizers = state.normalizers.include(recorded, self.agent.config.gamma)
+            normalizers = state.normalizers.include(
+                self.source.to_count(recorded), self.agent.config.gamma
+            )
             state = state._replace(normalizers=normalizers)
         return state._replace(replay=self.source.add(state.replay, recorded))
 
@@ -211,7 +213,9 @@ class Learner(eqx.Module):
             multipliers, rollout = multipliers.include(rollout, self.limits, *times)
             reward = multipliers.penalised(rollout)
         state = state._replace(
-            normalizers=state.normalizers.include(rollout, agent.config.gamma),
+            normalizers=state.normalizers.include(
+                self.source.to_count(rollout), agent.config.gamma
+            ),
             episodes=state.episodes + episodes,
             multipliers=multipliers,
             returns=state.returns and state.returns.include(rollout._replace(reward=reward)),
