@@ -104,6 +104,17 @@ def test_the_critics_step_is_in_proportion_to_its_own_rate_alone(name):
         )
 
 
+@pytest.mark.parametrize("critic_lr", [None, 0.3])
+def test_a3c_holds_its_actor_until_actor_start(critic_lr):
+    free, held = (make("a3c", **PLAIN, critic_lr=critic_lr, actor_start=x) for x in (None, 0.5))
+    usual, early, late = updated(free)[0], updated(held, 0.4)[0], updated(held, 0.5)[0]
+    before = vector(held.policy(first_state(held)))
+    assert (vector(held.policy(early)) == before).all()
+    assert (vector(held.policy(usual)) != before).any()
+    np.testing.assert_allclose(*(vector(held.critic(state).network) for state in (early, usual)))
+    np.testing.assert_allclose(vector(late), vector(usual))
+
+
 def test_acktrs_trust_region_bounds_the_step_that_both_rates_give():
     """The squared length is a × lr² + b × critic_lr², and the step is scaled by its root."""
 
@@ -187,6 +198,8 @@ def test_all_of_them_resume_exactly_under_memory_and_a_held_actor(tmp_path):
         ("dqn", {"critic_lr": 0.1}, "not of dqn"),
         ("a2c", {"target_kl": 0.1}, "setting of ppo, but not of a2c"),
         ("a3c", {"entropy_decay": 1}, "a3c cannot take entropy_decay"),
+        ("a3c", {"gamma_final": 0.9}, "a3c cannot take gamma_final"),
+        ("dqn", {"her_share": 0.8}, "Add her=true"),
         ("examples/own_agent.py:Reinforce", {"optimizer": "sgd"}, "not of reinforce"),
         ("examples/own_agent.py:Reinforce", {"entropy_decay": 1}, "not of reinforce"),
         ("ppo", {"target_kl": 0.1, "dropout": 0.1}, "target_kl cannot be used with dropout"),

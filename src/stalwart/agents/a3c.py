@@ -1,12 +1,12 @@
 """Asynchronous advantage actor-critic (Mnih et al. 2016): A2C's update, cut in two."""
 
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from stalwart.agents.a2c import A2C, A2CConfig
 from stalwart.agents.base import AsynchronousAgent
@@ -14,6 +14,7 @@ from stalwart.agents.config import AsynchronousConfig
 from stalwart.agents.optimizers import scaled
 from stalwart.agents.policy_gradient import State
 from stalwart.agents.schedules import Clock
+from stalwart.networks.actor_critic import ActorCritic
 from stalwart.policy.arrays import Array
 from stalwart.settings import PositiveCount
 
@@ -22,14 +23,14 @@ class A3CConfig(A2CConfig, AsynchronousConfig):
     envs: Annotated[PositiveCount, Field(le=65_536)] = 1
     rollout: PositiveCount = 20
 
-    @model_validator(mode="after")
-    def _keep_the_bonus_constant(self) -> Self:
-        if self.entropy_decay:
-            raise ValueError(
-                "a3c cannot take entropy_decay: its workers do not know how much of the run is "
-                "done. Train a2c."
+    def objection(self) -> str | None:
+        if self.entropy_decay or self.gamma_final is not None:
+            key = "entropy_decay" if self.entropy_decay else "gamma_final"
+            return (
+                f"a3c cannot take {key}: its workers do not know how much of the run is done. "
+                "Train a2c."
             )
-        return self
+        return None
 
 
 class A3C(A2C, AsynchronousAgent):
@@ -52,12 +53,17 @@ class A3C(A2C, AsynchronousAgent):
 
     def descend(self, state: State, grads: Array, clock: Clock) -> State:
         inputs = state.model, grads, state.optimizer, self.config, clock
-        return State(*self.optimizer.step(*inputs, self._rate_of_each_weight()))
+        return State(*self.optimizer.step(*inputs, self._rate_of_each_weight(clock)))
 
-    def _rate_of_each_weight(self) -> Any:
-        if self._rates is None:
+    def _rate_of_each_weight(self, clock: Clock) -> Any:
+        """As a multiple of `lr`. Until `actor_start`, the actor's is 0."""
+        start, critic = self.config.actor_start, self._critic_rate
+        if start is None and critic is None:
             return None
+        actor: Any = 1.0 if start is None else 1.0 * (clock.progress >= start)
+        own: Any = 1.0 if critic is None else critic
+        rates = ActorCritic(actor, actor, own, actor)
         # A model cannot be built from traced numbers, and these two change no shape.
         untraced = replace(self, config=self.config.with_changes(dropout=0.0, log_std=0.0))
         ones = jax.tree.map(np.ones_like, untraced._new_model(np.random.default_rng(0)))
-        return ravel_pytree(scaled(ones, self._rates))[0]
+        return ravel_pytree(scaled(ones, rates))[0]
