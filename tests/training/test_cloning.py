@@ -7,6 +7,7 @@ import pytest
 
 import stalwart
 from stalwart import InputError
+from stalwart.training.comparison import Change, Comparison
 from tests.support import furnace, runs
 from tests.support.furnace import CONTROLLER, FURNACE
 
@@ -17,7 +18,7 @@ SETTINGS = {
     "sac": SHARED | {"batch": 16, "warmup": 40},
     "dqn": SHARED | {"batch": 16, "warmup": 40},
 }
-ANY_VERDICT = pytest.mark.filterwarnings("ignore:The run ended worse")
+ANY_VERDICT = pytest.mark.filterwarnings("ignore:The run (may have )?ended worse")
 
 
 def balance(observation):
@@ -64,13 +65,30 @@ def test_a_controller_with_a_state_is_cloned_and_then_improved_on(tmp_path):
 
 def test_a_run_that_ends_worse_says_so_and_its_best_policy_is_its_start(tmp_path):
     ruinous = {"lr": 0.3, "actor_start": 0}
-    with pytest.warns(UserWarning, match="ended worse than it began. Natural return"):
+    with pytest.warns(UserWarning, match="run ended worse than it began. Natural return"):
         run = train(tmp_path, steps=400, init=PROPORTIONAL, **ruinous)
     assert run.comparison.natural.is_worse
     assert run.comparison.attacked is None
     assert runs.column(tmp_path / "evals.csv", "steps") == [0, 400]
     best, start = (tmp_path / f"{name}.safetensors" for name in ("best", "start"))
     assert best.read_bytes() == start.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("final", "ci95", "violations", "claim"),
+    [
+        (99, (-1.5, -0.5), (0, 0), "ended"),
+        (110, (5, 15), (0, 1), "ended"),
+        (90, (-55, 35), (0, 0), "may have ended"),
+        (90, None, (0, 0), "may have ended"),
+        (96, (-55, 47), (0, 0), None),
+        (50, (-55, -45), (1, 0), None),
+    ],
+)
+def test_the_warning_claims_only_what_the_episodes_show(final, ci95, violations, claim):
+    change, level = Change(100, final, ci95, *violations), Change(100, 100, (0, 0), 0, 0)
+    for warning in (Comparison(change).warning, Comparison(level, change).warning):
+        assert warning.startswith(f"The run {claim} worse") if claim else warning is None
 
 
 @ANY_VERDICT

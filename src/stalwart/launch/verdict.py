@@ -44,10 +44,10 @@ def verdict(
     except (InputError, RunError) as error:  # The run itself is finished, and saved.
         warnings.warn(f"The run could not be compared with its start. {error}", stacklevel=4)
         return None
-    if worse := list(comparison.lines(only_worse=True)):
+    if worse := comparison.warning:
         warnings.warn(
-            f"The run ended worse than it began. {' '.join(worse)} {folder.best.name} holds the "
-            "best policy that it evaluated, which may be its start.",
+            f"{worse} {folder.best.name} holds the best policy that it evaluated, which may be its "
+            "start.",
             stacklevel=4,
         )
     return comparison

@@ -37,10 +37,16 @@ class Change:
 
     @property
     def is_worse(self) -> bool:
-        if self.final_violations != self.start_violations:  # Return may be given up for a limit.
+        is_safer = self.final_violations < self.start_violations  # That may cost some return.
+        has_fallen = self.final < self.start - _MATTERS * abs(self.start)
+        return self.is_clearly_worse or (has_fallen and not is_safer)
+
+    @property
+    def is_clearly_worse(self) -> bool:
+        """By more failures, or by a fall in return that chance does not explain."""
+        if self.final_violations != self.start_violations:
             return self.final_violations > self.start_violations
-        is_clear = self.ci95 is not None and self.ci95[1] < 0
-        return is_clear or self.final < self.start - _MATTERS * abs(self.start)
+        return self.ci95 is not None and self.ci95[1] < 0
 
     def __str__(self) -> str:
         text = f"{number(self.start)} at the start, and {number(self.final)} now"
@@ -58,6 +64,18 @@ class Comparison:
 
     natural: Change
     attacked: Change | None = None
+
+    @property
+    def warning(self) -> str | None:
+        """It claims no more than the episodes show."""
+        if not (worse := " ".join(self.lines(only_worse=True))):
+            return None
+        if any(change and change.is_clearly_worse for change in (self.natural, self.attacked)):
+            return f"The run ended worse than it began. {worse}"
+        return (
+            f"The run may have ended worse than it began. {worse} Chance could explain that, and "
+            "more eval.episodes would tell."
+        )
 
     def lines(self, only_worse: bool = False) -> Iterator[str]:
         for name, change in (("Natural", self.natural), ("Attacked", self.attacked)):
