@@ -71,6 +71,7 @@ def test_it_means_what_its_yaml_would(write, name):
     [
         "hyperparams = dict(x=-2 ** 2, y=7 % -3, z=2 ** -1, w=+1e6 / 4, v=float(3), u=2 * [1, 2])",
         "a = dict(x=1)\nhyperparams = dict(a=a, b=dict(a), c={**a})\na['x'] = 2",
+        "a = {1: 'x', '1': 'y', 0.5: 'z'}\na[2] = a[1]\nhyperparams = dict(a=a)",
         "a = 1\nb = a\na = 2\nhyperparams = {'a': a, **{'a': b}, 'c': {'d': a}['d']}",
     ],
 )

@@ -101,16 +101,16 @@ class Reader:
                 return self._combined(node, self.data(left), self.data(right))
         raise is_code(node)
 
-    def key(self, node: ast.expr) -> str:
-        if isinstance(key := self.data(node), list | dict):
+    def key(self, node: ast.expr) -> str | float:
+        if not isinstance(key := self.data(node), str | int | float):
             raise NotDataError(node, "cannot be a key")
-        return key if isinstance(key, str) else str(key)
+        return key
 
     def _mapping(
-        self, node: ast.expr, entries: Iterable[tuple[str | None, ast.expr]]
-    ) -> dict[str, Any]:
+        self, node: ast.expr, entries: Iterable[tuple[str | float | None, ast.expr]]
+    ) -> dict[Any, Any]:
         """An entry without a key is a dictionary to take in, whose keys others may replace."""
-        mapping: dict[str, Any] = {}
+        mapping: dict[Any, Any] = {}
         written = set()
         for key, part in entries:
             value = self.data(part)

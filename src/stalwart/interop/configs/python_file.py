@@ -126,7 +126,7 @@ class _Expansion:
                 f"{MAX_DEPTH} levels"
             )
         if isinstance(value, dict):
-            return {self.of(k, key): self.of(v, k, depth + 1) for k, v in value.items()}
+            return {self.of(k, key): self.of(v, str(k), depth + 1) for k, v in value.items()}
         if isinstance(value, list):
             return [self.of(item, key, depth + 1) for item in value]
         if not isinstance(value, Imported):

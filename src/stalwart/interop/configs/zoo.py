@@ -39,6 +39,7 @@ def translate(config: Tree, target: Target) -> Translation:
     zoo_optimizers.translate_optimizer(entry, target.agent)
     read_own_keys(entry)
     entry.accept("use_sde", False)
+    entry.accept("model_class", target.agent)
     return entry
 
 
@@ -174,7 +175,7 @@ def _hindsight(entry: Translation) -> None:
     if strategy != "future":
         entry.unmet(f"goal_selection_strategy {strategy:.60} (goals are chosen as by future)")
     entry.accept(f"{group}online_sampling", True)
-    entry.accept(f"{group}copy_info_dict", False)
+    entry.take(f"{group}copy_info_dict")  # Each step is always judged with its own info.
 
 
 def _actor_critic(entry: Translation) -> None:
