@@ -20,6 +20,7 @@ import minari
 import numpy as np
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
+from scipy.stats import ttest_ind
 
 import stalwart
 from stalwart.statistics import mean_interval
@@ -62,6 +63,7 @@ def random_score(env: str) -> float:
 def scores(folder: Path, seeds: int) -> None:
     print("| agent | data | steps | data's mean | teacher | random | return | lead | by seed |")
     print("|---|---|---|---|---|---|---|---|---|")
+    results = []
     for agent, names in CASES:
         data, env = [recorded(folder, n) for n in names.split()], RECORDINGS[names.split()[0]][0]
         episodes = [each for path in data for each in minari.MinariDataset(path / "data")]
@@ -73,6 +75,10 @@ def scores(folder: Path, seeds: int) -> None:
         cells = [agent, names, f"{steps:,}", *(f"{x:,.0f}" for x in (held, best, worst))]
         cells += [_with_interval(returns), _with_interval(leads, "%")]
         print("|", " | ".join([*cells, ", ".join(f"{x:,.0f}" for x in returns)]), "|", flush=True)
+        results.append(returns)
+    cloned, improved = results[-2:]
+    low, high = ttest_ind(improved, cloned, equal_var=False).confidence_interval()
+    print(f"\niql − bc: {improved.mean() - cloned.mean():,.0f} ({low:,.0f} to {high:,.0f}, Welch)")
 
 
 def _with_interval(values: np.ndarray, unit: str = "") -> str:
