@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 import time
 import zlib
@@ -71,6 +72,30 @@ def make_room_for(path: Path) -> None:
     """Make the folder of a file that the user has named."""
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def entries_of(folder: Path) -> list[Path]:
+    """What a search looks at, in `natural_order`.
+
+    It leaves out what is hidden, and any link, such as `latest`, to a folder that it meets anyway.
+    """
+    try:
+        entries = sorted(folder.iterdir(), key=natural_order)
+    except OSError as error:
+        raise InputError(f"Could not read {folder}: {error.strerror}.") from error
+    return [each for each in entries if not (each.name.startswith(".") or _is_alias(each))]
+
+
+def _is_alias(path: Path) -> bool:
+    if not (path.is_symlink() and path.is_dir()):
+        return False
+    target, home = path.resolve(), path.parent.resolve()
+    return target.is_relative_to(home) or home.is_relative_to(target)
+
+
+def natural_order(path: Path) -> str:
+    """A key that sorts `seed-2` before `seed-10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix())
 
 
 def write_text(path: Path, text: str) -> None:

@@ -31,6 +31,8 @@ TABLES = {
     "a sorted download": "Wall time,Step,Value\n9,300,3\n8,200,2\n7,100,1\n",
     "old RLlib": "episode_reward_mean,hist_stats/episode_reward,timesteps_total,node_ip\n"
     'nan,[],50,127.0.0.1\n1,"[1.0,\n 1.0]",100,127.0.0.1\n2,[],200,127.0.0.1\n3,[],300,127.0.0.1\n',
+    "RLlib of short episodes": "episode_reward_mean,hist_stats/episode_reward,timesteps_total\n"
+    + "".join(f'{value},"{[value] * 30_000}",{step}\n' for step, value in POINTS),
     "new RLlib": "".join(f"learners/default_policy/metric_{n}," for n in range(400))
     + "num_env_steps_sampled_lifetime,env_runners/episode_return_mean\n"
     + "".join(f"{'0,' * 400}{step}.0,{value}\n" for step, value in POINTS),
@@ -234,3 +236,10 @@ def test_an_array_may_not_inflate_or_overstate_its_size(tmp_path, entries, size,
         member.write(bytes(size))
     with pytest.raises(InputError, match=cause):
         stalwart.plot(path)
+
+
+@pytest.mark.parametrize("given", [".", "progress.csv"])
+def test_another_tools_config_does_not_make_its_folder_a_run(tmp_path, given):
+    written(tmp_path / "config.yaml", "lr: 0.001\n")
+    written(tmp_path / "progress.csv", SB3)
+    assert drawn(tmp_path / given) == [POINTS]

@@ -1,12 +1,12 @@
 """Finding the runs and the other tools' logs under a path."""
 
-import re
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 
 from stalwart.errors import InputError
+from stalwart.files import entries_of
 from stalwart.interop.logs.episodes import MONITOR, merge, read_episodes
 from stalwart.interop.logs.evaluations import read_evaluations
 from stalwart.interop.logs.histories import History
@@ -34,7 +34,7 @@ def find_histories(path: Path) -> list[History]:
 
 
 def _read_file(path: Path) -> History:
-    if path.name in ("progress.csv", "evals.csv") and RunFolder(path.parent).config.is_file():
+    if path.name in ("progress.csv", "evals.csv") and _is_run(RunFolder(path.parent)):
         raise InputError(f"Give the run's folder, {path.parent}, and name a column with --y.")
     log: ScalarLog | None
     if _is_events(path):
@@ -52,16 +52,16 @@ def _read_file(path: Path) -> History:
     return History(path, None, others=[lambda: log])
 
 
+def _is_run(folder: RunFolder) -> bool:
+    """Other tools, such as Hydra, also write a `config.yaml`."""
+    return all(file.is_file() for file in (folder.config, folder.monitor, folder.evals))
+
+
 def _search(folder: Path, depth: int, is_monitored: bool = False) -> Iterator[History]:
-    run = RunFolder(folder)
-    if run.config.is_file() and run.monitor.is_file() and run.evals.is_file():
+    if _is_run(run := RunFolder(folder)):
         yield History(folder, read_episodes(run.monitor), read_run_config(run.config))
         return
-    try:
-        entries = sorted(folder.iterdir(), key=_natural_order)
-    except OSError as error:
-        raise InputError(f"Could not read {folder}: {error.strerror}.") from error
-    entries = [entry for entry in entries if not entry.name.startswith(".")]
+    entries = entries_of(folder)
     files = [entry for entry in entries if entry.is_file()]
     others = _readers(folder, files)
     for ending in ("monitor.csv", "stats.json"):  # Where both are, one is the other's conversion.
@@ -73,7 +73,7 @@ def _search(folder: Path, depth: int, is_monitored: bool = False) -> Iterator[Hi
     if not is_monitored and any(read() for read in others):
         yield History(folder, None, others=others)
     for entry in entries:
-        if depth and entry.is_dir() and not (entry.is_symlink() and _leads_back(entry)):
+        if depth and entry.is_dir():
             yield from _search(entry, depth - 1, is_monitored)
 
 
@@ -113,13 +113,3 @@ def _workers(folder: Path, files: list[Path], others: Readers) -> list[History]:
             message = f"{file} has lost its t_start, so it is taken to start with the others."
             warnings.warn(message, stacklevel=2)
     return [History(folder, merge(list(logs.values())), others=others)]
-
-
-def _leads_back(link: Path) -> bool:
-    """Whether a link, such as `latest`, leads to what the search finds anyway."""
-    target, home = link.resolve(), link.parent.resolve()
-    return target.is_relative_to(home) or home.is_relative_to(target)
-
-
-def _natural_order(path: Path) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -56,9 +56,10 @@ class Table:
         header_line = self._find_header(stream)
         self._cells: list[str] = []
         self.lines: list[int] = []
-        for line, row in self._rows(stream, header_line):
-            self._cells += row
-            self.lines.append(line)
+        with _cells_of_any_length():
+            for line, row in self._rows(stream, header_line):
+                self._cells += row
+                self.lines.append(line)
         if self.lines and not text.endswith("\n") and self._is_cut(clock):
             self._skip(self.lines.pop())
             del self._cells[-len(self.names) :]
@@ -184,6 +185,16 @@ def first_header(path: Path, headers: Sequence[tuple[str, ...]]) -> tuple[str, .
             if found := [header for header in headers if set(header) <= set(names)]:
                 return found[0]
     return None
+
+
+@contextmanager
+def _cells_of_any_length() -> Iterator[None]:
+    """RLlib lists all of an iteration's episodes in one cell. The limit is the whole process's."""
+    usual = csv.field_size_limit(MAX_BYTES)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(usual)
 
 
 def _as_header(line: str) -> Iterator[tuple[str, list[str]]]:
