@@ -239,6 +239,8 @@ def test_a_bad_batch_is_refused(sees, batch, cause):
         ([0, 2], None, "actions holds a value outside"),
         ([0, np.nan], None, "actions holds NaN"),
         ([0, 0], [1, 1], "a mask for each of the 2"),
+        ([0, 0], {"a": 1}, "needs a row for each observation"),
+        ([0, 0], {"a": [[1, 1]], "b": [[1, 1], [1, 1]]}, "parts of different lengths"),
         ([0, 0], [[1, 1], [0, 0]], "row 1 forbids every action"),
         ([0, 0], np.ones((2, 3)), "has 3 entries"),
     ],

@@ -70,7 +70,14 @@ def _rows(batch: Any) -> list[Any]:
     """The members of a batch that is laid out as a vector environment's."""
     if isinstance(batch, Mapping):
         return [dict(zip(batch, row, strict=True)) for row in _rows(tuple(batch.values()))]
-    return list(zip(*map(_rows, batch), strict=True) if isinstance(batch, tuple) else batch)
+    if not _is_sequence(batch):
+        raise InputError("Each part of a batch of masks needs a row for each observation.")
+    if not isinstance(batch, tuple):
+        return list(batch)
+    parts = list(map(_rows, batch))
+    if len(set(map(len, parts))) > 1:
+        raise InputError("The batch of masks has parts of different lengths.")
+    return list(zip(*parts, strict=True))
 
 
 def _is_one(layout: ObservationLayout, batch: Any) -> bool:
