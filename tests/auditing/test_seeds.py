@@ -80,3 +80,11 @@ def test_runs_of_different_environments_are_not_taken_for_seeds():
     write_run(Path("ppo/seed-3"), 1, 3, LONG)
     with pytest.raises(stalwart.InputError, match="not seeds of one experiment"):
         stalwart.evaluate("ppo")
+
+
+@pytest.mark.parametrize("command", ["eval ppo", "attack ppo --eps 0.1", "audit ppo"])
+def test_the_same_run_twice_is_not_taken_for_two_seeds(cli, command):
+    write_run(Path("ppo/seed-3"), 3, seed=1)
+    result = cli.here(*command.split())
+    assert result.status == 2
+    assert re.search(r"seed-1 and .*seed-3 hold the same policy, from the seed 1", result.err)

@@ -125,6 +125,14 @@ def test_a_shells_glob_is_its_folder_and_a_run_named_twice_counts_once():
     assert table(compare("runs", seeds[0] / "policy.safetensors")) == [("ppo", SHORT, 3)]
 
 
+def test_a_link_to_a_file_that_is_found_anyway_is_left_out():
+    Path("files").mkdir()
+    for run in write_seeds(Path("runs"), [1, 2]).iterdir():
+        shutil.copy(run / "policy.safetensors", f"files/a2c-{run.name}.safetensors")
+    Path("files/latest.safetensors").symlink_to("a2c-seed-1.safetensors")
+    assert table(compare("files")) == table(compare("files/*")) == [("a2c", SHORT, 2)]
+
+
 def test_best_policies_are_a_method_of_their_own():
     for run in write_seeds(Path("ppo"), [1, 2]).iterdir():
         shutil.copy(run / "policy.safetensors", run / "best.safetensors")
@@ -180,6 +188,42 @@ def test_a_default_spelt_out_and_a_wrapper_of_observations_leave_the_task_alone(
         compare("a", "b")
 
 
+@pytest.mark.parametrize("change", [{"steps": 1100}, {"a_later_setting": 1}, {"runner": "host"}])
+def test_a_folder_of_seeds_stays_whole_as_for_eval_and_what_differs_is_named(change):
+    write_run(write_seeds(Path("ppo"), [1, 2]) / "seed-2", 6, seed=2, **change)
+    found = compare("ppo")
+    assert table(found) == [("ppo", SHORT, 3)]
+    assert found.rows[0].ci95 == stalwart.evaluate("ppo", 2).ci95
+    assert found.notes == [f"For ppo on {SHORT}, the runs differ in {next(iter(change))}."]
+
+
+@pytest.mark.parametrize("paths", [("runs/ppo", "logs/ppo"), ("model", "policy")])
+def test_a_common_word_stays_in_labels_that_only_it_tells_apart(paths):
+    found = compare([write_seeds(Path(path), [1, 2]) for path in paths])
+    assert tuple(row.label for row in found.rows) == paths
+
+
+def test_of_two_that_win_equally_often_the_one_that_scores_more_comes_first():
+    steady, wild = write_seeds(Path("steady"), [2, 2]), write_seeds(Path("wild"), [1, 8])
+    for order in (steady, wild), (wild, steady):
+        [pair] = compare(*order).improvement
+        assert (pair.label, pair.probability, pair.difference.value) == ("wild", 0.5, 2.5)
+
+
+def test_random_actions_are_no_baseline_where_divergence_spares_them_costs():
+    write_run(Path("ppo-short"), 4, env={"least": 0.4})
+    write_run(Path("ppo-long"), 4, task=LONG)
+    for paths in ["ppo-short", "random"], ["ppo-*"]:
+        with pytest.raises(InputError, match=f"Random actions make {SHORT} diverge in"):
+            compare(paths, episodes=10)
+    assert compare("ppo-*", normalize={SHORT: (0.5, 8.5)}).overall[0].scores == [1, 0.5]
+
+
+def test_a_label_with_no_policy_is_refused():
+    with pytest.raises(InputError, match="no policy under the label 'SB3'"):
+        compare(write_run(Path("ppo"), 1), {"SB3": Path().glob("*.zip")})
+
+
 def test_labels_and_paths_may_hold_equals_signs():
     write_run(Path("lr=0.1"), 1), write_run(Path("b"), 2, 1)
     labels = [row.label for row in compare("lr=0.1", "γ=0.9=b", f"PID={HALF}", "none=random").rows]
@@ -206,7 +250,7 @@ def test_a_study_stands_for_its_fresh_seeds_and_not_its_trials():
     for name in "best", "defaults", "trials":
         write_seeds(Path("runs/study", name), [1, 2])
     Path("runs/study/study.json").write_text("{}")
-    assert [row.label for row in compare("runs").rows] == ["study/best", "defaults"]
+    assert [row.label for row in compare("runs").rows] == ["study/best", "study/defaults"]
 
 
 def test_loaded_policies_are_pooled_only_under_a_label():

@@ -13,13 +13,16 @@ SHORT, LONG = "ShortLever-v0", "LongLever-v0"
 
 
 class Lever(gymnasium.Env):
-    """One step, which pays `gain` times the action, and 1 more on odd seeds. It shows 0."""
+    """One step, which pays `gain` times the action, and 1 more on odd seeds. It shows 0.
+
+    Pulled below `least`, it overflows.
+    """
 
     observation_space = Box(-9, 9, (1,))
     action_space = Box(-1, 1, (1,))
 
-    def __init__(self, gain=8):
-        self.gain = gain
+    def __init__(self, gain=8, least=-1):
+        self.gain, self.least = gain, least
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -27,6 +30,8 @@ class Lever(gymnasium.Env):
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
+        if action[0] < self.least:
+            return np.float32([np.nan]), np.nan, True, False, {}
         return np.zeros(1, np.float32), self.gain * float(action[0]) + self.luck, True, False, {}
 
 

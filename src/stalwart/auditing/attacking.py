@@ -96,10 +96,8 @@ def attack(
     given = {"episodes": episodes, "seed": seed, "budget": budget, "processes": processes}
     trial, threat = Trial.parse(given | {"is_traced": trace is not None}), require_threat(threat)
     runs = runs_of(policy, env, trust, {"A trace": trace})
-    destination, say = (
-        None if trace is None else trace_destination(trace),
-        choose_display(progress).say,
-    )
+    destination = None if trace is None else trace_destination(trace)
+    say = choose_display(progress).say
     # An iterator would be spent on the first run.
     attacks = list(attacks) if isinstance(attacks, Iterator) else attacks
 

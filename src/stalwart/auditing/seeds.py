@@ -1,7 +1,9 @@
 """A folder of seeds, which stands for each of its runs."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -11,6 +13,8 @@ from stalwart.evaluation.aggregates import Ends, Estimate
 from stalwart.evaluation.scores import LimitScore
 from stalwart.interop.controllers import with_factory
 from stalwart.interop.loading import seeds_in
+from stalwart.storage.folder import RunFolder
+from stalwart.storage.run_config import read_run_config
 
 Result = TypeVar("Result")
 
@@ -69,6 +73,21 @@ def limits_over(runs: Iterable[Sequence[LimitScore]]) -> list[LimitOverRuns]:
     ]
 
 
+def distinct_seeds(subject: object) -> list[Path]:
+    """`seeds_in`. The same run twice would make training seem to vary less than it does."""
+    runs, first_with = seeds_in(subject), dict[tuple[str, bytes], Path]()
+    for run in map(RunFolder, runs):
+        with suppress(OSError):  # Loading it will say why.
+            seed = read_run_config(run.config).settings.get("seed")
+            key = str(seed), sha256(run.policy.read_bytes()).digest()
+            if (twin := first_with.setdefault(key, run.path)) != run.path:
+                raise InputError(
+                    f"{twin} and {run.path} hold the same policy, from the seed {seed}, so they "
+                    "are not two runs. Train each with a seed of its own, as --seeds does."
+                )
+    return runs
+
+
 def runs_of(
     subject: object, env: EnvLike, trust: bool, for_one_run: Mapping[str, object]
 ) -> list[Path]:
@@ -76,7 +95,7 @@ def runs_of(
 
     `for_one_run` are the arguments that a folder cannot take, if they are given.
     """
-    runs = seeds_in(subject)
+    runs = distinct_seeds(subject)
     for name in (name for name, value in for_one_run.items() if runs and value is not None):
         raise InputError(
             f"{name} records one run, and {subject} holds {len(runs)}. Name one, such as {runs[0]}."

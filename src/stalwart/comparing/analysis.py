@@ -15,6 +15,7 @@ from stalwart.evaluation.aggregates import Ends, Sample
 ALL = "all"
 POINTS_A_TICK = 20
 """A profile's thresholds run from one round number to the next in this many steps."""
+_HOW_TO_JOIN = "Runs in different environments are one method if they have one label: LABEL=PATH."
 
 
 class Played(NamedTuple):
@@ -59,7 +60,8 @@ class Analysis:
         for label, other in combinations(self.envs, 2):
             if envs := [env for env in self.envs[label] if env in self.envs[other]]:
                 ours, theirs = self._sample(label, envs), self._sample(other, envs)
-                if shares.probability_of_improvement(ours.scores, theirs.scores) < 0.5:
+                wins = float(shares.probability_of_improvement(ours.scores, theirs.scores))
+                if (round(wins, 12), ours.iqm().value) < (0.5, theirs.iqm().value):
                     label, other, ours, theirs = other, label, theirs, ours
                 chance, low, high = map(float, shares.improvement(ours, theirs))
                 ends = (low, high) if self.episodes > 1 else None
@@ -80,14 +82,14 @@ class Analysis:
         if not self.scales:
             return
         if not self.pooled:
-            yield "There is no overall figure, since the methods do not share two environments."
+            yield (
+                "There is no overall figure, since the methods do not share two environments. "
+                + _HOW_TO_JOIN
+            )
         elif left := [env for env in self.scales if env not in self.pooled]:
             yield f"The overall figures leave out {', '.join(left)}, which not all methods play."
         if self.pooled and (left := [label for label in self.envs if label not in self.complete]):
-            yield (
-                f"There is no overall figure for {', '.join(left)}. Runs in different environments "
-                "are one method if they have one label: give it as LABEL=PATH."
-            )
+            yield f"There is no overall figure for {', '.join(left)}. {_HOW_TO_JOIN}"
 
     def _shared(self) -> list[str]:
         """Two or more environments, or none. A stray run in one does not narrow them."""

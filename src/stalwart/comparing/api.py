@@ -61,13 +61,15 @@ def compare(
     lineup = Lineup.of(policies, env, trust)
     given = _given_scales(sizes_by_name("normalize", normalize), list(lineup.tasks))
     referee = _Referee(lineup, trial, env, trust, choose_display(progress).say)
-    # Baselines go first, since a controller that does not suit an environment fails at once.
+    # Baselines go first, since one that does not suit an environment fails at once.
+    measured = [name for name in lineup.tasks if len(lineup.tasks) > 1 and name not in given]
+    chance = {name: referee.random_returns(name) for name in measured}
     results = {each[:2]: referee.play(each) for each in sorted(lineup.contenders, key=_is_trained)}
     played = {each[:2]: results[each[:2]] for each in lineup.contenders}
-    scales = {}
-    for name in lineup.tasks if len(lineup.tasks) > 1 else ():
+    scales = dict(given)
+    for name in measured:
         rivals = [each.returns for (_, where), each in played.items() if where == name]
-        scales[name] = given.get(name) or scale_of([*rivals, referee.random_returns(name)])
+        scales[name] = scale_of([*rivals, chance[name]])
     analysis = Analysis(played, scales, trial.episodes)
     result = Compared(
         episodes=trial.episodes,
@@ -103,11 +105,11 @@ class _Referee:
         label, env, runs, baseline = contender
         self._say(f"Playing {label} on {env}")
         if not runs:
-            with errors_of(f"{label} on {env}"):
-                if isinstance(baseline, Controller):
+            if isinstance(baseline, Controller):
+                with errors_of(f"{label} on {env}"):
                     returns = np.array([self._returns(baseline, self._tasks[env].factory)])
-                else:
-                    returns = self.random_returns(env)
+            else:
+                returns = self.random_returns(env)
             return Played(returns, False, [None], [0])
         table = []
         for subject, _, path in (run.named for run in runs):
@@ -118,7 +120,14 @@ class _Referee:
 
     def random_returns(self, env: str) -> np.ndarray:
         if env not in self._random:
-            played = play_randomly(self._tasks[env].factory, self._trial)
+            with errors_of(f"random on {env}"):
+                played = play_randomly(self._tasks[env].factory, self._trial)
+            if cut := sum(e.ending == "diverged" and e.total <= 0 for e in played.outcomes):
+                raise InputError(
+                    f"Random actions make {env} diverge in {cut} of {len(played.outcomes)} "
+                    "episodes. That cuts their costs short, so they are no baseline there. Leave "
+                    "out random and, with several environments, give this one in --normalize."
+                )
             self._random[env] = np.array([played.returns])
         return self._random[env]
 

@@ -21,9 +21,8 @@ from stalwart.storage.run_config import read_run_config
 
 SEED = re.compile(r"(?<![a-z0-9])(seed[-_=]?|run[-_]?|s)\d+(?![a-z0-9])", re.IGNORECASE)
 _LAST_NUMBER = re.compile(r"(?<=[-_/])\d+(?=/|\.\w+$|$)")
-# These say where a run went and what it recorded, or else belong to its task.
-_INCIDENTAL = {"seed", "device", "threads", "processes", "preset", "env", "max_episode_steps"}
-_INCIDENTAL |= {"eval", "checkpoint", "log", "record", "render", "landscape"}
+_OWN_SEED = re.compile(r"(?<=/seed-)\d+(?=/|$)")
+_OF_THE_TASK = ("env", "max_episode_steps")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +65,7 @@ class Entry:
     @cached_property
     def series(self) -> str:
         """Its `place`, without the numbers that may tell seeds apart."""
-        place, is_in_folder = re.subn(r"(?<=/seed-)\d+(?=/|$)", "#", self.place)
+        place, is_in_folder = _OWN_SEED.subn("#", self.place)
         if is_in_folder:
             return place
         if self.seed is not None:  # Its settings tell whether the numbers mean anything else.
@@ -88,7 +87,10 @@ class Entry:
             return True
         if self.named.path is None or first.named.path is None or self.series != first.series:
             return False
-        return not differing([self.settings, first.settings]) and not any(map(self.repeats, group))
+        # A folder of seeds stays whole, though one went on for longer or a later release added it.
+        is_in_folder = self.agent == first.agent and _OWN_SEED.search(self.place) is not None
+        is_alike = is_in_folder or not differing([self.settings, first.settings])
+        return is_alike and not any(map(self.repeats, group))
 
 
 def grouped(entries: Sequence[Entry]) -> list[list[Entry]]:
@@ -128,11 +130,11 @@ def _settings(path: Path | None, policy: AnyPolicy) -> tuple[dict[str, Any], int
         return known, None
     if not (folder.holds_run() and folder.config.is_file()):
         return known, None
-    settings = read_run_config(folder.config).settings
-    own = {key: value for key, value in settings.items() if key not in _INCIDENTAL}
+    config = read_run_config(folder.config)
+    own = {key: value for key, value in config.experiment.items() if key not in _OF_THE_TASK}
     if isinstance(own.get("init"), str):  # Each seed may go on from its own earlier run.
         own["init"] = SEED.sub("seed", own["init"])
-    return dict(_dotted(own)) | known, settings.get("seed")
+    return dict(_dotted(own)) | known, config.settings.get("seed")
 
 
 def _dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stalwart.errors import InputError, nearest
+from stalwart.files import entries_of, natural_order
 from stalwart.interop.loading import find_model, names_controller
-from stalwart.storage.folder import RunFolder
+from stalwart.storage.folder import STUDY_FILE, RunFolder
 from stalwart.training.run import Run
 
 RANDOM = "random"
@@ -29,7 +30,9 @@ class Named(NamedTuple):
 def find(given: object, label: str | None = None) -> Iterator[Named]:
     if isinstance(given, Mapping):
         for name, each in given.items():
-            yield from find(each, str(name))
+            if not (found := list(find(each, str(name)))):
+                raise InputError(f"There is no policy under the label {name!r}.")
+            yield from found
     elif isinstance(given, list | tuple | Iterator):
         for each in given:
             yield from find(each, label)
@@ -67,7 +70,7 @@ def _matches(text: str) -> list[Path]:
     with suppress(OSError, ValueError):  # It may be too long for a name.
         if text and (Path(expanded).exists() or find_model(Path(expanded))):
             return [Path(expanded)]
-        return sorted(map(Path, glob.glob(expanded)), key=_natural_order)  # noqa: PTH207
+        return sorted(map(Path, glob.glob(expanded)), key=natural_order)  # noqa: PTH207
     return []
 
 
@@ -78,7 +81,8 @@ def _policies_at(text: str) -> list[Path]:
     if is_named and ((model := find_model(matches[0])) or not matches[0].is_dir()):
         return [model or matches[0]]
     if found := [each for path in matches for each in _search(path, MOST_DEPTH)]:
-        return found
+        real = {each.resolve() for each in found if not each.is_symlink()}
+        return [each for each in found if not (each.is_symlink() and each.resolve() in real)]
     raise InputError(
         f"{text} holds no run, policy file or Stable-Baselines3 zip, within {MOST_DEPTH} folders."
     )
@@ -99,17 +103,13 @@ def _search(path: Path, depth: int) -> Iterator[Path]:
     elif RunFolder(path).holds_run() or RunFolder(path).policy.is_file():
         yield path
     elif depth:
-        try:
-            entries = sorted(path.iterdir(), key=_natural_order)
-        except OSError as error:
-            raise InputError(f"Could not read {path}: {error.strerror}.") from error
+        entries = entries_of(path)
         # The RL Zoo keeps checkpoints beside the final model, whose name a folder has too.
         final = [e for e in entries if e.suffix == ".zip" and (path / e.stem / "args.yml").exists()]
-        if (path / "study.json").is_file():  # Its trials were chosen by their scores.
+        if (path / STUDY_FILE).is_file():  # Its trials were chosen by their scores.
             entries = [entry for entry in entries if entry.name in ("best", "defaults")]
         for entry in final or entries:
-            if not entry.name.startswith(".") and not _leads_back(entry):
-                yield from _search(entry, depth - 1)
+            yield from _search(entry, depth - 1)
 
 
 def _is_policy_file(path: Path) -> bool:
@@ -119,13 +119,3 @@ def _is_policy_file(path: Path) -> bool:
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return "policy.pth" in archive.namelist()
     return True
-
-
-def _leads_back(path: Path) -> bool:
-    """Whether it is a link, such as `latest`, to what the search finds anyway."""
-    target, home = Path(os.path.realpath(path)), path.parent.resolve()
-    return path.is_symlink() and (target.is_relative_to(home) or home.is_relative_to(target))
-
-
-def _natural_order(path: Path) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix())

@@ -11,8 +11,8 @@ from stalwart.comparing.tasks import described, differing
 
 Group = Sequence[Entry]
 
-_GENERIC = {"", "runs", "logs", "results", "models", "model", "policy", "outputs", "checkpoints"}
-_VAGUE = re.compile(rf"{SEED.pattern}|\d+|best|start|best_model|final", re.IGNORECASE)
+_GENERIC = {"runs", "logs", "results", "models", "model", "policy", "outputs", "checkpoints"}
+_VAGUE = re.compile(rf"{SEED.pattern}|\d+|best|start|best_model|final|defaults", re.IGNORECASE)
 _VARYING = re.compile(r"[-_. ]*((?<![a-z0-9])(seed[-_=]?|run[-_]?|s))?\0", re.IGNORECASE)
 _MOST_KEYS = 3
 
@@ -58,7 +58,12 @@ def _from_paths(groups: Sequence[Group], has_many_tasks: bool) -> list[str]:
         else:
             kept = [part for part, rest in zip(own, bare, strict=True) if rest]
             kept = kept or [part for part in own[-1:] if part != group[0].task.id]
-        stems.append(tuple(part for part in kept if part.lower() not in _GENERIC))
+        stems.append(tuple(filter(None, kept)))
+    plain = [tuple(part for part in stem if part.lower() not in _GENERIC) for stem in stems]
+    ids = [group[0].task.id for group in groups]
+    # Only its folder tells `runs/ppo` from `logs/ppo`.
+    if len(set(zip(plain, ids, strict=True))) == len(set(zip(stems, ids, strict=True))):
+        stems = plain
     depth = next(n for n in count(2) if len({each[-n:] for each in stems}) == len(set(stems)))
     names = ("/".join(each[-depth:]) for each in stems)
     return [name or group[0].agent for name, group in zip(names, groups, strict=True)]

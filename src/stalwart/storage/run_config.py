@@ -13,6 +13,8 @@ from stalwart.storage.yaml_text import dump_yaml
 
 FORMAT = 1
 _PACKAGES = ("stalwart", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium")
+_INCIDENTAL = ("seed", "device", "threads", "processes", "preset")
+_RECORDING = ("eval", "checkpoint", "log", "record", "render", "landscape")
 
 
 class RunConfig(NamedTuple):
@@ -27,6 +29,11 @@ class RunConfig(NamedTuple):
         """Without its secrets."""
         settings = withhold({**self.settings, "environment": self.environment})
         return RunConfig(settings, self.agent, settings.pop("environment"), self.versions)
+
+    @property
+    def experiment(self) -> Tree:
+        """The settings that seeds share: not where a run went, nor what it recorded."""
+        return {k: v for k, v in self.settings.items() if k not in _INCIDENTAL + _RECORDING}
 
     @property
     def recipe(self) -> Recipe:

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stalwart.auditing.jobs import Trial
+from stalwart.auditing.seeds import distinct_seeds
 from stalwart.auditing.subjects import as_victim
 from stalwart.envs.factory import EnvFactory, EnvLike
 from stalwart.errors import InputError
 from stalwart.evaluation.episodes import Evaluation
 from stalwart.evaluation.victims import PolicyVictim, RandomActions, Victim
 from stalwart.interop.controllers import names_policy
-from stalwart.interop.loading import PolicyLike, is_controller, names_controller, seeds_in
+from stalwart.interop.loading import PolicyLike, is_controller, names_controller
 from stalwart.policy.controller import Controller
 from stalwart.policy.policy import Policy
 from stalwart.scenarios.scenario import Scenario
@@ -36,8 +37,8 @@ def line_up(named: Mapping[str, PolicyLike], env: EnvLike, trust: bool) -> dict[
     """By label, with each run of a folder. Controllers play the first trained policy's task."""
     subjects, folders = dict[str, PolicyLike](), dict[str, str]()
     for label, subject in named.items():
-        runs: dict[str, PolicyLike] = {f"{label}/{run.name}": run for run in seeds_in(subject)}
-        subjects |= runs or {label: subject}
+        runs = {f"{label}/{run.name}": run for run in distinct_seeds(subject)}
+        subjects |= runs if runs else {label: subject}
         folders |= dict.fromkeys(runs, label)
     trained = {
         label: Entrant(each, as_victim(each, env, trust), env, folders.get(label))
