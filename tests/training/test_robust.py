@@ -150,6 +150,9 @@ def test_distilling_keeps_the_choices_and_makes_them_certain(tmp_path, plain):
     student = train(tmp_path, "dqn", Sensors, config).policy
     assert worst_reward(student, Sensors) == 1
     assert stalwart.is_certified(student, CLEAN, Threat(EPS)).all()
+    for method in (student.q, student.value):
+        with pytest.raises(InputError, match="only rank the actions"):
+            method(CLEAN)
 
 
 def test_a_collapse_is_reported(tmp_path):

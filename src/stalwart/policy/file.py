@@ -75,6 +75,7 @@ def encode_policy(policy: Policy) -> tuple[dict[str, Any], dict[str, np.ndarray]
         "history": policy.task.history_steps,
         "masked": policy.task.masked,
         "critic_takes_action": policy.critic_takes_action,
+        "only_ranks": policy.only_ranks,
         **{name: _encode(getattr(policy, name), name, arrays) for name in trees},
     }
     return content, arrays
@@ -94,6 +95,7 @@ def decode_policy(content: dict[str, Any], arrays: dict[str, np.ndarray]) -> Pol
         steps=int(content["steps"]),
         recipe=_decode_recipe(content["environment"]),
         critic_takes_action=bool(content["critic_takes_action"]),
+        only_ranks=bool(content.get("only_ranks")),
         **{name: _decode(content[name], unused) for name in _TREES},
         **{name: _decode(content.get(name), unused) for name in _RARE_TREES},
     )

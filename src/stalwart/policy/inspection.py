@@ -45,7 +45,7 @@ class Inspection:
     def value(self) -> np.ndarray:
         policy = self._policy
         if isinstance(policy.rule, Greedy):
-            return np.asarray(self._action_values().max(axis=1))
+            return np.asarray(self._action_values("value").max(axis=1))
         critic = policy.critic or policy.recurrent_critic
         if critic is None:
             raise self._refusal("value", "it has no critic")
@@ -54,7 +54,7 @@ class Inspection:
     def q(self) -> np.ndarray:
         policy = self._policy
         if isinstance(policy.rule, Greedy):
-            values = self._action_values()
+            values = self._action_values("q")
             return values if self._given is None else self._chosen(values)[:, 0]
         if policy.critic is None and policy.recurrent_critic is None:
             raise self._refusal("q", "it has no critic")
@@ -105,7 +105,9 @@ class Inspection:
         flags = self._flags if self._layout.choices else None
         return np.asarray(self._policy.rule.mode(self._run(self._policy.network), flags))
 
-    def _action_values(self) -> np.ndarray:
+    def _action_values(self, method: str) -> np.ndarray:
+        if self._policy.only_ranks:
+            raise self._refusal(method, "it was distilled, so its outputs only rank the actions")
         return np.where(self._flags, self._run(self._policy.network), -np.inf)
 
     def _option_log_probs(self, outputs: np.ndarray) -> np.ndarray:

@@ -39,6 +39,7 @@ class Policy:
     # In raw reward units. It reads the features, and then the action if `critic_takes_action`.
     critic: Network | None = None
     critic_takes_action: bool = False
+    only_ranks: bool = False  # Whether a `Greedy` rule's scores were not trained to be values.
     # Only imported models have these. A critic with an LSTM of its own is kept apart from
     # `critic`, to which attacks hand the actor's memory.
     recurrent_critic: Network | None = None

@@ -232,7 +232,7 @@ class Learner(eqx.Module):
 
     def policy(self, state: LearnerState, recipe: Recipe) -> Policy:
         """The policy of a state held in NumPy. It shares no memory with that state."""
-        agent = self.agent
+        agent, robust = self.agent, robust_of(self.agent.config)
         actor, critic = agent.policy(state.agent), agent.critic(state.agent)
         normalizer = state.normalizers.preprocessor(agent.task.observations).normalizer
         unit = state.normalizers.reward_unit()
@@ -247,6 +247,7 @@ class Learner(eqx.Module):
             rule=actor.rule,
             critic=values,
             critic_takes_action=bool(critic and critic.takes_action),
+            only_ranks=robust is not None and not robust.hooks.learns_values,
             agent=agent.name,
             steps=int(state.steps),
             recipe=recipe,

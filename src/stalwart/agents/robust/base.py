@@ -83,6 +83,7 @@ class Robust(Hyperparameters):
 class RobustMethod(Hooks):
     needs_bounds: ClassVar[bool] = True
     needs_init: ClassVar[bool] = False
+    learns_values: ClassVar[bool] = True
     needs_vectors: ClassVar[bool] = False
     """Whether it takes neither images nor an LSTM."""
     acts: ClassVar[bool] = False

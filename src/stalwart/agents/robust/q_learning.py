@@ -127,6 +127,7 @@ class Distillation(ValueMethod):
     """
 
     needs_init: ClassVar = True
+    learns_values: ClassVar = False
 
     def update(self, agent: Any, state: Any, batch: Sample, key: Array, clock: Clock) -> Any:
         config, observation = agent.config, batch.transitions.observation
