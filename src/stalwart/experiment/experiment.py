@@ -28,6 +28,7 @@ from stalwart.evaluation.victims import FunctionVictim, PolicyVictim, Victim
 from stalwart.experiment import data, goals, images, pooled, robust, runner_choice
 from stalwart.experiment.cloning import Cloning
 from stalwart.experiment.conflicts import keeps_copies_apart
+from stalwart.experiment.given_policy import GivenPolicy
 from stalwart.experiment.runner_choice import RunnerChoice, choose_runner
 from stalwart.experiment.scenario import limits_of, require_signals, scenario_of
 from stalwart.experiment.settings import Layers, RunSettings
@@ -90,9 +91,8 @@ class Experiment:
         warm_start: WarmStart | Cloning | None = None
         if first.init is not None:
             inputs = env_id or function, first.env, network, trust
-            warm_start = (
-                Cloning(first.init) if names_code(first.init) else WarmStart(first.init, *inputs)
-            )
+            start = given["init"] if isinstance(given["init"], GivenPolicy) else first.init
+            warm_start = Cloning(start) if names_code(start) else WarmStart(start, *inputs)
             if is_new:  # The preset depends on these as it does on the user's own.
                 given = merge(warm_start.environment_settings(given), given)
         layers = Layers.of(agent_class, env_id, given)
