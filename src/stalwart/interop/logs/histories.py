@@ -21,9 +21,6 @@ SEED_SUFFIX = re.compile(
     r"__(?P<cleanrl>\d+)__\d{10}$|(?:(?:^|[-_/])seed[-_]?|[-_])\d+$", re.IGNORECASE
 )
 _GAME = re.compile(r"\bALE/|NoFrameskip-v")
-# These say where a run went, and what it recorded. They do not make it another experiment.
-_INCIDENTAL = ("seed", "device", "threads", "processes", "preset")
-_RECORDING = ("eval", "checkpoint", "log", "record", "render", "landscape")
 
 
 class Totals(NamedTuple):
@@ -49,8 +46,7 @@ class History:
     def experiment(self) -> str:
         """Equal for the seeds of one experiment."""
         if self.config is not None:
-            settings, agent, env = self.config.settings, self.config.agent, self.config.environment
-            own = {k: v for k, v in settings.items() if k not in _INCIDENTAL + _RECORDING}
+            own, agent, env = self.config.experiment, self.config.agent, self.config.environment
             return json.dumps([agent, env or self._env, own], sort_keys=True, default=str)
         path = self.path.resolve()
         stem, numbered = SEED_SUFFIX.subn("", path.name)
@@ -66,7 +62,7 @@ class History:
     @property
     def is_ours(self) -> bool:
         """Whether it is a run, or a run's log that was given alone."""
-        return self.config is not None or RunFolder(self.path.parent).config.is_file()
+        return self.config is not None or RunFolder(self.path.parent).holds_run()
 
     @property
     def is_offline(self) -> bool:
@@ -126,7 +122,9 @@ class History:
                 None if counts is None else int(counts[1].max(initial=0)),
             )
         else:
-            return Totals(None, 0, None)
+            name = f"{EVAL}return_mean"
+            at = self.column(name, "steps")[0] if self.has(name) else np.zeros(0)
+            return Totals(None, int(at.max(initial=0)), None)
         return Totals(count, int(steps), float(returns.mean()) if len(returns) else None)
 
     @property
