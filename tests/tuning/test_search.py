@@ -56,7 +56,7 @@ def test_a_finalist_must_keep_the_limits_and_finish_on_every_seed():
 
 def test_the_bar_is_the_median_once_five_have_reached_it():
     trials = [trial(Mark(n), Mark(10 * n)) for n in (1, 2, 3, 4)]
-    assert bars(trials) == []
+    assert bars([*trials, trial(Mark(5), state="failed")]) == []
     assert bars([*trials, trial(Mark(50, 2, 2), state="pruned")]) == [(0, 2)]
 
 

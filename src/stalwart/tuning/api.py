@@ -103,10 +103,8 @@ def tune(
             given = without(given, asked)
         plan = Plan.prepare(Sources(agent, env, network), given, asked, threat, trust, look)
     launching.require_one_of_many(example := plan.example)
-    trainer, display = (
-        payload.wrap(Trainer(plan.sources, plan.threat, trust)),
-        choose_display(progress),
-    )
+    trainer = payload.wrap(Trainer(plan.sources, plan.threat, trust))
+    display = choose_display(progress)
     with joined(address) as cluster:
         if cluster:
             launching.require_placeable(cluster, example.settings.device)

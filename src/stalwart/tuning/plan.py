@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stalwart.agents.robust.base import robust_of
@@ -43,8 +43,8 @@ class Plan:
     space: Space
     threat: Threat | None
     example: Experiment
-    defaults: Point | None
-    first: Point | None
+    defaults: Point | None = None
+    first: Point | None = None
 
     @classmethod
     def prepare(
@@ -71,21 +71,19 @@ class Plan:
             example, has_defaults = experiment_at({}), True
             if not (space := default_space(example, given)):
                 raise InputError("Every setting of the default space is fixed. Give --search.")
-        settings = default_values(example)
-        defaults = {key: settings.get(key) for key in space}
-        is_trial = not asked or all(space[key].holds(value) for key, value in defaults.items())
         if threat is not None:
             victim = RandomActions(example.factory, seed=0)
             reach_of(threat := resolve_scale(threat, victim), victim)
-        points = (defaults, defaults if is_trial else None) if has_defaults else (None, None)
-        return cls(
-            _absolute(sources),
-            _spelled_out(given, example),
-            space,
-            threat,
-            example,
-            *points,
-        )
+        plan = cls(_absolute(sources), _spelled_out(given, example), space, threat, example)
+        return plan._with_defaults(must_hold=bool(asked)) if has_defaults else plan
+
+    def _with_defaults(self, must_hold: bool) -> "Plan":
+        """In the default space they are tried even if one lies outside, as entropy=0 does."""
+        settings, values = flattened(self.example.all_settings()), default_values(self.example)
+        first = {key: values.get(key) for key in self.space}
+        is_trial = not must_hold or all(self.space[key].holds(first[key]) for key in first)
+        defaults = {key: settings.get(key) for key in self.space}
+        return replace(self, defaults=defaults, first=first if is_trial else None)
 
     @property
     def is_attacked(self) -> bool:

@@ -91,6 +91,7 @@ def ranks(trials: Sequence[Trial]) -> list[float]:
 def bars(trials: Sequence[Trial]) -> list[tuple[int, float]]:
     """The merit that a new trial needs at each evaluation: the median of those that reached it."""
     medians: list[tuple[int, float]] = []
+    trials = [trial for trial in trials if trial.state != "failed"]  # Or none might ever finish.
     while True:
         index = len(medians)
         reached = [trial.marks[index].merit for trial in trials if len(trial.marks) > index]
