@@ -13,6 +13,8 @@ from stalwart.tuning.space import Dimension, Range, Space
 from stalwart.tuning.trials import Trial
 
 FEWEST_TRIALS = 10
+CHANCE = 5
+"""Of six idle settings, the largest share passes `CHANCE / trials` in about 5% of simulations."""
 _RIDGE = 1.0  # Columns have unit variance, so this weighs as much as one trial.
 
 

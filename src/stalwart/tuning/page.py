@@ -7,7 +7,7 @@ from typing import Any
 from stalwart.formatting import count, number
 from stalwart.policy.secrets import shareable
 from stalwart.tuning.finals import leaders
-from stalwart.tuning.importance import FEWEST_TRIALS, importance
+from stalwart.tuning.importance import CHANCE, FEWEST_TRIALS, importance
 from stalwart.tuning.result import Tuned
 from stalwart.tuning.sampling import positions
 from stalwart.tuning.scatter import Dot, legend, round_numbers, scatter, score_axis
@@ -98,7 +98,8 @@ class _Page:
         shares = importance(space, self._trials)
         note = (
             "Each share is how much of the variance of the trials' ranks that setting predicts, "
-            "beyond those above it. It holds within these ranges, and about 10% may be chance."
+            "beyond those above it. It holds within these ranges. With this many trials, a share "
+            f"under {CHANCE / len(self._finished):.0%} may be chance."
             if shares
             else f"That takes at least {FEWEST_TRIALS} trials, whose results differ."
         )
