@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import warnings
+from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,16 +18,17 @@ from stalwart.envs.factory import EnvFactory
 from stalwart.errors import InputError
 from stalwart.interop.datasets.location import path_of
 from stalwart.interop.datasets.reading import read_datasets
-from stalwart.policy.task import Task
+from stalwart.policy.task import Recipe, Task
 from tests.support.envs import Counter, Strict
+from tests.support.policies import linear_policy
 
 minari = pytest.importorskip("minari")
 h5py = pytest.importorskip("h5py")
 
 
 def read(path, env, masked=False, **options):
-    """Every transition. `env` is an id or a function."""
-    factory = EnvFactory.of(env)
+    """Every transition. `env` is an id, a function or a recipe."""
+    factory = EnvFactory(env) if isinstance(env, Recipe) else EnvFactory.of(env)
     made = factory()
     task = Task.of(made.observation_space, made.action_space, masked)
     dataset = read_datasets([path_of(str(path))], task, factory, **options)
@@ -153,6 +155,11 @@ def poked(name, row, value):
     return change
 
 
+def half_written(episode, other):
+    replaced("rewards", shape=(200,), dtype="f8", chunks=(100,), fletcher32=True)(episode, other)
+    episode["rewards"][:100] = 1
+
+
 def linked(episode, other):
     del episode["rewards"]
     episode["rewards"] = h5py.ExternalLink(other, "episode_0/rewards")
@@ -180,6 +187,7 @@ def virtual(episode, other):
         (replaced("rewards", data=np.zeros(201)), "passes the 400 steps"),
         (replaced("rewards", shape=(10**13,), dtype="f8", chunks=(9,)), "holds fewer numbers"),
         (replaced("rewards", shape=(200,), dtype="f8"), "holds fewer numbers"),
+        (half_written, "holds fewer numbers"),
         (poked("observations", 7, np.nan), "observations holds nan in row 7"),
         (poked("rewards", 8, 1e300), "rewards holds 1e.300 in row 8"),
         (poked("actions", 9, 2.5), "actions holds 2.5 in row 9, which is outside Box"),
@@ -232,6 +240,78 @@ def test_a_cut_file_is_named(swings, name, share):
         read(swings, "Pendulum-v1")
 
 
+def test_no_changed_byte_of_our_own_file_changes_a_number(tmp_path):
+    stalwart.evaluate(lambda _: 1, 1, env=Counter, save_episodes=tmp_path)
+    expected, file = read(tmp_path, Counter), tmp_path / "data/main_data.hdf5"
+    whole = np.fromfile(file, np.uint8)
+    with edited(tmp_path) as opened:
+        arrays = (each for each in opened["episode_0"].values() if isinstance(each, h5py.Dataset))
+        numbers = [array.id.get_chunk_info(0).byte_offset for array in arrays]
+    refused = set()
+    for place in [*numbers, *np.flatnonzero(whole)[::9]]:
+        (whole ^ (np.arange(len(whole)) == place)).tofile(file)
+        try:
+            np.testing.assert_equal(read(tmp_path, Counter), expected)
+        except InputError:
+            refused.add(place)
+    assert len(numbers) == 5
+    assert refused.issuperset(numbers)
+
+
+@pytest.fixture
+def collect(tmp_path, monkeypatch):
+    """Has Minari record Pendulum under a wrapper, and gives the dataset's id."""
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+
+    def collect(name, args, actions=(0.5,)):
+        with warnings.catch_warnings(action="ignore"):
+            wrapper = getattr(gymnasium.wrappers, name)
+            env = minari.DataCollector(wrapper(gymnasium.make("Pendulum-v1"), **args))
+            env.reset(seed=0)
+            for action in actions:
+                env.step(np.float32([action]))
+            return env.create_dataset("wrapped-v0").id
+
+    return collect
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "suits_offline", "suits_replay"),
+    [
+        ("RecordEpisodeStatistics", {}, True, True),
+        ("ClipReward", {"min_reward": -1, "max_reward": 0}, True, False),
+        ("NormalizeReward", {}, True, False),
+        ("NormalizeObservation", {}, False, False),
+        ("RescaleObservation", {"min_obs": 0, "max_obs": 1}, False, False),
+    ],
+)
+def test_a_wrapper_that_changes_the_numbers_must_be_the_runs_too(
+    collect, name, args, suits_offline, suits_replay
+):
+    data = collect(name, args)
+    for fills_replay, suits in enumerate([suits_offline, suits_replay]):
+        with nullcontext() if suits else pytest.raises(InputError, match=f"the wrapper {name}"):
+            read(data, "Pendulum-v1", fills_replay=fills_replay)
+    wrapped = Recipe("Pendulum-v1", wrappers=[{name: args}])
+    assert len(read(data, wrapped, fills_replay=True).reward) == 1
+
+
+def test_our_own_recordings_name_their_wrappers(swings, tmp_path):
+    recipe = Recipe("Pendulum-v1", wrappers=[{"RescaleObservation": {"min_obs": 0, "max_obs": 1}}])
+    policy = linear_policy(EnvFactory(recipe)(), recipe, trusted=True)
+    stalwart.evaluate(policy, 1, save_episodes=tmp_path / "rescaled")
+    assert len(read(tmp_path / "rescaled", recipe).reward) == 200
+    with pytest.raises(InputError, match="under the wrapper RescaleObservation"):
+        read(tmp_path / "rescaled", "Pendulum-v1")
+    with pytest.raises(InputError, match="without the wrapper RescaleObservation"):
+        read(swings, recipe)
+
+
+def test_actions_that_a_wrapper_clipped_are_read_as_the_environment_took_them(collect):
+    data = collect("ClipAction", {}, actions=[-7, 1, 2.5])
+    assert read(data, "Pendulum-v1").action[:, 0].tolist() == [-1, 0.5, 1]
+
+
 def test_another_environments_dataset_is_named(swings):
     with pytest.raises(InputError, match=r"does not fit CartPole-v1: it observes Box.*\(3,\)"):
         read(swings, "CartPole-v1")
@@ -255,12 +335,12 @@ def test_masks_must_allow_what_was_done(tmp_path):
     stalwart.evaluate(lambda _: 1, 1, env=Counter, save_episodes=tmp_path)
     assert read(tmp_path, Counter, masked=True).observation["mask"].all()
     with pytest.raises(InputError, match=r"action_mask.* is missing"):
-        read(tmp_path, Counter, masked=True, needs_masks=True)
+        read(tmp_path, Counter, masked=True, fills_replay=True)
     with edited(tmp_path) as file:
         file["episode_0/infos/action_mask"] = [[1, 1], [0, 1], [0, 1], [0, 0]]
     following = read(tmp_path, Counter, masked=True).next_observation
     assert following["mask"].tolist() == [[0, 1], [0, 1], [1, 1]]
     with edited(tmp_path) as file:
         file["episode_0/infos/action_mask"][2] = [1, 0]
-    with pytest.raises(InputError, match="row 2 is one that its mask forbids"):
+    with pytest.raises(InputError, match=r"row 2 is one that its mask forbids.*masks=false"):
         read(tmp_path, Counter, masked=True)

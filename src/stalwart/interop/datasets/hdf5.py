@@ -1,4 +1,4 @@
-"""The arrays of Minari's HDF5 files. Nothing in one is followed to another file or a plug-in."""
+"""Minari's HDF5 files. Nothing in one is followed to another file or a plug-in."""
 
 import math
 from collections.abc import Iterator
@@ -14,8 +14,36 @@ from stalwart.interop.datasets.metadata import DamageError
 from stalwart.policy.spaces import Route
 
 FILE = "main_data.hdf5"
-_BUILT_IN_FILTERS = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32, h5z.FILTER_LZF}
+_COMPRESSORS = {h5z.FILTER_DEFLATE, h5z.FILTER_LZF}
+_BUILT_IN_FILTERS = {*_COMPRESSORS, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}
 _MOST_COMPRESSION = 1_100  # Deflate cannot pass 1,032.
+_CHUNK_BYTES = 2**18
+
+
+def create(folder: Path) -> Any:
+    """In the layout of HDF5 1.10, whose headers and indices have checksums."""
+    return h5py.File(folder / FILE, "w", libver=("v110", "v110"), track_order=True)
+
+
+def add_episode(file: Any, seed: int, arrays: dict[str, Any]) -> None:
+    """As Minari's own writer would, but with a checksum on every array."""
+    index = len(file)
+    _add(file, f"episode_{index}", arrays)
+    file[f"episode_{index}"].attrs.update(id=index, seed=seed, total_steps=len(arrays["rewards"]))
+
+
+def _add(group: Any, name: str, node: Any) -> None:
+    if isinstance(node, tuple):
+        node = {f"_index_{index}": part for index, part in enumerate(node)}
+    if isinstance(node, dict):
+        inner = group.create_group(name)
+        for key, part in node.items():
+            _add(inner, str(key), part)
+    elif node.size:
+        rows = math.ceil(len(node) / math.ceil(node.nbytes / _CHUNK_BYTES))
+        group.create_dataset(name, data=node, chunks=(rows, *node.shape[1:]), fletcher32=True)
+    else:
+        group[name] = node
 
 
 def episodes(folder: Path, count: int) -> Iterator[Episode]:
@@ -65,5 +93,5 @@ def _require_plain(array: Any) -> None:
         raise DamageError(f"{array.name} is empty")
     # What was never written would read as zeros, however much of it is declared.
     size = array.size and max(array.size, math.prod(array.chunks or ())) * array.dtype.itemsize
-    if size > array.id.get_storage_size() * (_MOST_COMPRESSION if filters else 1):
+    if size > array.id.get_storage_size() * (_MOST_COMPRESSION if filters & _COMPRESSORS else 1):
         raise DamageError(f"{array.name} declares the shape {array.shape}, but holds fewer numbers")

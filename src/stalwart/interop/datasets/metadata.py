@@ -8,17 +8,25 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from gymnasium.envs.registration import EnvSpec
+import gymnasium
 from gymnasium.spaces import Box
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from stalwart.envs.conforming import BUILT_IN
+from stalwart.envs.factory import EnvFactory
 from stalwart.errors import InputError
 from stalwart.interop.datasets.location import METADATA
 from stalwart.policy import spaces
 from stalwart.policy.task import Task
 
 MOST_BYTES = 2**26  # The bounds of an image's space are spelled out, at 8 bytes for each value.
+# Gymnasium's wrappers that change what numbers mean, though the spaces may still agree.
+_OF_INPUTS = {
+    *("NormalizeObservation", "RescaleObservation", "TransformObservation"),
+    *("RescaleAction", "TransformAction"),
+}
+_OF_REWARDS = {"NormalizeReward", "TransformReward", "ClipReward"}
+_ODD_SPEC = TypeError, ValueError, LookupError, AttributeError, RecursionError
 
 
 class DamageError(Exception):
@@ -33,6 +41,7 @@ class Metadata(BaseModel, defer_build=True):
     observation_space: str | None = None
     action_space: str | None = None
     env_spec: str | None = None
+    wrappers: Any = None  # As `wrappers_of` gives them. Minari's own are in `env_spec`.
 
     @classmethod
     def read(cls, folder: Path) -> "Metadata":
@@ -47,21 +56,63 @@ class Metadata(BaseModel, defer_build=True):
         except (ValueError, RecursionError) as error:
             raise DamageError(f"{METADATA} is not JSON ({error})") from None
 
-    def misfit(self, task: Task, spec: EnvSpec | None) -> str | None:
-        """How it differs from an environment. As for a policy, only observation bounds may."""
+    @property
+    def clips_actions(self) -> bool:
+        """Whether it holds actions as they were before the environment clipped them."""
+        return "ClipAction" in (self._wrapper_names() or ())
+
+    def misfit(self, task: Task, factory: EnvFactory, fills_replay: bool) -> str | None:
+        """How it differs from an environment. In replay, rewards must be on one scale too."""
+        return (
+            self._other_space(task)
+            or self._other_simulator(factory)
+            or self._other_wrapper(factory, _OF_INPUTS | (_OF_REWARDS if fills_replay else set()))
+        )
+
+    def _other_space(self, task: Task) -> str | None:
+        """As for a policy, the bounds of observations may differ."""
         for verb, text, ours, has_bounds in (
             ("observes", self.observation_space, task.observations.space, False),
-            ("acts in", self.action_space, task.actions.space, True),
+            ("acts in", self.action_space, task.actions.space, not self.clips_actions),
         ):
             theirs = ours if text is None else _space_from(text)
             if _outline(theirs, has_bounds) != _outline(ours, has_bounds):
                 return f"it {verb} {theirs!s:.300}, not {ours!s:.300}"
-        with suppress(TypeError, ValueError, LookupError, AttributeError, RecursionError):
+        return None
+
+    def _other_simulator(self, factory: EnvFactory) -> str | None:
+        with suppress(*_ODD_SPEC):
             stored = json.loads(self.env_spec or "")
-            theirs_is, ours_is = _simulator(stored), spec and _simulator(vars(spec))
-            if theirs_is and ours_is and theirs_is != ours_is:  # Such as Walker2d and HalfCheetah.
+            theirs, ours = _simulator(stored), factory.spec and _simulator(vars(factory.spec))
+            if theirs and ours and theirs != ours:  # Such as Walker2d and HalfCheetah.
                 return f"it was recorded on {stored['id']!s:.100}"
         return None
+
+    def _other_wrapper(self, factory: EnvFactory, telling: set[str]) -> str | None:
+        theirs, ours = self._wrapper_names(), wrappers_of(factory)
+        if theirs is None or ours is None:
+            return None
+        if extra := telling.intersection(theirs).difference(ours):
+            return f"it was recorded under the wrapper {min(extra)}, which this run lacks"
+        # Any other wrapper that Minari lists may be the user's own, and do the same.
+        is_plain = all(hasattr(gymnasium.wrappers, name) for name in theirs)
+        if is_plain and (missing := telling.intersection(ours).difference(theirs)):
+            return f"it was recorded without the wrapper {min(missing)}"
+        return None
+
+    def _wrapper_names(self) -> list[str] | None:
+        if isinstance(self.wrappers, list):
+            return list(map(str, self.wrappers))
+        with suppress(*_ODD_SPEC):
+            stored = json.loads(self.env_spec or "")
+            return [str(each["name"]) for each in stored["additional_wrappers"]]
+        return None
+
+
+def wrappers_of(factory: EnvFactory) -> list[str] | None:
+    """Their names, or None if the user's code could add others."""
+    names = [name for wrapper in factory.recipe.wrappers for name in wrapper]
+    return names if factory.is_all_built_in else None
 
 
 def _space_from(text: str) -> spaces.Space:

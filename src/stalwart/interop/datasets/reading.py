@@ -26,11 +26,11 @@ _ROUNDING = 1e-5  # Of the size of an action's bound.
 
 
 def read_datasets(
-    paths: Sequence[Path], task: Task, factory: EnvFactory, needs_masks: bool = False
+    paths: Sequence[Path], task: Task, factory: EnvFactory, fills_replay: bool = False
 ) -> Dataset:
-    """All their episodes, in order. Without `needs_masks`, a lack of them allows every action."""
+    """All their episodes, in order. Only what `fills_replay` must hold the environment's masks."""
     require_minari("Reading a dataset")
-    declared = [_declared(path, task, factory) for path in paths]
+    declared = [_declared(path, task, factory, fills_replay) for path in paths]
     steps = sum(each.total_steps for each in declared)
     episodes = sum(each.total_episodes for each in declared)
     if (size := bytes_for(task, steps, episodes)) > (free := available_memory()):
@@ -40,19 +40,19 @@ def read_datasets(
         )
     game = factory.atari if factory.atari and factory.atari.preprocess else None
     has_lives = bool(game and game.terminal != "game")
-    reader = _Reader(Dataset.empty(task, steps, episodes), task, needs_masks, has_lives)
+    reader = _Reader(Dataset.empty(task, steps, episodes), task, fills_replay, has_lives)
     for path, metadata in zip(paths, declared, strict=True):
         with _naming(path), closing(_episodes(data_folder(path), metadata)) as found:
-            reader.add_all(found, metadata.total_steps)
+            reader.add_all(found, metadata)
     if game and game.clip_rewards:
         np.sign(reader.dataset.rewards, out=reader.dataset.rewards)
     return reader.dataset
 
 
-def _declared(path: Path, task: Task, factory: EnvFactory) -> Metadata:
+def _declared(path: Path, task: Task, factory: EnvFactory, fills_replay: bool) -> Metadata:
     with _naming(path):
         metadata = Metadata.read(data_folder(path))
-        if misfit := metadata.misfit(task, factory.spec):
+        if misfit := metadata.misfit(task, factory, fills_replay):
             raise InputError(f"The dataset {path} does not fit {factory.name}: {misfit}.")
     if not (metadata.total_steps and metadata.total_episodes):
         raise InputError(f"The dataset {path} is empty.")
@@ -95,30 +95,31 @@ class _Reader:
 
     dataset: Dataset
     task: Task
-    needs_masks: bool
+    fills_replay: bool
     has_lives: bool
     steps: int = 0
     episodes: int = 0
 
-    def add_all(self, episodes: Iterator[Episode], declared: int) -> None:
+    def add_all(self, episodes: Iterator[Episode], metadata: Metadata) -> None:
+        declared = metadata.total_steps
         end = self.steps + declared
         for index, episode in enumerate(episodes):
             try:
                 length = find(episode, ("rewards",)).shape[0]
                 if self.steps + length > end:
                     raise DamageError(f"it passes the {declared:,} steps that are declared in all")
-                self._add(episode, length)
+                self._add(episode, length, metadata.clips_actions)
             except DamageError as error:
                 raise DamageError(f"in episode {index:,}, {error}") from None
         if missing := end - self.steps:
             raise DamageError(f"it declares {declared:,} steps, but holds {declared - missing:,}")
 
-    def _add(self, episode: Episode, length: int) -> None:
+    def _add(self, episode: Episode, length: int, clips: bool) -> None:
         dataset, first = self.dataset, self.steps + self.episodes
         steps, rows = slice(self.steps, self.steps + length), slice(first, first + length + 1)
         if length:
             self._observations(episode, rows)
-            self._actions(episode, dataset.actions[steps])
+            self._actions(episode, dataset.actions[steps], clips)
             for part, block in blocks(episode, ("rewards",), length, ()):
                 dataset.rewards[steps][part] = block
             self._ends(episode, dataset.terminated[steps], dataset.truncated[steps])
@@ -138,13 +139,15 @@ class _Reader:
                     is_kept = into[part] == block if isinstance(leaf, Box) else _is_in(leaf, block)
                     require(is_kept, block, part, route, "which is outside", leaf)
 
-    def _actions(self, episode: Episode, into: np.ndarray) -> None:
+    def _actions(self, episode: Episode, into: np.ndarray, clips: bool) -> None:
         layout = self.task.actions
         for (route, leaf), (kind, span) in zip(
             spaces.leaves(layout.space), layout.parts, strict=True
         ):
             route = ("actions", *route)
             for part, block in blocks(episode, route, len(into), kind.shape):
+                if clips and isinstance(leaf, Box):
+                    block = block.clip(leaf.low, leaf.high)
                 require(_is_in(leaf, block), block, part, route, "which is outside", leaf)
                 into[part, span] = kind.encode(block.reshape(len(block), -1))
 
@@ -161,10 +164,11 @@ class _Reader:
     def _masks(self, episode: Episode, into: np.ndarray, actions: np.ndarray) -> None:
         routes = (("infos", MASK), ("observations", MASK))
         if (route := next((r for r in routes if episode(r) is not None), None)) is None:
-            if self.needs_masks:
+            if self.fills_replay:
                 raise DamageError(
                     f"infos[{MASK!r}] is missing, and targets need the environment's masks. "
-                    "Record with `--save-episodes`, or with Minari's record_infos=True"
+                    "Record with `--save-episodes`, or have the masks in `info` and give Minari "
+                    "record_infos=True"
                 )
             into[:] = True
             return
@@ -174,7 +178,8 @@ class _Reader:
         taken = actions[:, : len(layout.choices)].astype(int) + np.cumsum([0, *layout.choices[:-1]])
         if not (is_allowed := np.take_along_axis(into[:-1], taken, axis=1).all(axis=1)).all():
             raise DamageError(
-                f"the action in row {is_allowed.argmin():,} is one that its mask forbids"
+                f"the action in row {is_allowed.argmin():,} is one that its mask forbids. "
+                "If the environment accepts such actions, set masks=false"
             )
 
 

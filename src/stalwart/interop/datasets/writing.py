@@ -1,4 +1,4 @@
-"""Recorded episodes as a Minari dataset, which Minari's own storage writes."""
+"""Recorded episodes as a Minari dataset."""
 
 import re
 import tempfile
@@ -16,6 +16,7 @@ from gymnasium.spaces import Box
 from stalwart.errors import InputError, NonFiniteError
 from stalwart.files import SCRATCH_PREFIX, PathLike, writing
 from stalwart.interop.datasets.location import DATA, is_id, minari_root, require_minari
+from stalwart.interop.datasets.metadata import wrappers_of
 from stalwart.policy import spaces
 from stalwart.policy.controller import AnyPolicy
 from stalwart.policy.secrets import shareable
@@ -45,20 +46,28 @@ def dataset_writer(
     import minari
     from minari.dataset.minari_storage import MinariStorage
 
+    from stalwart.interop.datasets import hdf5
+
     both = policy.observation_space, policy.action_space
     for space in both:
         _require_plain_keys(space)
     with _new_data_folder(path) as scratch:
         # JPEG, which is Minari's default, would change what the policy saw.
         storage = MinariStorage.new(scratch, *both, _spec_of(scenario), jpeg_encoding=False)
+        with hdf5.create(scratch) as file:
+            yield lambda seed, episode: hdf5.add_episode(file, seed, _arrays(seed, episode, *both))
+            lengths = [int(group.attrs["total_steps"]) for group in file.values()]
         facts = {
             "dataset_id": _id_of(path),
             "minari_version": minari.__version__,
             "algorithm_name": policy.agent,
             "description": _description(policy, scenario, stochastic),
+            "total_episodes": len(lengths),
+            "total_steps": sum(lengths),
+            "dataset_size": storage.get_size(),
+            "wrappers": wrappers_of(scenario.factory),
         }
         storage.update_metadata(facts)
-        yield lambda seed, episode: storage.update_episodes([_buffer(seed, episode, *both)])
 
 
 @contextmanager
@@ -77,21 +86,16 @@ def _new_data_folder(path: Path) -> Iterator[Path]:
         raise
 
 
-def _buffer(seed: int, episode: Recording, seen: spaces.Space, chosen: spaces.Space) -> Any:
-    from minari.data_collector import EpisodeBuffer
-
+def _arrays(
+    seed: int, episode: Recording, seen: spaces.Space, chosen: spaces.Space
+) -> dict[str, Any]:
     if not all(np.isfinite(array).all() for array in (*episode.observations, *episode.actions)):
         raise NonFiniteError(f"The episode with seed {seed} holds NaN or infinity.")
     leaves = (leaf for _, leaf in spaces.leaves(chosen))
-    return EpisodeBuffer(
-        seed=seed,
-        observations=_nested(seen, episode.observations),
-        actions=_nested(chosen, list(map(_within, leaves, episode.actions))),
-        rewards=episode.rewards,
-        terminations=episode.terminations,
-        truncations=episode.truncations,
-        infos=episode.infos,
-    )
+    return episode._asdict() | {
+        "observations": spaces.assemble(seen, iter(episode.observations)),
+        "actions": spaces.assemble(chosen, map(_within, leaves, episode.actions)),
+    }
 
 
 def _within(leaf: spaces.Leaf, actions: np.ndarray) -> np.ndarray:
@@ -100,15 +104,6 @@ def _within(leaf: spaces.Leaf, actions: np.ndarray) -> np.ndarray:
         return actions
     warnings.warn(f"Actions outside {leaf} are saved as its bounds.", stacklevel=1)
     return np.clip(actions, leaf.low, leaf.high)
-
-
-def _nested(space: spaces.Space, arrays: list[np.ndarray]) -> Any:
-    def with_text_keys(node: Any) -> Any:
-        if isinstance(node, dict):
-            return {str(key): with_text_keys(part) for key, part in node.items()}
-        return tuple(map(with_text_keys, node)) if isinstance(node, tuple) else node
-
-    return with_text_keys(spaces.assemble(space, iter(arrays)))
 
 
 def _require_plain_keys(space: spaces.Space) -> None:
