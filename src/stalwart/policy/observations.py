@@ -40,7 +40,7 @@ class Normalizer(NamedTuple):
     limit: Array
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     """Where one leaf of the observation space goes."""
 
     route: Route
@@ -53,6 +53,7 @@ class ObservationLayout(Layout):
     """How the members of one observation space become `Observation`s and `Features`.
 
     Attributes:
+        parts: One for each leaf, in order.
         image_max: What each image is divided by. Unless given, its space's largest bound.
         history: The size of the `history`, which ends the feature vector. `specs` leaves it out.
     """
@@ -63,7 +64,7 @@ class ObservationLayout(Layout):
         self.space, self.history = space, history
         spaces.require_usable(space, "The observation")
         self.images: dict[str, Box] = {}
-        self._parts: list[_Part] = []
+        self.parts: list[Part] = []
         widths = {"values": 0, "categories": 0}
         for route, leaf in spaces.leaves(space):
             if isinstance(leaf, Box) and is_image(leaf):
@@ -73,9 +74,9 @@ class ObservationLayout(Layout):
                 key = "values" if isinstance(leaf, Box) else "categories"
                 span = slice(widths[key], widths[key] + math.prod(leaf.shape or ()))
                 widths[key] = span.stop
-            self._parts.append(_Part(route, leaf, key, span))
+            self.parts.append(Part(route, leaf, key, span))
 
-        discrete = [spaces.choices(p.space) for p in self._parts if p.key == "categories"]
+        discrete = [spaces.choices(p.space) for p in self.parts if p.key == "categories"]
         self._starts, self._counts = np.hstack([np.empty((2, 0), np.int64), *discrete])
         self.values = widths["values"]
         self.width = self.values + int(self._counts.sum()) + history
@@ -102,7 +103,7 @@ class ObservationLayout(Layout):
 
     def write(self, raw: Any, into: Observation, row: int) -> None:
         """Copy `raw` into one row of a batch of NumPy observations, checking its shape."""
-        for route, space, key, span in self._parts:
+        for route, space, key, span in self.parts:
             value = _follow(raw, route, space)
             if key == "values":
                 into[key][row, span] = value if value.ndim == 1 else value.ravel()
@@ -121,7 +122,7 @@ class ObservationLayout(Layout):
 
     def write_rows(self, raw: Any, into: Observation, rows: slice | np.ndarray) -> None:
         """`write` for a batch that is known to fit the space, with a leading axis in each leaf."""
-        for route, _, key, span in self._parts:
+        for route, _, key, span in self.parts:
             value = spaces.follow(raw, route)
             if key in self.images:
                 into[key][rows] = value
@@ -135,7 +136,7 @@ class ObservationLayout(Layout):
             (batch[key][row][span] + (self._starts[span] if key == "categories" else 0))
             .astype(space.dtype)
             .reshape(space.shape or ())[()]
-            for _, space, key, span in self._parts
+            for _, space, key, span in self.parts
         )
         return spaces.assemble(self.space, values)
 
@@ -144,7 +145,7 @@ class ObservationLayout(Layout):
         if not isinstance(self.space, Box):
             return lambda raw: self.write(raw, into, row)
         shape = self.space.shape
-        view = into[self._parts[0].key][row].reshape(shape)
+        view = into[self.parts[0].key][row].reshape(shape)
         is_float = view.dtype != np.uint8  # A cast to bytes needs checking.
 
         def write(raw: Any) -> None:
@@ -159,7 +160,7 @@ class ObservationLayout(Layout):
     def gather(self, raw: Any, xp: Any = np) -> Observation:
         """The `Observation` of one raw observation, unchecked, so that JAX can trace it."""
         pieces: dict[str, list[Array]] = {key: [] for key in self.specs}
-        for route, _, key, span in self._parts:
+        for route, _, key, span in self.parts:
             value = xp.asarray(spaces.follow(raw, route))
             if key == "categories":
                 value = value.ravel() - self._starts[span]

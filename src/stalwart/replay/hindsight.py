@@ -100,7 +100,7 @@ def under_both_goals(layout: ObservationLayout, values: Array) -> Array:
 def _goal_columns(layout: ObservationLayout) -> dict[str, tuple[slice, slice]]:
     """For each array of an `Observation` that holds goals: the achieved one, and the desired."""
     spans: dict[str, dict[str, slice]] = {}
-    for (entry, *_), _, name, span in layout._parts:
+    for (entry, *_), _, name, span in layout.parts:
         if entry in (ACHIEVED, DESIRED):  # An entry's leaves lie side by side.
             first = spans.setdefault(name, {}).get(entry, span)
             spans[name][entry] = slice(first.start, span.stop)
