@@ -5,8 +5,9 @@ flags:
     --threshold, --out, --budget, --processes, --ray, --trust, --json]
   certify: [policy, --eps, --scale, --episodes, --seed, --env, --budget, --trust, --json]
   check: [env, settings, --json]
+  compare: [paths, --episodes, --seed, --env, --normalize, --out, --processes, --trust, --json]
   eval: [policy, --episodes, --seed, --env, --stochastic, --limit, --vary, --fault, --names, --trace,
-    --processes, --ray, --trust, --json]
+    --save-episodes, --processes, --ray, --trust, --json]
   export: [policy, out, --env, --trust, --json]
   import: [file, --out, --env, --normalizer, --trust, --json]
   landscape: [policy, --out, --features, --seed, --env, --trust, --json]
@@ -17,6 +18,8 @@ flags:
   resume: [run, --steps, --env, --render, --ray, --trust, --json]
   train: [agent, env, settings, --steps, --episodes, --seed, --seeds, --out, --config, --render, --ray,
     --trust, --json]
+  tune: [agent, env, settings, --search, --trials, --steps, --seeds, --seed, --out, --config, --eps,
+    --scale, --ray, --trust, --json]
   verify: [policy, --limit, --where, --start, --steps, --from-step, --eps, --scale, --vary, --env,
     --names, --seconds, --out, --trust, --json]
   watch: [policy, --episodes, --seed, --env, --stochastic, --fps, --attack, --eps, --scale, --trust,
@@ -24,16 +27,17 @@ flags:
   worker: [address, --key, --env, --trust, --patience]
 json:
   attack: [attacks, eps, limits, natural, radii, radii.values, scores, worst]
-  audit: [conditions, differences, env, episodes, page, policies, policies.breaks_at, policies.collapsed,
-    policies.delay, policies.dropped, policies.hashed, policies.label, policies.levels, policies.levels.attacks,
-    policies.levels.certified_rate, policies.levels.eps, policies.levels.faults, policies.levels.faults.bias,
-    policies.levels.faults.noise, policies.levels.largest_deviation, policies.levels.radii, policies.levels.radii.values,
-    policies.levels.scores, policies.levels.worst, policies.natural, policies.nominal, policies.nominal.close_calls,
-    policies.nominal.diverged, policies.nominal.ended_early, policies.nominal.episodes, policies.nominal.limits,
-    policies.nominal.return_ci95, policies.nominal.return_mean, policies.nominal.worst_return, policies.nominal.worst_seed,
-    policies.random, policies.region, policies.repeats, policies.sensitivity, policies.sha256, policies.sweeps,
-    policies.sweeps.is_stated, policies.sweeps.mildest, policies.sweeps.name, policies.sweeps.option,
-    policies.sweeps.points, policies.sweeps.points.error, policies.sweeps.points.score, policies.sweeps.points.score.close_calls,
+  audit: [conditions, differences, env, episodes, experiments, page, policies, policies.breaks_at,
+    policies.collapsed, policies.delay, policies.dropped, policies.hashed, policies.label, policies.levels,
+    policies.levels.attacks, policies.levels.certified_rate, policies.levels.eps, policies.levels.faults,
+    policies.levels.faults.bias, policies.levels.faults.noise, policies.levels.largest_deviation,
+    policies.levels.radii, policies.levels.radii.values, policies.levels.scores, policies.levels.worst,
+    policies.natural, policies.nominal, policies.nominal.close_calls, policies.nominal.diverged, policies.nominal.ended_early,
+    policies.nominal.episodes, policies.nominal.limits, policies.nominal.return_ci95, policies.nominal.return_mean,
+    policies.nominal.worst_return, policies.nominal.worst_seed, policies.random, policies.region,
+    policies.repeats, policies.sensitivity, policies.sha256, policies.sweeps, policies.sweeps.is_stated,
+    policies.sweeps.mildest, policies.sweeps.name, policies.sweeps.option, policies.sweeps.points,
+    policies.sweeps.points.error, policies.sweeps.points.score, policies.sweeps.points.score.close_calls,
     policies.sweeps.points.score.diverged, policies.sweeps.points.score.ended_early, policies.sweeps.points.score.episodes,
     policies.sweeps.points.score.limits, policies.sweeps.points.score.return_ci95, policies.sweeps.points.score.return_mean,
     policies.sweeps.points.score.worst_return, policies.sweeps.points.score.worst_seed, policies.sweeps.points.size,
@@ -48,8 +52,9 @@ json:
     return_std, returns, worst_return, worst_seed]
   export: [difference, out]
   list: [agents, agents.a2c, agents.a2c.presets, agents.a2c.summary, agents.a3c, agents.a3c.presets,
-    agents.a3c.summary, agents.acktr, agents.acktr.presets, agents.acktr.summary, agents.ddpg, agents.ddpg.presets,
-    agents.ddpg.summary, agents.dqn, agents.dqn.presets, agents.dqn.summary, agents.ppo, agents.ppo.presets,
+    agents.a3c.summary, agents.acktr, agents.acktr.presets, agents.acktr.summary, agents.bc, agents.bc.presets,
+    agents.bc.summary, agents.ddpg, agents.ddpg.presets, agents.ddpg.summary, agents.dqn, agents.dqn.presets,
+    agents.dqn.summary, agents.iql, agents.iql.presets, agents.iql.summary, agents.ppo, agents.ppo.presets,
     agents.ppo.summary, agents.pqn, agents.pqn.presets, agents.pqn.summary, agents.rainbow, agents.rainbow.presets,
     agents.rainbow.summary, agents.sac, agents.sac.presets, agents.sac.summary, agents.td3, agents.td3.presets,
     agents.td3.summary, agents.tqc, agents.tqc.presets, agents.tqc.summary, compiled]
@@ -59,72 +64,92 @@ json:
   train: [agent, comparison, device, env, episodes, return_mean, return_std, run, runner, seconds,
     seed, steps, steps_per_second, updates, violations]
 keys:
-  a2c: [activation, actor_start, dropout, encoder, entropy, envs, gae_lambda, gamma, gamma_final,
-    hidden, history, layer_norm, log_std, lr, lr_decay, max_grad_norm, memory, normalize.observations,
-    normalize.rewards, precision, recurrent, rollout, value_weight]
-  a3c: [activation, actor_start, dropout, encoder, entropy, envs, gae_lambda, gamma, gamma_final,
-    hidden, history, layer_norm, listen, log_std, lr, lr_decay, max_grad_norm, memory, normalize.observations,
-    normalize.rewards, precision, recurrent, rollout, staleness, timeout, value_weight, workers]
-  acktr: [activation, actor_start, damping, dropout, encoder, entropy, envs, fisher_decay, gae_lambda,
-    gamma, gamma_final, hidden, history, invert_every, layer_norm, log_std, lr, lr_decay, max_grad_norm,
-    momentum, normalize.observations, normalize.rewards, precision, rollout, trust_region, value_weight]
-  ddpg: [activation, actor_every, actor_start, batch, buffer, critics, dropout, encoder, envs, gamma,
-    gamma_final, gradient_steps, hidden, history, layer_norm, lr, lr_decay, max_grad_norm, n_step,
-    noise.kind, noise.std, noise.theta, normalize.observations, normalize.rewards, precision, prioritized,
-    priority.alpha, priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.method,
-    robust.ramp, robust.scale, robust.start, robust.weight, rollout, smoothing, smoothing_clip, steps_per_final,
-    tau, train_every, warmup]
+  a2c: [activation, actor_start, critic_hidden, critic_lr, dropout, encoder, entropy, entropy_decay,
+    envs, gae_lambda, gamma, gamma_final, hidden, history, layer_norm, log_std, lr, lr_decay, max_grad_norm,
+    memory, momentum, normalize.observations, normalize.rewards, optimizer, optimizer_eps, precision,
+    recurrent, rollout, value_weight, weight_decay]
+  a3c: [activation, actor_start, critic_hidden, critic_lr, dropout, encoder, entropy, entropy_decay,
+    envs, gae_lambda, gamma, gamma_final, hidden, history, layer_norm, listen, log_std, lr, lr_decay,
+    max_grad_norm, memory, momentum, normalize.observations, normalize.rewards, optimizer, optimizer_eps,
+    precision, recurrent, rollout, staleness, timeout, value_weight, weight_decay, workers]
+  acktr: [activation, actor_start, critic_hidden, critic_lr, damping, dropout, encoder, entropy, entropy_decay,
+    envs, fisher_decay, gae_lambda, gamma, gamma_final, hidden, history, invert_every, layer_norm,
+    log_std, lr, lr_decay, max_grad_norm, momentum, normalize.observations, normalize.rewards, precision,
+    rollout, trust_region, value_weight]
+  bc: [activation, batch, dropout, encoder, hidden, history, layer_norm, lr, lr_decay, max_grad_norm,
+    momentum, normalize.observations, normalize.rewards, optimizer, optimizer_eps, precision, weight_decay]
+  ddpg: [activation, actor_every, actor_start, batch, buffer, critic_hidden, critic_lr, critics, dropout,
+    encoder, envs, gamma, gamma_final, gradient_steps, her, her_share, hidden, history, layer_norm,
+    lr, lr_decay, max_grad_norm, momentum, n_step, noise.kind, noise.std, noise.theta, normalize.observations,
+    normalize.rewards, optimizer, optimizer_eps, precision, prioritized, priority.alpha, priority.beta,
+    robust.bounds, robust.end, robust.eps, robust.every, robust.method, robust.ramp, robust.scale,
+    robust.start, robust.weight, rollout, smoothing, smoothing_clip, steps_per_final, tau, train_every,
+    warmup, weight_decay]
   dqn: [activation, actor_start, atoms, batch, buffer, distributional, double, dropout, dueling, encoder,
     envs, explore.final, explore.fraction, explore.initial, explore.schedule, explore.start, gamma,
-    gamma_final, gradient_steps, hidden, history, layer_norm, lr, lr_decay, max_grad_norm, n_step,
-    noisy, normalize.observations, normalize.rewards, precision, prioritized, priority.alpha, priority.beta,
-    robust.attacked, robust.bounds, robust.end, robust.eps, robust.every, robust.hinge, robust.method,
-    robust.ramp, robust.scale, robust.start, robust.weight, rollout, steps_per_final, target_every,
-    tau, train_every, v_max, v_min, warmup]
-  ppo: [activation, actor_start, batch, clip, clip_decay, dropout, encoder, entropy, envs, epochs,
-    gae_lambda, gamma, gamma_final, hidden, history, layer_norm, log_std, lr, lr_decay, max_grad_norm,
-    memory, min_log_std, normalize.observations, normalize.rewards, precision, recurrent, robust.attacked,
-    robust.bounds, robust.end, robust.eps, robust.every, robust.method, robust.ramp, robust.random_steps,
-    robust.scale, robust.start, robust.weight, rollout, sequence, value_weight]
+    gamma_final, gradient_steps, her, her_share, hidden, history, layer_norm, lr, lr_decay, max_grad_norm,
+    momentum, n_step, noisy, normalize.observations, normalize.rewards, optimizer, optimizer_eps,
+    precision, prioritized, priority.alpha, priority.beta, robust.attacked, robust.bounds, robust.end,
+    robust.eps, robust.every, robust.hinge, robust.method, robust.ramp, robust.scale, robust.start,
+    robust.weight, rollout, steps_per_final, target_every, tau, train_every, v_max, v_min, warmup,
+    weight_decay]
+  iql: [activation, batch, beta, critic_hidden, critic_lr, dropout, encoder, expectile, gamma, hidden,
+    history, layer_norm, lr, lr_decay, max_grad_norm, max_weight, momentum, normalize.observations,
+    normalize.rewards, optimizer, optimizer_eps, precision, tau, weight_decay]
+  ppo: [activation, actor_start, batch, clip, clip_decay, critic_hidden, critic_lr, dropout, encoder,
+    entropy, entropy_decay, envs, epochs, gae_lambda, gamma, gamma_final, hidden, history, layer_norm,
+    log_std, lr, lr_decay, max_grad_norm, memory, min_log_std, momentum, normalize.observations, normalize.rewards,
+    optimizer, optimizer_eps, precision, recurrent, robust.attacked, robust.bounds, robust.end, robust.eps,
+    robust.every, robust.method, robust.ramp, robust.random_steps, robust.scale, robust.start, robust.weight,
+    rollout, sequence, target_kl, value_clip, value_weight, weight_decay]
   pqn: [activation, actor_start, batch, dropout, encoder, envs, epochs, explore.final, explore.fraction,
     explore.initial, explore.schedule, explore.start, gamma, gamma_final, hidden, history, layer_norm,
-    lr, lr_decay, max_grad_norm, normalize.observations, normalize.rewards, precision, q_lambda, rollout]
+    lr, lr_decay, max_grad_norm, momentum, normalize.observations, normalize.rewards, optimizer, optimizer_eps,
+    precision, q_lambda, rollout, weight_decay]
   rainbow: [activation, actor_start, atoms, batch, buffer, distributional, double, dropout, dueling,
     encoder, envs, explore.final, explore.fraction, explore.initial, explore.schedule, explore.start,
-    gamma, gamma_final, gradient_steps, hidden, history, layer_norm, lr, lr_decay, max_grad_norm,
-    n_step, noisy, normalize.observations, normalize.rewards, precision, prioritized, priority.alpha,
-    priority.beta, robust.attacked, robust.bounds, robust.end, robust.eps, robust.every, robust.hinge,
-    robust.method, robust.ramp, robust.scale, robust.start, robust.weight, rollout, steps_per_final,
-    target_every, tau, train_every, v_max, v_min, warmup]
+    gamma, gamma_final, gradient_steps, her, her_share, hidden, history, layer_norm, lr, lr_decay,
+    max_grad_norm, momentum, n_step, noisy, normalize.observations, normalize.rewards, optimizer,
+    optimizer_eps, precision, prioritized, priority.alpha, priority.beta, robust.attacked, robust.bounds,
+    robust.end, robust.eps, robust.every, robust.hinge, robust.method, robust.ramp, robust.scale,
+    robust.start, robust.weight, rollout, steps_per_final, target_every, tau, train_every, v_max,
+    v_min, warmup, weight_decay]
   run: [atari.actions, atari.black_level, atari.clip_rewards, atari.crop, atari.fire, atari.frame_skip,
     atari.max_pool, atari.noops, atari.preprocess, atari.rgb, atari.sb3, atari.size, atari.stack,
-    atari.sticky, atari.terminal, checkpoint.every, device, env, episodes, eval.episodes, eval.every,
-    faults, image_max, init, landscape.every, limits, log.every, log.info, masks, max_episode_steps,
-    network, overlap, preset, processes, record.every, risk, runner, seed, steps, threads, vary, wrappers]
-  sac: [activation, actor_start, batch, buffer, dropout, encoder, envs, gamma, gamma_final, gradient_steps,
-    hidden, history, layer_norm, learn_temperature, lr, lr_decay, max_grad_norm, n_step, normalize.observations,
-    normalize.rewards, precision, prioritized, priority.alpha, priority.beta, robust.bounds, robust.end,
+    atari.sticky, atari.terminal, checkpoint.every, data, device, env, episodes, eval.episodes, eval.every,
+    eval.stochastic, faults, image_max, init, landscape.every, limits, log.every, log.info, masks,
+    max_episode_steps, network, overlap, preset, processes, record.every, risk, runner, seed, steps,
+    threads, vary, wrappers]
+  sac: [activation, actor_start, batch, buffer, critic_hidden, critic_lr, dropout, encoder, envs,
+    gamma, gamma_final, gradient_steps, her, her_share, hidden, history, layer_norm, learn_temperature,
+    lr, lr_decay, max_grad_norm, momentum, n_step, normalize.observations, normalize.rewards, optimizer,
+    optimizer_eps, precision, prioritized, priority.alpha, priority.beta, robust.bounds, robust.end,
     robust.eps, robust.every, robust.method, robust.ramp, robust.scale, robust.start, robust.weight,
-    rollout, steps_per_final, target_entropy, tau, temperature, train_every, warmup]
-  td3: [activation, actor_every, actor_start, batch, buffer, critics, dropout, encoder, envs, gamma,
-    gamma_final, gradient_steps, hidden, history, layer_norm, lr, lr_decay, max_grad_norm, n_step,
-    noise.kind, noise.std, noise.theta, normalize.observations, normalize.rewards, precision, prioritized,
-    priority.alpha, priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.method,
-    robust.ramp, robust.scale, robust.start, robust.weight, rollout, smoothing, smoothing_clip, steps_per_final,
-    tau, train_every, warmup]
-  tqc: [activation, actor_every, actor_start, atoms, batch, buffer, critics, drop, dropout, encoder,
-    envs, gamma, gamma_final, gradient_steps, hidden, history, layer_norm, learn_temperature, lr,
-    lr_decay, max_grad_norm, n_step, normalize.observations, normalize.rewards, precision, prioritized,
-    priority.alpha, priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.method,
-    robust.ramp, robust.scale, robust.start, robust.weight, rollout, steps_per_final, target_entropy,
-    tau, temperature, train_every, warmup]
+    rollout, steps_per_final, target_entropy, tau, temperature, train_every, warmup, weight_decay]
+  td3: [activation, actor_every, actor_start, batch, buffer, critic_hidden, critic_lr, critics, dropout,
+    encoder, envs, gamma, gamma_final, gradient_steps, her, her_share, hidden, history, layer_norm,
+    lr, lr_decay, max_grad_norm, momentum, n_step, noise.kind, noise.std, noise.theta, normalize.observations,
+    normalize.rewards, optimizer, optimizer_eps, precision, prioritized, priority.alpha, priority.beta,
+    robust.bounds, robust.end, robust.eps, robust.every, robust.method, robust.ramp, robust.scale,
+    robust.start, robust.weight, rollout, smoothing, smoothing_clip, steps_per_final, tau, train_every,
+    warmup, weight_decay]
+  tqc: [activation, actor_every, actor_start, atoms, batch, buffer, critic_hidden, critic_lr, critics,
+    drop, dropout, encoder, envs, gamma, gamma_final, gradient_steps, her, her_share, hidden, history,
+    layer_norm, learn_temperature, lr, lr_decay, max_grad_norm, momentum, n_step, normalize.observations,
+    normalize.rewards, optimizer, optimizer_eps, precision, prioritized, priority.alpha, priority.beta,
+    robust.bounds, robust.end, robust.eps, robust.every, robust.method, robust.ramp, robust.scale,
+    robust.start, robust.weight, rollout, steps_per_final, target_entropy, tau, temperature, train_every,
+    warmup, weight_decay]
 python:
   stalwart.AttackWrapper: [close, reset, step]
   stalwart.AttackWrapper(): [env, policy, threat, attack=, '*seed=', '*copies=', '*trust=']
   stalwart.Attacked: [attacks, eps, limits, natural, radii, scores, worst]
-  stalwart.Audit: [conditions, differences, env, episodes, page, policies, provenance, scale, units]
+  stalwart.Audit: [conditions, differences, env, episodes, experiments, page, policies, provenance,
+    scale, units]
   stalwart.Certificate: [certified_radii, certified_rate, certified_return, eps, floors, greedy_worst_case,
     largest_deviation, natural, premise, radii, refuted_rate, unproven_because]
+  stalwart.Compared: [environments, episodes, improvement, notes, overall, pooled, profiles, rows,
+    save, seed]
   stalwart.Counterexample: [action, errors, keys, limit, mask, memory, observation, start, step, value,
     vary]
   stalwart.Evaluation: [capped, failures, info, lengths, limits, outcomes, return_ci95, return_mean,
@@ -133,6 +158,7 @@ python:
     runner, steps, steps_per_second]
   stalwart.InputError: []
   stalwart.Interrupted: []
+  stalwart.OverRuns: [ci95, iqm, limits, returns, runs]
   stalwart.Policy: [act, action_space, agent, observation_space, outputs, reset, steps]
   stalwart.Policy.act: [observation, mask=, '*stochastic=']
   stalwart.Policy.reset: [seed=]
@@ -140,8 +166,11 @@ python:
     runner, seconds, seed, steps, steps_per_second, updates, violations]
   stalwart.RunError: []
   stalwart.Runs: [ci95, iqm, path, runs]
+  stalwart.Snapshot: [evaluations, path, policy, seed]
   stalwart.Threat: [eps, scale]
   stalwart.Threat(): [eps, scale=]
+  stalwart.Tuned: [best, ci95, defaults, finalists, gain, gain_ci95, importance, lines, path, score,
+    seeds, trials, tuned, winner]
   stalwart.Verification: [claim, counterexample, details, fewest_steps, headline, of, pieces, proven_share,
     return_floor, seconds, steps, unknown_because, verdict, worst]
   stalwart.attack: [policy, threat, attacks=, '*episodes=', '*seed=', '*env=', '*limits=', '*vary=',
@@ -151,8 +180,10 @@ python:
     '*trust=']
   stalwart.certify: [policy, threat, '*episodes=', '*seed=', '*env=', '*budget=', '*trust=']
   stalwart.check: [env, config=]
+  stalwart.compare: [policies, '*episodes=', '*seed=', '*env=', '*normalize=', '*out=', '*processes=',
+    '*progress=', '*trust=']
   stalwart.evaluate: [policy, episodes=, '*seed=', '*env=', '*stochastic=', '*limits=', '*vary=',
-    '*faults=', '*names=', '*trace=', '*processes=', '*ray=', '*trust=']
+    '*faults=', '*names=', '*trace=', '*save_episodes=', '*processes=', '*ray=', '*trust=']
   stalwart.export: [policy, out]
   stalwart.extend.A2C: [Config, act, actor, advantages, assess, builder, config, critic, extras, gradient,
     gradient_steps, info_shapes, init, loss, matrices, memory_size, metrics, name, network, noise,
@@ -172,6 +203,11 @@ python:
   stalwart.extend.ACKTRConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
     objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.Actor: [network, rule]
+  stalwart.extend.BC: [Config, act, actor, actor_loss, builder, config, critic, default_steps, extras,
+    info_shapes, init, matrices, memory_size, metrics, name, network, noise, objection, optimizer,
+    output_size, policy, runners, source, task, update]
+  stalwart.extend.BCConfig: [actor_start, adapt_preset, batch_steps, dotted_keys, envs, gamma, gamma_final,
+    has_bounded_values, implied_by_init, objection, own_defaults, parse, rollout, rollout_steps, with_changes]
   stalwart.extend.Clock: [decayed, discount, progress, ramp, share_at, step]
   stalwart.extend.DDPG: [Config, act, actor, actor_loss, builder, config, critic, critic_loss, critic_target,
     extras, info_shapes, init, matrices, memory_size, metrics, name, network, noise, objection, optimizer,
@@ -185,6 +221,11 @@ python:
     objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.Deterministic: [mode, noise, sample, std]
   stalwart.extend.Greedy: [actions, epsilon, mode, noise, sample]
+  stalwart.extend.IQL: [Config, act, action_weights, actor, actor_loss, builder, config, critic, critic_loss,
+    critic_target, default_steps, extras, info_shapes, init, matrices, memory_size, metrics, name,
+    network, noise, objection, optimizer, output_size, policy, runners, source, task, update, value_loss]
+  stalwart.extend.IQLConfig: [actor_start, adapt_preset, batch_steps, dotted_keys, envs, gamma_final,
+    has_bounded_values, implied_by_init, objection, own_defaults, parse, rollout, rollout_steps, with_changes]
   stalwart.extend.JaxEnv: [action_mask, as_gymnasium, max_episode_steps, observe, reset, state_names,
     step]
   stalwart.extend.OffPolicyAgent: [Config, act, actor, builder, config, critic, extras, info_shapes,
@@ -240,13 +281,15 @@ python:
     '*attack=', '*threat=', '*trust=']
   stalwart.resume: [run, '*steps=', '*env=', '*agent=', '*network=', '*callback=', '*progress=', '*render=',
     '*ray=', '*trust=', '*secrets=']
-  stalwart.resume_seeds: [runs, '*steps=', '*env=', '*agent=', '*network=', '*progress=', '*ray=',
-    '*trust=', '*secrets=']
+  stalwart.resume_seeds: [runs, '*steps=', '*env=', '*agent=', '*network=', '*callback=', '*progress=',
+    '*ray=', '*trust=', '*secrets=']
   stalwart.save: [policy, out]
   stalwart.train: [agent, env, '*steps=', '*episodes=', '*seed=', '*out=', '*config=', '*network=',
     '*callback=', '*progress=', '*render=', '*ray=', '*trust=']
   stalwart.train_seeds: [agent, env, seeds, '*steps=', '*episodes=', '*seed=', '*out=', '*config=',
-    '*network=', '*progress=', '*ray=', '*trust=']
+    '*network=', '*callback=', '*progress=', '*ray=', '*trust=']
+  stalwart.tune: [agent, env, '*search=', '*trials=', '*steps=', '*seeds=', '*seed=', '*out=', '*config=',
+    '*threat=', '*network=', '*progress=', '*ray=', '*trust=']
   stalwart.verify: [policy, limits, '*where=', '*start=', '*steps=', '*from_step=', '*threat=', '*vary=',
     '*env=', '*names=', '*seconds=', '*out=', '*trust=']
   stalwart.watch: [policy, episodes=, '*seed=', '*env=', '*stochastic=', '*fps=', '*attack=', '*threat=',
