@@ -110,8 +110,6 @@ def without(given: Tree, keys: Collection[str]) -> Tree:
 
 
 def _require_searchable(space: Space, given: Tree, threat: Threat | None) -> None:
-    if isinstance(given.get("init"), GivenPolicy):
-        raise InputError("In a study, init must name a file or a run, so that best.yaml can too.")
     for key in space:
         if key.partition(".")[0] in _DEFINE_THE_SCORE:
             raise InputError(f"{key} cannot be searched: trials must all be scored alike.")
@@ -185,4 +183,6 @@ def _absolute(sources: Sources) -> Sources:
 def _spelled_out(given: Tree, example: Experiment) -> Tree:
     """With absolute paths, and with counts as numbers, since `200k` is `200000`."""
     resolved = example.all_settings()
+    if isinstance(given.get("init"), GivenPolicy):  # It travels to the workers as it is.
+        resolved["init"] = given["init"]
     return {"seed": 0} | given | {key: resolved[key] for key in _SPELLED_OUT if key in given}

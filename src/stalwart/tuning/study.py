@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 from pydantic import ValidationError
 
 from stalwart.errors import InputError
+from stalwart.experiment.request import keep_start
 from stalwart.files import NewerFormatError, write_text, writing
 from stalwart.settings import Settings
 from stalwart.storage.folder import STUDY_FILE, RunFolder
@@ -91,7 +92,8 @@ class Study:
     def write_best(self, trial: Trial) -> None:
         example = self.plan.example
         names = example.agent_name, example.factory.recipe.id
-        config = RunConfig(self.plan.settings_of(trial.settings), *names, installed_versions())
+        settings = self.plan.settings_of(trial.settings) | keep_start(self.home, example)
+        config = RunConfig(settings, *names, installed_versions())
         self.home.write(lambda: write_run_config(self.home.path / BEST, config))
 
 
@@ -107,7 +109,7 @@ def require_usable(home: RunFolder) -> None:
     if home.holds_run() or home.seeds:
         raise InputError(f"{path} already holds a run. Choose another folder for the study.")
     require_outside_runs(path)
-    for name in (STUDY_FILE, BEST, PAGE, *GROUPS):
+    for name in (STUDY_FILE, BEST, PAGE, home.start.name, *GROUPS):
         if (path / name).exists() or (path / name).is_symlink():
             raise InputError(f"{path / name} already exists. Choose another folder for the study.")
 
