@@ -169,7 +169,9 @@ def _interval(ends: tuple[float, float] | None) -> str:
 
 
 def _totals(run: "Run") -> str:
-    work = f"{count(run.steps, 'step')} and {count(run.episodes, 'episode')}"
+    work = count(run.steps, "step")
+    if run.runner != "offline":
+        work += f" and {count(run.episodes, 'episode')}"
     return f"{work} in {run.seconds:,.1f} s ({run.steps_per_second:,.0f} steps/s while training)"
 
 

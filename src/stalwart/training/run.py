@@ -20,11 +20,11 @@ class Run:
 
     Attributes:
         path: The run folder.
-        runner: `compiled`, `host` or `distributed`.
+        runner: `compiled`, `host`, `distributed` or `offline`.
         device: `cpu` or `gpu:N`.
         steps: Agent decisions, over all environments.
         episodes: Training episodes that ended.
-        updates: Gradient steps.
+        updates: Gradient steps. Under `target_kl`, those that were scheduled.
         seconds: All the time spent on the run.
         steps_per_second: The rate, leaving out start-up, compilation and evaluation.
         return_mean: The mean return of the last evaluation, or None if there has been none.
