@@ -1,6 +1,7 @@
 """What bc and iql learn from recorded episodes, and the memory that a dataset takes.
 
     python benchmarks/learning_from_data.py scores [--seeds 5] [--out runs/datasets]
+    python benchmarks/learning_from_data.py onward [--seeds 5] [--out runs/datasets]
     python benchmarks/learning_from_data.py memory
 
 Teachers, datasets and runs that are already in the folder are used again. `memory` needs a Unix,
@@ -8,6 +9,7 @@ the box2d extra, and 2 GB of disk.
 """
 
 import argparse
+import itertools
 import os
 import shutil
 import subprocess
@@ -32,6 +34,7 @@ RECORDINGS = {
     "early": ("Hopper-v5", 200_000, {"episodes": 250, "stochastic": True, "seed": 1_000}),
 }
 CASES = [("bc", "acrobot"), ("bc", "expert"), ("bc", "expert early"), ("iql", "expert early")]
+ONWARD, ONWARD_STEPS = [("sac", *CASES[1]), ("td3", *CASES[3])], 48_000
 SCORING = {"episodes": 20, "seed": 10_000, "processes": 0}  # No dataset holds these episodes.
 QUIET = {"threads": 1, "processes": 0, "eval.every": 0, "eval.episodes": 1}
 WALKER, WALKER_STEPS, EPISODE_STEPS = "BipedalWalker-v3", 2_500_000, 1_000
@@ -46,12 +49,16 @@ def recorded(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def score(folder: Path, agent: str, env: str, data: list[Path], seed: int) -> float:
+def trained(folder: Path, agent: str, env: str, data: list[Path], seed: int) -> Path:
     out = folder / "-".join([agent, *(path.name for path in data), str(seed)])
     if not out.exists():
         config = QUIET | {"data": data}
         stalwart.train(agent, env, seed=seed, out=out, config=config, progress=False)
-    return stalwart.evaluate(out, **SCORING).return_mean
+    return out
+
+
+def score(run: Path | str) -> float:
+    return stalwart.evaluate(run, **SCORING).return_mean
 
 
 def random_score(env: str) -> float:
@@ -68,9 +75,11 @@ def scores(folder: Path, seeds: int) -> None:
         data, env = [recorded(folder, n) for n in names.split()], RECORDINGS[names.split()[0]][0]
         episodes = [each for path in data for each in minari.MinariDataset(path / "data")]
         steps, held = sum(map(len, episodes)), np.mean([each.rewards.sum() for each in episodes])
-        best = stalwart.evaluate(f"{data[0]}-teacher", **SCORING).return_mean
+        best = score(f"{data[0]}-teacher")
         worst = random_score(env)
-        returns = np.array([score(folder, agent, env, data, seed) for seed in range(seeds)])
+        returns = np.array(
+            [score(trained(folder, agent, env, data, seed)) for seed in range(seeds)]
+        )
         leads = 100 * (returns - worst) / (best - worst)
         cells = [agent, names, f"{steps:,}", *(f"{x:,.0f}" for x in (held, best, worst))]
         cells += [_with_interval(returns), _with_interval(leads, "%")]
@@ -79,6 +88,21 @@ def scores(folder: Path, seeds: int) -> None:
     cloned, improved = results[-2:]
     low, high = ttest_ind(improved, cloned, equal_var=False).confidence_interval()
     print(f"\niql − bc: {improved.mean() - cloned.mean():,.0f} ({low:,.0f} to {high:,.0f}, Welch)")
+
+
+def onward(folder: Path, seeds: int) -> None:
+    """Each seed goes on in Hopper from the offline run of that seed."""
+    print("| agent | from | seed | start | lowest evaluation | end |", "|---" * 6 + "|", sep="\n")
+    for (agent, offline, names), seed in itertools.product(ONWARD, range(seeds)):
+        data = [recorded(folder, name) for name in names.split()]
+        start = trained(folder, offline, "Hopper-v5", data, seed)
+        if not (out := folder / f"{agent}-from-{start.name}").exists():
+            config = QUIET | {"init": start, "eval.every": ONWARD_STEPS // 6, "eval.episodes": 3}
+            options = {"steps": ONWARD_STEPS, "config": config, "progress": False}
+            stalwart.train(agent, "Hopper-v5", seed=seed, out=out, **options)
+        lowest = np.genfromtxt(out / "evals.csv", delimiter=",", names=True)["return_mean"].min()
+        returns = (f"{x:,.0f}" for x in (score(start), lowest, score(out)))
+        print("|", " | ".join([agent, offline, str(seed), *returns]), "|", flush=True)
 
 
 def _with_interval(values: np.ndarray, unit: str = "") -> str:
@@ -138,12 +162,14 @@ def memory() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=("scores", "memory"))
+    parser.add_argument("what", choices=("scores", "onward", "memory"))
     parser.add_argument("--seeds", type=int, default=5, help="how many runs for each row")
     parser.add_argument("--out", type=Path, default=Path("runs/datasets"), help="where to keep all")
     options = parser.parse_args()
     if options.what == "scores":
         scores(options.out, options.seeds)
+    elif options.what == "onward":
+        onward(options.out, options.seeds)
     else:
         memory()
 

@@ -104,6 +104,24 @@ def test_the_critics_step_is_in_proportion_to_its_own_rate_alone(name):
         )
 
 
+@pytest.mark.parametrize("name", sorted(set(having("imitation")) - {"ddpg"}))
+def test_imitation_pulls_the_actor_toward_replays_actions_by_its_weight(name):
+    agents = [make(name, **PLAIN | {"lr": 1e-3}, imitation=x) for x in (1e-9, 50.0, 100.0)]
+    sample, state = batch_for(agents[0]), jax.device_put(first_state(agents[0]))
+
+    @jax.jit
+    def closeness(agent, taken):
+        steps = sample.transitions._replace(action=taken + 0 * sample.transitions.action)
+        inputs = sample._replace(transitions=steps), jax.random.key(0), clock()
+        network = agent.policy(agent.update(state, *inputs)[0]).network
+        return taken * network(sample.preprocess(steps.observation))[:, 0].mean()
+
+    for taken in (-1.0, 1.0):
+        free, half, whole = (float(closeness(agent, taken)) for agent in agents)
+        assert whole - free > 1e-3
+        assert half - free == pytest.approx((whole - free) / 2, rel=0.1)
+
+
 @pytest.mark.parametrize("critic_lr", [None, 0.3])
 def test_a3c_holds_its_actor_until_actor_start(critic_lr):
     free, held = (make("a3c", **PLAIN, critic_lr=critic_lr, actor_start=x) for x in (None, 0.5))

@@ -8,6 +8,7 @@ import pytest
 import stalwart
 from stalwart.experiment.experiment import Experiment
 from stalwart.experiment.sources import Sources
+from stalwart.policy.file import write_policy
 from stalwart.storage.checkpoints import load_checkpoint
 from tests.support import probes, recordings, runs
 from tests.support.envs import Walk
@@ -79,6 +80,27 @@ def test_any_actor_starts_as_the_clone_acts(tmp_path, swings, agent):
     state = experiment.started_warm(experiment.learner.init(0))
     start = experiment.learner.policy(state, experiment.factory.recipe)
     assert np.abs(start.act_batch(seen) - source.act_batch(seen)).mean() < 0.05
+
+
+@pytest.mark.parametrize("agent", ["sac", "tqc", "td3", "ddpg"])
+def test_a_start_from_a_clone_is_held_back_and_one_of_the_agents_own_is_not(
+    tmp_path, swings, agent
+):
+    def prepared(**given):
+        preset = {"preset": "plant"} if agent == "sac" else {}  # Its discount rises.
+        return Experiment.prepare(Sources(agent, "Pendulum-v1"), preset | given)
+
+    usual, start = prepared(), str(clone(tmp_path / "run", swings).path)
+    preset, held = usual.agent.config, prepared(init=start).agent.config
+    assert (held.warmup, held.actor_start, held.imitation) == (0, 0.1, 4)
+    assert (held.lr, held.critic_lr) == (preset.lr / 10, preset.lr)
+    assert (held.gamma, held.gamma_final) == (preset.gamma_final or preset.gamma, None)
+    given = {"lr": 0.5, "gamma": 0.6, "gamma_final": 0.7, "imitation": None, "warmup": 9}
+    assert given.items() <= prepared(init=start, **given).all_settings().items()
+
+    own = usual.learner.policy(usual.learner.init(0), usual.factory.recipe)
+    write_policy(own, tmp_path / "own.safetensors")
+    assert prepared(init=str(tmp_path / "own.safetensors")).agent.config == preset
 
 
 @pytest.mark.parametrize("runner", ["compiled", "host"])

@@ -136,6 +136,10 @@ class AgentConfig(Hyperparameters):
         """The part of `preset` that still holds beside the `given` settings."""
         return preset
 
+    def implied_by_gaussian_init(self) -> dict[str, Any]:
+        """Further defaults for a run that starts from an actor such as PPO's or bc's."""
+        return {}
+
     def objection(self) -> str | None:
         """Why no new run may have these settings, though a stored one goes on with them."""
         return None

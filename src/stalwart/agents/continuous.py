@@ -9,6 +9,7 @@ from pydantic import Field
 from stalwart.agents.base import Critic, OffPolicyAgent
 from stalwart.agents.config import CriticConfig, OffPolicyConfig, OptimizerConfig, Widths
 from stalwart.agents.critics import AgentWithCritic
+from stalwart.agents.experience import Sample
 from stalwart.agents.optimizers import Optimizer, chosen_optimizer
 from stalwart.agents.robust.actors import RobustContinuous
 from stalwart.agents.schedules import Clock
@@ -27,7 +28,17 @@ class ContinuousConfig(OffPolicyConfig, OptimizerConfig, CriticConfig):
     hidden: Widths = (256, 256)
     tau: Annotated[Positive, Field(le=1)] = 0.005
     """How far each update of a target network moves it toward the online one."""
+    imitation: Positive | None = None
+    """The weight of a pull on the actor toward the actions in replay, as in TD3+BC."""
     robust: RobustContinuous = RobustContinuous()
+
+    def implied_by_gaussian_init(self) -> dict[str, Any]:
+        """Left free, the actor would follow its critic to actions that no one has tried."""
+        own: dict[str, Any] = {"warmup": 0, "actor_start": 0.1, "imitation": 4.0}
+        own |= {"lr": self.lr / 10, "critic_lr": self.critic_lr or self.lr}
+        if self.gamma_final is not None:  # A short horizon would not value what the policy can do.
+            own |= {"gamma": self.gamma_final, "gamma_final": None}
+        return own
 
 
 class ContinuousAgent(OffPolicyAgent, AgentWithCritic):
@@ -53,6 +64,13 @@ class ContinuousAgent(OffPolicyAgent, AgentWithCritic):
     def _step_critics(self, critics: Any, grads: Any, state: Any, clock: Clock) -> tuple[Any, Any]:
         """The next critics, and the next `state` of their optimiser."""
         return self.optimizer.step(critics, grads, state, self.config, clock, self._critic_rate)
+
+    def _with_imitation(self, loss: Array, action: Array, sample: Sample) -> Array:
+        """An actor's `loss`, plus TD3+BC's term (Fujimoto and Gu 2021) in units of that loss."""
+        if self.config.imitation is None:
+            return loss
+        error = ((action - sample.transitions.action) ** 2).mean()
+        return loss + self.config.imitation * jax.lax.stop_gradient(jnp.abs(loss)) * error
 
     def critic(self, state: Any) -> Critic:
         return Critic(plain(state.critics[0]), takes_action=True)

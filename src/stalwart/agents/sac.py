@@ -34,6 +34,11 @@ class SACConfig(ContinuousConfig):
     target_entropy: Real = -1.0
     """For each entry of the action, whose bounds are at ±1."""
 
+    def implied_by_gaussian_init(self) -> dict[str, Any]:
+        """Imitation narrows the policy, and a learned temperature would soar to widen it."""
+        fixed = {"temperature": 0.01, "learn_temperature": False}
+        return super().implied_by_gaussian_init() | fixed
+
 
 class State(NamedTuple):
     actor: Network
@@ -108,7 +113,7 @@ class SoftAgent(ContinuousAgent):
             actor = Actor(with_noise(network, key), self.rule)
             outputs = hooks.outputs(actor.network(s_tm1), actor, observation, critic)
             action, log_pi = squashed_sample(self.rule, outputs, noise)
-            loss = loss_of(s_tm1, action, log_pi)
+            loss = self._with_imitation(loss_of(s_tm1, action, log_pi), action, sample)
             return loss + hooks.penalty(
                 actor, observation, None, sample.weight, key
             ), -log_pi.mean()

@@ -158,7 +158,9 @@ class TD3(ContinuousAgent):
         def actor_objective(network: Network) -> Array:
             actor = Actor(with_noise(network, actor_key), rule)
             outputs = hooks.outputs(actor.network(s_tm1), actor, steps.observation, critics[0])
-            loss = self.actor_loss(q_values(critics[:1], s_tm1, jnp.tanh(outputs))[0])
+            action = jnp.tanh(outputs)
+            loss = self.actor_loss(q_values(critics[:1], s_tm1, action)[0])
+            loss = self._with_imitation(loss, action, sample)
             return hooks.penalty(actor, steps.observation, None, sample.weight, actor_key) + loss
 
         def update_delayed(_: Array, old: Delayed) -> Delayed:

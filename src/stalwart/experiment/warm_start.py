@@ -90,7 +90,10 @@ class WarmStart:
             history = max(history, agent.config.history)
         agent = replace(agent, task=agent.task.with_history(history))
         shape = (self._shape(agent) if self._misfit(agent) else {}) | self._critic_shape(agent)
-        return merge(normalize | shape | {"history": history}, agent.config.implied_by_init)
+        own = normalize | shape | {"history": history}
+        if isinstance(self.policy.rule, Stochastic):
+            own |= agent.config.implied_by_gaussian_init()
+        return merge(own, agent.config.implied_by_init)
 
     def require_fit(self, agent: Agent, factory: EnvFactory) -> None:
         cause, normalizes = self._misfit(agent), self.policy.normalizer is not None

@@ -93,7 +93,10 @@ class Metadata(BaseModel, defer_build=True):
         if theirs is None or ours is None:
             return None
         if extra := telling.intersection(theirs).difference(ours):
-            return f"it was recorded under the wrapper {min(extra)}, which this run lacks"
+            return (
+                f"it was recorded under the wrapper {min(extra)}, which this run lacks. Add it to "
+                "wrappers, or give the environment as file.py:function, made as it was recorded"
+            )
         # Any other wrapper that Minari lists may be the user's own, and do the same.
         is_plain = all(hasattr(gymnasium.wrappers, name) for name in theirs)
         if is_plain and (missing := telling.intersection(ours).difference(theirs)):
