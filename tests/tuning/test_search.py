@@ -7,10 +7,10 @@ import pytest
 
 from stalwart.tuning.finals import Finalist, leaders
 from stalwart.tuning.importance import explained, importance
-from stalwart.tuning.result import Fresh
+from stalwart.tuning.result import Fresh, Tuned
 from stalwart.tuning.sampling import propose
 from stalwart.tuning.space import Choices, Range
-from stalwart.tuning.trials import Mark, Trial, bars, ranks
+from stalwart.tuning.trials import Mark, Trial, abridged, bars, ranks
 
 SPACE = {"x": Range(0, 1), "idle": Range(1e-4, 1, "log"), "kind": Choices(("a", "b", "c"))}
 
@@ -89,6 +89,28 @@ def test_the_explained_share_is_that_of_refitting_without_each_trial():
 
 
 def test_a_failure_on_a_fresh_seed_is_not_averaged_away():
-    fresh = Fresh.of([trial(Mark(5)), trial(state="failed"), trial(Mark(7))], episodes=30)
+    fresh = Fresh.of(
+        [trial(Mark(5)), trial(state="failed"), trial(Mark(7))], episodes=30, risk=0.01
+    )
     assert (fresh.score, fresh.ci95) == (None, None)
     assert "1 of 3 runs failed (the others scored 5.00, 7.00)" in str(fresh)
+
+
+@pytest.mark.parametrize(("violations", "is_better"), [(0, True), (3, True), (4, False)])
+def test_a_winner_that_breaks_limits_on_fresh_seeds_is_not_called_better(violations, is_better):
+    tuned = Fresh.of([trial(Mark(9, violations)), trial(Mark(9))], episodes=30, risk=0.05)
+    defaults = Fresh.of([trial(Mark(1))] * 2, episodes=30, risk=0.05)
+    result = Tuned(None, {}, trial(Mark(9)), [], [], [1, 2], tuned, defaults, {})
+    assert result.lines()[-1].endswith("is better.") == tuned.feasible == is_better
+
+
+@pytest.mark.parametrize("frames", [0, 1, 500])
+@pytest.mark.parametrize("rest", ["", "\nSee the manual.", "\n  because" * 500], ids=len)
+def test_a_cause_begins_with_the_first_line_of_the_message(frames, rest):
+    frame = '  File "plant.py", line 7, in step\n    push()\n    ^^^^^^\n'
+    traceback = "It failed:\nTraceback (most recent call last):\n" * bool(frames) + frame * frames
+    error = abridged(f"{traceback}ValueError: too hot{rest}")
+    cause = Trial(number=0, settings={}, state="failed", error=error).cause
+    assert cause.startswith("ValueError: too hot")
+    assert "\n" not in cause
+    assert len(error) <= 2_000

@@ -11,10 +11,10 @@ from stalwart.agents.registry import AGENTS
 from stalwart.experiment.sources import Sources
 from stalwart.runners.gpus import look_here
 from stalwart.settings import Share
-from stalwart.storage.config import nest
+from stalwart.storage.config import flattened, nest
 from stalwart.tuning import default_space
 from stalwart.tuning.plan import Plan
-from stalwart.tuning.space import Choices, Range, flattened, parse_space
+from stalwart.tuning.space import Choices, Range, parse_space
 from tests.support.dials import DIALS
 
 
@@ -72,6 +72,10 @@ def test_a_search_is_read_as_its_setting_reads_values(key, written, expected):
         ("--search activation=relu,relux", "activation should be"),
         ("--search lr=1,2 --search LR=3,4", "searched twice"),
         ("lr=0.1 --search lr=1,2", "both set and searched"),
+        ("--steps 5 --search steps=1,2", "both set and searched"),
+        ("env.x.a=1 --search env.x=1,2", "both set and searched"),
+        ("robust.eps=1 --search robust=null,{weight:2}", "both set and searched"),
+        ("--search robust={eps:1},{eps:2}", "--eps"),
         ("--search seed=1:5", "scored alike"),
         ("--search robust.eps=0.1:0.5", "--eps"),
         ("--search env.api_key=hunter22,hunter33", "store its secrets"),

@@ -83,6 +83,21 @@ def test_the_winner_is_scored_on_fresh_seeds_beside_the_defaults(tune):
     assert not [*result.path.glob("trials/*/checkpoint"), *result.path.glob("*/*/report.html")]
 
 
+@pytest.mark.parametrize("as_file", [False, True])
+def test_the_gain_is_over_what_the_config_says_of_a_searched_setting(tune, tmp_path, as_file):
+    config, file = TINY | {"env.x": 3}, tmp_path / "mine.yaml"
+    file.write_text(yaml.safe_dump(config))
+    options = {"config": file if as_file else config, "out": tmp_path / "study", "seeds": 1}
+    result = stalwart.tune("ppo", DIALS, search={"env.x": [1, 2]}, progress=False, **options)
+    assert (result.best, result.defaults.score, result.gain) == ({"env.x": 2}, 0, -3)
+
+
+def test_a_part_of_an_environments_argument_is_searched_alone(tune):
+    result = tune({"env.idle.a": [1, 2]}, config={"env.idle.b": 5})
+    stored = yaml.safe_load((result.path / "trials/trial-1/config.yaml").read_text())
+    assert stored["env"]["idle"] == {"a": result.trials[1].settings["env.idle.a"], "b": 5}
+
+
 def test_a_trial_that_was_only_lucky_does_not_win(tune):
     # A step pays the bonus `luck` times 1 with the trials' seed, and -5 and -4 with the repeats'.
     search, config = {"env.luck": [*range(-1, 15)]}, {"env.x": 3, "env.par": 5, "eval.every": 0}
@@ -129,7 +144,7 @@ def test_a_trial_that_breaks_a_limit_loses_to_any_that_keeps_it(tune, tmp_path):
     assert (result.best, result.score, result.tuned.violations) == ({"env.x": 1}, -12, 0)
     result = tune({"env.x": [3, 4]}, config={"limits": "info.cost<=2"}, out=tmp_path / "none")
     assert "No trial kept the limits" in result.lines()[-1]
-    assert result.tuned.violations == 30
+    assert (result.tuned.violations, result.tuned.feasible) == (30, False)
 
 
 def test_a_threat_lowers_the_score_to_the_attacked_return(tmp_path):
@@ -200,6 +215,16 @@ def test_a_folder_is_continued_only_by_its_own_study(tune, tmp_path):
     shutil.rmtree(home)
     with pytest.raises(stalwart.InputError, match="already holds a run"):
         tune(search, out=runs.train(home).path)
+
+
+def test_a_stored_value_of_a_range_must_be_a_finite_number(tune):
+    file = tune({"env.x": (0.0, 4.0)}, trials=1).path / "study.json"
+    stored = json.loads(file.read_text())
+    for value in (float("nan"), float("inf"), "1", None):
+        stored["runs"]["trials"][0]["settings"]["env.x"] = value
+        file.write_text(json.dumps(stored))
+        with pytest.raises(stalwart.InputError, match="damaged"):
+            tune({"env.x": (0.0, 4.0)}, trials=1)
 
 
 def test_a_study_outlives_ctrl_c_a_kill_and_its_own_trials(cli, tmp_path):

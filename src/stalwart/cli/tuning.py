@@ -68,14 +68,15 @@ def tune(
     with helpers.importing():
         from stalwart.experiment.request import settings_from
         from stalwart.interop.configs.sa_dqn import is_override
-        from stalwart.tuning.plan import without
-        from stalwart.tuning.space import flattened, parse_space, read_search
+        from stalwart.storage.config import flattened
+        from stalwart.tuning.plan import require_unfixed
+        from stalwart.tuning.space import parse_space, read_search
 
     searched = read_search(search or [])
     given = settings_from(config, agent, env, settings or [], trust)
-    if config is not None:  # The file may set what is searched, and the arguments may not.
-        typed = settings_from(None, agent, env, list(filterfalse(is_override, settings or [])))
-        given = without(given, parse_space(searched).keys() - flattened(typed).keys())
+    # The file may set what is searched, and the arguments may not.
+    typed = settings_from(None, agent, env, list(filterfalse(is_override, settings or [])))
+    require_unfixed(parse_space(searched), flattened(typed))
     options: dict[str, Any] = {"trials": trials, "steps": steps, "seeds": seeds, "seed": seed}
     options |= {"out": out, "threat": optional_threat(eps, scale), "ray": ray, "trust": trust}
     try:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +16,7 @@ from stalwart.errors import InputError, RunError
 from stalwart.evaluation.episodes import require_fit
 from stalwart.interop.controllers import with_factory
 from stalwart.policy.controller import AnyPolicy
+from stalwart.storage.config import flattened
 from stalwart.storage.folder import RunFolder
 from stalwart.storage.run_config import read_run_config
 
@@ -134,12 +135,4 @@ def _settings(path: Path | None, policy: AnyPolicy) -> tuple[dict[str, Any], int
     own = {key: value for key, value in config.experiment.items() if key not in _OF_THE_TASK}
     if isinstance(own.get("init"), str):  # Each seed may go on from its own earlier run.
         own["init"] = SEED.sub("seed", own["init"])
-    return dict(_dotted(own)) | known, config.settings.get("seed")
-
-
-def _dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+    return flattened(own) | known, config.settings.get("seed")

@@ -91,6 +91,15 @@ def nest(settings: Mapping[Any, Any]) -> Tree:
     return tree
 
 
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The inverse of `nest`: each value by its dotted key."""
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        key = f"{prefix}{name}"
+        flat |= flattened(value, f"{key}.") if isinstance(value, dict) else {key: value}
+    return flat
+
+
 def merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> Tree:
     """`base` with `update` laid over it, group by group."""
     merged = dict(base)

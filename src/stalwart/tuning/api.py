@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -30,7 +29,7 @@ from stalwart.training.run import Interrupted
 from stalwart.tuning.importance import importance
 from stalwart.tuning.local_workers import LocalWorkers
 from stalwart.tuning.page import write_study_page
-from stalwart.tuning.plan import Plan, without
+from stalwart.tuning.plan import Plan, require_unfixed
 from stalwart.tuning.ray_workers import RayWorkers
 from stalwart.tuning.result import Fresh, Tuned
 from stalwart.tuning.sampling import require_optuna
@@ -81,7 +80,7 @@ def tune(
         seeds: How many fresh seeds score the winner, and the defaults. They follow `seed`.
         seed: The one that every trial has. By default 0.
         out: The study's folder. If it holds this study, that is continued.
-        config: Settings that every trial has.
+        config: Settings that every trial has. What it says of a searched one is that one's default.
         threat: Score the return under attack. By default, that of robust training, if there is any.
         ray: A running Ray cluster to train on, in place of this machine's cores.
 
@@ -93,14 +92,13 @@ def tune(
     require_optuna()
     budget, address = _Budget.parse({"trials": trials, "seeds": seeds}), ray_address(ray)
     asked = {} if search is None else parse_space(search)
+    require_unfixed(asked, [] if steps is None else ["steps"])
     threat = None if threat is None else require_threat(threat)
     place = RunFolder(Path("runs" if out is None else out).expanduser())
     if out is not None:
         require_usable(place)
     with launching.leaving_gpus(address) as look:
         given = request.settings_from(config, agent, env, trust=trust, steps=steps, seed=seed)
-        if not isinstance(config, Mapping | None):  # A file is a start, which may set everything.
-            given = without(given, asked)
         plan = Plan.prepare(Sources(agent, env, network), given, asked, threat, trust, look)
     launching.require_one_of_many(example := plan.example)
     trainer = payload.wrap(Trainer(plan.sources, plan.threat, trust))
@@ -166,7 +164,7 @@ def _conclude(study: Study, schedule: Schedule) -> Tuned:
 
     def fresh(group: Group) -> Fresh:
         runs = [run for run in study.runs(group) if run.number in seeds]
-        return Fresh.of(runs, schedule.fresh_episodes)
+        return Fresh.of(runs, schedule.fresh_episodes, plan.example.settings.risk)
 
     best = finalists[0].trial
     for run in study.runs("best"):

@@ -10,8 +10,8 @@ from stalwart.agents.registry import family_of
 from stalwart.agents.robust.base import robust_of
 from stalwart.errors import InputError
 from stalwart.experiment.experiment import Experiment
-from stalwart.storage.config import Tree, merge, nest
-from stalwart.tuning.space import Choices, Point, Range, Space, flattened
+from stalwart.storage.config import Tree, flattened, merge, nest
+from stalwart.tuning.space import Choices, Point, Range, Space
 
 _FACTORS = (5, 2, 1.1)  # How far a range may reach to either side of a value.
 

@@ -1,7 +1,7 @@
 """What a study is to do, checked against the environment before anything is written."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,10 +16,10 @@ from stalwart.experiment.settings import Layers
 from stalwart.experiment.sources import Sources
 from stalwart.policy.secrets import withhold
 from stalwart.runners.gpus import Look
-from stalwart.storage.config import Tree, merge, nest
+from stalwart.storage.config import Tree, flattened, merge, nest
 from stalwart.threats.threat import Threat
 from stalwart.tuning.default_space import default_space, default_values
-from stalwart.tuning.space import Choices, Point, Range, Space, choices_of, flattened
+from stalwart.tuning.space import Choices, Point, Range, Space, choices_of
 
 _DEFINE_THE_SCORE = ("seed", "eval", "limits", "risk")
 _DEFINE_THE_THREAT = ("robust.eps", "robust.scale")
@@ -31,7 +31,7 @@ class Plan:
     """A study's request.
 
     Attributes:
-        given: The settings that every trial has.
+        given: The settings that every trial has, unless it searches them.
         threat: What scores are attacked with, if not the threat of robust training.
         example: The experiment of the defaults, or of a trial if those cannot run.
         defaults: What the searched settings would otherwise be, unless that cannot run.
@@ -61,7 +61,7 @@ class Plan:
         def experiment_at(point: Point) -> Experiment:
             return Experiment.prepare(sources, merge(given, nest(point)), trust=trust, look=look)
 
-        _require_searchable(asked, given, threat)
+        _require_searchable(asked, threat)
         if asked:
             space = _typed(asked, sources, given)
             example, has_defaults = _first_that_runs(space, experiment_at), False
@@ -105,20 +105,25 @@ class Plan:
         return flattened(withhold(request)) | searched | attacked
 
 
-def without(given: Tree, keys: Collection[str]) -> Tree:
-    return nest({key: value for key, value in flattened(given).items() if key not in keys})
+def require_unfixed(searched: Iterable[str], fixed: Collection[str]) -> None:
+    for key in searched:
+        if _touches(key, fixed):
+            raise InputError(f"{key} is both set and searched. Leave out one of the two.")
 
 
-def _require_searchable(space: Space, given: Tree, threat: Threat | None) -> None:
+def _require_searchable(space: Space, threat: Threat | None) -> None:
     for key in space:
-        if key.partition(".")[0] in _DEFINE_THE_SCORE:
+        if _touches(key, _DEFINE_THE_SCORE):
             raise InputError(f"{key} cannot be searched: trials must all be scored alike.")
-        if key in _DEFINE_THE_THREAT and threat is None:
+        if _touches(key, _DEFINE_THE_THREAT) and threat is None:
             raise InputError(
                 f"To search {key}, give the threat that every trial is scored under, with --eps."
             )
-        if key in flattened(given):
-            raise InputError(f"{key} is both set and searched. Leave out one of the two.")
+
+
+def _touches(key: str, others: Iterable[str]) -> bool:
+    """Whether it is one of them, lies in one, or is a group that holds one."""
+    return any(f"{key}.".startswith(f"{each}.") or each.startswith(f"{key}.") for each in others)
 
 
 def _corners(space: Space) -> Iterator[Point]:

@@ -21,17 +21,20 @@ class Fresh:
     Attributes:
         scores: One for each seed, or None where the run failed.
         violations: Episodes that crossed a limit or diverged, out of `episodes` in all.
+        feasible: Whether every run finished, and those are no more than `risk` allows.
     """
 
     scores: list[float | None]
     violations: int
     episodes: int
+    feasible: bool
 
     @classmethod
-    def of(cls, runs: Sequence[Trial], episodes: int) -> "Fresh":
+    def of(cls, runs: Sequence[Trial], episodes: int, risk: float) -> "Fresh":
         marks = [run.marks[-1] for run in runs if run.state == "complete"]
-        violations = sum(mark.violations for mark in marks)
-        return cls([run.score for run in runs], violations, episodes * len(marks))
+        violations, total = sum(mark.violations for mark in marks), episodes * len(marks)
+        feasible = len(marks) == len(runs) and violations <= risk * total
+        return cls([run.score for run in runs], violations, total, feasible)
 
     @property
     def score(self) -> float | None:
@@ -114,8 +117,10 @@ class Tuned:
         if self.gain is not None:
             low, high = self.gain_ci95 or (0, 0)
             verdict = "better" if low > 0 else "worse" if high < 0 else "not shown to be better"
-            gain = estimate(self.gain, self.gain_ci95)
-            lines.append(f"The gain is {gain}, so the winner's return is {verdict}.")
+            ending = f"so the winner's return is {verdict}"
+            if not self.tuned.feasible:
+                ending = "but the winner crossed a limit or diverged more often than risk allows"
+            lines.append(f"The gain is {estimate(self.gain, self.gain_ci95)}, {ending}.")
         if self.winner.marks[-1].excess:
             lines.append("No trial kept the limits. The winner is the one that came closest.")
         return lines

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 from stalwart.errors import InputError
 from stalwart.policy.secrets import secrets_in
 from stalwart.settings import whole_number
-from stalwart.storage.config import Tree, nest
+from stalwart.storage.config import flattened, nest
 from stalwart.storage.yaml_text import parse_yaml
 
 MOST_CHOICES = 1_000
@@ -184,12 +184,3 @@ def is_number(value: Any) -> bool:
 def as_typed(value: Any) -> str:
     """As it would follow `KEY=`."""
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-
-
-def flattened(settings: Tree, prefix: str = "") -> Point:
-    """The inverse of `nest`."""
-    flat: Point = {}
-    for name, value in settings.items():
-        is_group = isinstance(value, dict) and value and prefix != "env."
-        flat |= flattened(value, f"{prefix}{name}.") if is_group else {prefix + name: value}
-    return flat

@@ -1,6 +1,7 @@
 """A study's folder, and `study.json`, which holds everything that is needed to continue it."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -139,7 +140,9 @@ def _require_sound(file: Path, stored: _Stored, space: Space) -> None:
     """Stored settings are run, so they may be only what this request could have chosen."""
     for trial in stored.trials:
         is_inside = trial.settings.keys() == space.keys() and all(
-            is_number(value) if isinstance(space[key], Range) else space[key].holds(value)
+            is_number(value) and math.isfinite(value)
+            if isinstance(space[key], Range)
+            else space[key].holds(value)
             for key, value in trial.settings.items()
         )
         if not is_inside:

@@ -25,12 +25,11 @@ from stalwart.storage.folder import RunFolder
 from stalwart.threats.threat import Threat
 from stalwart.training.callbacks import Row, Snapshot
 from stalwart.tuning.task import Task
-from stalwart.tuning.trials import Mark, Trial
+from stalwart.tuning.trials import Mark, Trial, abridged
 from stalwart.views.progress import Display
 
 EVALUATIONS = 3
 _ROWS_FOR_EACH_EVALUATION = 10
-_LONGEST_ERROR = 2_000
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Trainer:
             outcome = {"state": "pruned"}
         except (Exception, SystemExit) as error:  # A user's agent or network may raise anything.
             kind = "" if isinstance(error, InputError | RunError) else f"{type(error).__name__}: "
-            outcome = {"state": "failed", "error": redact(f"{kind}{error}")[-_LONGEST_ERROR:]}
+            outcome = {"state": "failed", "error": abridged(redact(f"{kind}{error}"))}
         if not task.is_kept:
             with suppress(OSError):
                 shutil.rmtree(folder.checkpoints)

@@ -1,6 +1,7 @@
 """A trial's record, the order of trials, and the rule that prunes them."""
 
 import math
+import re
 import statistics
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -10,6 +11,8 @@ from stalwart.settings import Settings
 
 FEWEST_TO_PRUNE = 5
 """A trial is judged at an evaluation only once this many others have reached it."""
+_TRACEBACK = re.compile(r'(?:.*^  File "[^\n]*\n(?: [^\n]*\n)*)?', re.DOTALL | re.MULTILINE)
+_LONGEST_TRACEBACK, _LONGEST_MESSAGE, _LONGEST_CAUSE = 1_000, 1_000, 240
 
 
 class Mark(NamedTuple):
@@ -68,8 +71,9 @@ class Trial(Settings):
 
     @property
     def cause(self) -> str:
-        """The last line of its error, which may begin with a traceback."""
-        return (self.error or "").strip().rpartition("\n")[2]
+        """Its error on one line, without any traceback."""
+        line = " ".join(_TRACEBACK.sub("", self.error or "", count=1).split())
+        return line[:_LONGEST_CAUSE] + "…" * (len(line) > _LONGEST_CAUSE)
 
     @property
     def standing(self) -> tuple[float, ...]:
@@ -78,6 +82,12 @@ class Trial(Settings):
             return (-math.inf,)
         reached = math.inf if self.state == "complete" else len(self.marks)
         return reached, *self.marks[-1].merit
+
+
+def abridged(error: str) -> str:
+    """The end of its traceback, if it has one, and the start of the message that follows."""
+    start = len(error) - len(_TRACEBACK.sub("", error, count=1))
+    return error[max(start - _LONGEST_TRACEBACK, 0) : start + _LONGEST_MESSAGE]
 
 
 def ranks(trials: Sequence[Trial]) -> list[float]:

@@ -1,13 +1,13 @@
 """A run at a glance: its `report.html`, and what a notebook shows of it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
 from html import escape
 from typing import Any
 
 import numpy as np
 
 from stalwart.policy.secrets import shareable
+from stalwart.storage.config import flattened
 from stalwart.storage.folder import RunFolder
 from stalwart.storage.run_config import read_run_config
 from stalwart.storage.tail import Tail
@@ -39,7 +39,7 @@ class Report:
     def write(self, is_training: bool) -> None:
         charts = self._charts()
         shown = {**shareable(self._config.settings), "versions": self._config.versions}
-        settings = dict(_flattened(shown))
+        settings = {key: _as_text(value) for key, value in flattened(shown).items()}
         body = (
             f"<h1>{escape(self._title)}</h1><p>{escape(self._folder.path.resolve().name)}"
             + '<span class="training"> · training</span>' * is_training
@@ -121,10 +121,5 @@ class _Columns:
                 self.latest[name] = values[-1]
 
 
-def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            is_word = value is None or isinstance(value, bool)
-            yield f"{prefix}{key}", str(value).lower() if is_word else str(value)
+def _as_text(value: Any) -> str:
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
