@@ -13,7 +13,7 @@ from stalwart.auditing.jobs import Trial
 from stalwart.comparing import formats
 from stalwart.comparing.analysis import Analysis, Played, scale_of
 from stalwart.comparing.entries import errors_of
-from stalwart.comparing.findings import Compared as Compared, Environment
+from stalwart.comparing.findings import Environment, Findings
 from stalwart.comparing.lineup import Contender, Lineup
 from stalwart.envs.factory import EnvFactory, EnvLike
 from stalwart.errors import InputError, unknown
@@ -24,6 +24,20 @@ from stalwart.interop.controllers import with_factory
 from stalwart.policy.controller import AnyPolicy, Controller
 from stalwart.scenarios.scenario import Case, Scenario, Sizes, sizes_by_name
 from stalwart.views.progress import choose_display
+
+
+class Compared(Findings):
+    """The `Findings` of `compare`. Printing it gives its tables."""
+
+    def save(self, out: PathLike) -> None:
+        """Write it as `.md`, `.tex`, `.csv` or `.html`."""
+        formats.write(self, formats.destination(out))
+
+    def __str__(self) -> str:
+        return formats.as_text(self)
+
+    def _repr_markdown_(self) -> str:
+        return formats.as_markdown(self)
 
 
 def compare(

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from stalwart.comparing.finding import Named
+from stalwart.comparing.sources import Named
 from stalwart.comparing.tasks import Task, differing
 from stalwart.envs.factory import EnvLike
 from stalwart.errors import InputError, RunError

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from stalwart.evaluation.aggregates import Ends, Estimate
-from stalwart.files import PathLike
 
 
 @dataclass(frozen=True)
@@ -71,8 +70,8 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Compared:
-    """Printing it gives its tables.
+class Findings:
+    """All the figures of a comparison.
 
     Attributes:
         seed: Episode i was reset with `seed + i`, for every policy.
@@ -91,19 +90,3 @@ class Compared:
     improvement: list[Improvement]
     profiles: list[Profile]
     notes: list[str]
-
-    def save(self, out: PathLike) -> None:
-        """Write it as `.md`, `.tex`, `.csv` or `.html`."""
-        from stalwart.comparing import formats
-
-        formats.write(self, formats.destination(out))
-
-    def __str__(self) -> str:
-        from stalwart.comparing import formats
-
-        return formats.as_text(self)
-
-    def _repr_markdown_(self) -> str:
-        from stalwart.comparing import formats
-
-        return formats.as_markdown(self)

@@ -9,7 +9,7 @@ from typing import Any
 
 from stalwart.comparing import tables
 from stalwart.comparing.analysis import ALL
-from stalwart.comparing.findings import Compared
+from stalwart.comparing.findings import Findings
 from stalwart.errors import InputError
 from stalwart.evaluation.aggregates import Estimate
 from stalwart.files import PathLike, make_room_for, write_text
@@ -54,7 +54,7 @@ def destination(out: PathLike) -> Path:
     return path
 
 
-def write(found: Compared, path: Path) -> None:
+def write(found: Findings, path: Path) -> None:
     make_room_for(path)
     if (suffix := path.suffix.lower()) == ".html":
         from stalwart.comparing.report import write_report  # Plotly is slow to load.
@@ -64,7 +64,7 @@ def write(found: Compared, path: Path) -> None:
         write_text(path, {".md": as_markdown, ".tex": as_latex, ".csv": as_csv}[suffix](found))
 
 
-def as_text(found: Compared) -> str:
+def as_text(found: Findings) -> str:
     blocks = []
     for table in tables.tables(found):
         lines = (
@@ -83,7 +83,7 @@ def _aligned(rows: Sequence[Sequence[str]], words: int) -> list[list[str]]:
     ]
 
 
-def as_markdown(found: Compared) -> str:
+def as_markdown(found: Findings) -> str:
     blocks = ["<!-- Written by stalwart compare. -->"]
     for table in tables.tables(found):
         rule = ["---" if i < table.words else "--:" for i in range(len(table.header))]
@@ -97,7 +97,7 @@ def _markdown(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", text)
 
 
-def as_latex(found: Compared) -> str:
+def as_latex(found: Findings) -> str:
     """Floats to `\\input`. The notes go in the first one's caption."""
     blocks, notes = [], list(tables.notes(found))
     for table in tables.tables(found):
@@ -140,12 +140,12 @@ def _latex_figure(text: str) -> str:
     return re.sub(r"(?<![\w-])-(?=\d)", "$-$", _latex(text))
 
 
-def as_csv(found: Compared) -> str:
+def as_csv(found: Findings) -> str:
     header = "label", "env", "runs", "figure", "against", "value", "low", "high", "interval"
     return format_rows([header, *_records(found)])
 
 
-def _records(found: Compared) -> Iterator[list[Any]]:
+def _records(found: Findings) -> Iterator[list[Any]]:
     """A row for each figure, with all its digits."""
     for row in (*found.rows, *found.overall):
         yield [row.label, row.env, row.runs, "iqm", None, *_with_interval(row.estimate)]

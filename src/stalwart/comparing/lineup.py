@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from stalwart.auditing.audit.lineup import name_of
 from stalwart.comparing.entries import Entry, errors_of, grouped
-from stalwart.comparing.finding import RANDOM, Named, find, is_random
 from stalwart.comparing.naming import labels_of
+from stalwart.comparing.sources import RANDOM, Named, find, is_random
 from stalwart.comparing.tasks import Task, described, differing
 from stalwart.envs.factory import EnvFactory, EnvLike
 from stalwart.errors import InputError

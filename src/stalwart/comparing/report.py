@@ -8,13 +8,13 @@ import numpy as np
 
 from stalwart.comparing import tables
 from stalwart.comparing.analysis import round_numbers
-from stalwart.comparing.findings import Compared, Profile, Row
+from stalwart.comparing.findings import Findings, Profile, Row
 from stalwart.views import page
 from stalwart.views.curves import Band, Chart, Curve, style
 from stalwart.views.page import Cell
 
 
-def write_report(found: Compared, path: Path) -> None:
+def write_report(found: Findings, path: Path) -> None:
     names = [each.name for each in found.environments]
     title = (
         f"Comparison on {' and '.join(names) if len(names) < 3 else f'{len(names)} environments'}"

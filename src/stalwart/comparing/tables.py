@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from stalwart.comparing.analysis import POINTS_A_TICK
-from stalwart.comparing.findings import Compared, Improvement, Row
+from stalwart.comparing.findings import Findings, Improvement, Row
 from stalwart.evaluation.aggregates import Estimate
 from stalwart.formatting import count, number
 
@@ -23,12 +23,12 @@ class Table(NamedTuple):
     words: int
 
 
-def tables(found: Compared) -> list[Table]:
+def tables(found: Findings) -> list[Table]:
     every = returns(found), overall(found), improvement(found), profiles(found), scales(found)
     return [each for each in every if each.rows]
 
 
-def returns(found: Compared) -> Table:
+def returns(found: Findings) -> Table:
     is_alone, last = len(found.environments) == 1, found.seed + found.episodes - 1
     rows = [
         [row.env, row.label, str(row.runs), _steps(row.steps), *_cells(row.estimate, number)]
@@ -44,7 +44,7 @@ def returns(found: Compared) -> Table:
     )
 
 
-def overall(found: Compared) -> Table:
+def overall(found: Findings) -> Table:
     return Table(
         f"Over {count(len(found.pooled), 'environment')}",
         "Scores are normalised, and the environments weigh the same.",
@@ -54,7 +54,7 @@ def overall(found: Compared) -> Table:
     )
 
 
-def improvement(found: Compared) -> Table:
+def improvement(found: Findings) -> Table:
     pairs, note = found.improvement, ""
     if len(pairs) > _MOST_PAIRS:
         winners = [each.label for each in pairs]
@@ -82,7 +82,7 @@ def improvement(found: Compared) -> Table:
     )
 
 
-def profiles(found: Compared) -> Table:
+def profiles(found: Findings) -> Table:
     """Without the two ends, where every share is all or none."""
     ticks = slice(POINTS_A_TICK, -1, POINTS_A_TICK)
     levels = found.profiles[0].thresholds[ticks] if found.profiles else []
@@ -97,7 +97,7 @@ def profiles(found: Compared) -> Table:
     )
 
 
-def scales(found: Compared) -> Table:
+def scales(found: Findings) -> Table:
     used = {*found.pooled, *(e for pair in found.improvement if pair.envs[1:] for e in pair.envs)}
     rows = [
         [each.name, "as given" if each.is_scale_given else "measured", *map(number, each.scale)]
@@ -114,11 +114,11 @@ def scales(found: Compared) -> Table:
     )
 
 
-def quantity(found: Compared) -> str:
+def quantity(found: Findings) -> str:
     return "Normalised score" if found.pooled else "Mean return"
 
 
-def notes(found: Compared) -> Iterator[str]:
+def notes(found: Findings) -> Iterator[str]:
     if any(map(has_one_run, found.rows)):
         yield (
             f"{ONE_RUN} One run cannot show how much training varies. This interval is for these "
