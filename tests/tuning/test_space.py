@@ -59,6 +59,7 @@ def test_a_search_is_read_as_its_setting_reads_values(key, written, expected):
         ("--search lr=0.1:0.1", "is empty"),
         ("--search lr=0.1:inf", "no finite ends"),
         ("--search lr=nan:1", "no finite ends"),
+        pytest.param(f"--search lr=1:{10**400}", "no finite ends", id="400 digits"),
         ("--search lr=0.1:", "LOW:HIGH"),
         ("--search lr=1:2:3", "LOW:HIGH"),
         ("--search lr=", "at least two"),

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -141,6 +142,8 @@ def _parse(key: str, values: Any) -> Dimension:
     items = nest({"items": values if isinstance(values, list | tuple) else list(values)})["items"]
     if isinstance(values, tuple) and len(items) == 2 and all(map(is_number, items)):
         low, high = items
+        if max(abs(low), abs(high)) > sys.float_info.max:  # Python's integers may be larger.
+            raise InputError(f"The range of {key} has no finite ends. Give a narrower one.")
         if not (low < high and math.isfinite(high - low)):
             problem = "is empty" if low >= high else "has no finite ends"
             raise InputError(f"The range {key}={low:g}:{high:g} {problem}. Give LOW below HIGH.")
