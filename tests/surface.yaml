@@ -79,12 +79,12 @@ keys:
   bc: [activation, batch, dropout, encoder, hidden, history, layer_norm, lr, lr_decay, max_grad_norm,
     momentum, normalize.observations, normalize.rewards, optimizer, optimizer_eps, precision, weight_decay]
   ddpg: [activation, actor_every, actor_start, batch, buffer, critic_hidden, critic_lr, critics, dropout,
-    encoder, envs, gamma, gamma_final, gradient_steps, her, her_share, hidden, history, layer_norm,
-    lr, lr_decay, max_grad_norm, momentum, n_step, noise.kind, noise.std, noise.theta, normalize.observations,
-    normalize.rewards, optimizer, optimizer_eps, precision, prioritized, priority.alpha, priority.beta,
-    robust.bounds, robust.end, robust.eps, robust.every, robust.method, robust.ramp, robust.scale,
-    robust.start, robust.weight, rollout, smoothing, smoothing_clip, steps_per_final, tau, train_every,
-    warmup, weight_decay]
+    encoder, envs, gamma, gamma_final, gradient_steps, her, her_share, hidden, history, imitation,
+    layer_norm, lr, lr_decay, max_grad_norm, momentum, n_step, noise.kind, noise.std, noise.theta,
+    normalize.observations, normalize.rewards, optimizer, optimizer_eps, precision, prioritized, priority.alpha,
+    priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.method, robust.ramp,
+    robust.scale, robust.start, robust.weight, rollout, smoothing, smoothing_clip, steps_per_final,
+    tau, train_every, warmup, weight_decay]
   dqn: [activation, actor_start, atoms, batch, buffer, distributional, double, dropout, dueling, encoder,
     envs, explore.final, explore.fraction, explore.initial, explore.schedule, explore.start, gamma,
     gamma_final, gradient_steps, her, her_share, hidden, history, layer_norm, lr, lr_decay, max_grad_norm,
@@ -121,21 +121,21 @@ keys:
     max_episode_steps, network, overlap, preset, processes, record.every, risk, runner, seed, steps,
     threads, vary, wrappers]
   sac: [activation, actor_start, batch, buffer, critic_hidden, critic_lr, dropout, encoder, envs,
-    gamma, gamma_final, gradient_steps, her, her_share, hidden, history, layer_norm, learn_temperature,
+    gamma, gamma_final, gradient_steps, her, her_share, hidden, history, imitation, layer_norm, learn_temperature,
     lr, lr_decay, max_grad_norm, momentum, n_step, normalize.observations, normalize.rewards, optimizer,
     optimizer_eps, precision, prioritized, priority.alpha, priority.beta, robust.bounds, robust.end,
     robust.eps, robust.every, robust.method, robust.ramp, robust.scale, robust.start, robust.weight,
     rollout, steps_per_final, target_entropy, tau, temperature, train_every, warmup, weight_decay]
   td3: [activation, actor_every, actor_start, batch, buffer, critic_hidden, critic_lr, critics, dropout,
-    encoder, envs, gamma, gamma_final, gradient_steps, her, her_share, hidden, history, layer_norm,
-    lr, lr_decay, max_grad_norm, momentum, n_step, noise.kind, noise.std, noise.theta, normalize.observations,
-    normalize.rewards, optimizer, optimizer_eps, precision, prioritized, priority.alpha, priority.beta,
-    robust.bounds, robust.end, robust.eps, robust.every, robust.method, robust.ramp, robust.scale,
-    robust.start, robust.weight, rollout, smoothing, smoothing_clip, steps_per_final, tau, train_every,
-    warmup, weight_decay]
+    encoder, envs, gamma, gamma_final, gradient_steps, her, her_share, hidden, history, imitation,
+    layer_norm, lr, lr_decay, max_grad_norm, momentum, n_step, noise.kind, noise.std, noise.theta,
+    normalize.observations, normalize.rewards, optimizer, optimizer_eps, precision, prioritized, priority.alpha,
+    priority.beta, robust.bounds, robust.end, robust.eps, robust.every, robust.method, robust.ramp,
+    robust.scale, robust.start, robust.weight, rollout, smoothing, smoothing_clip, steps_per_final,
+    tau, train_every, warmup, weight_decay]
   tqc: [activation, actor_every, actor_start, atoms, batch, buffer, critic_hidden, critic_lr, critics,
     drop, dropout, encoder, envs, gamma, gamma_final, gradient_steps, her, her_share, hidden, history,
-    layer_norm, learn_temperature, lr, lr_decay, max_grad_norm, momentum, n_step, normalize.observations,
+    imitation, layer_norm, learn_temperature, lr, lr_decay, max_grad_norm, momentum, n_step, normalize.observations,
     normalize.rewards, optimizer, optimizer_eps, precision, prioritized, priority.alpha, priority.beta,
     robust.bounds, robust.end, robust.eps, robust.every, robust.method, robust.ramp, robust.scale,
     robust.start, robust.weight, rollout, steps_per_final, target_entropy, tau, temperature, train_every,
@@ -188,90 +188,92 @@ python:
   stalwart.extend.A2C: [Config, act, actor, advantages, assess, builder, config, critic, extras, gradient,
     gradient_steps, info_shapes, init, loss, matrices, memory_size, metrics, name, network, noise,
     objection, optimizer, output_size, policy, policy_loss, runners, source, task, update, value_loss]
-  stalwart.extend.A2CConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, own_defaults, parse, rollout_steps, with_changes]
+  stalwart.extend.A2CConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
+    implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.A3C: [Config, act, actor, advantages, assess, builder, config, critic, descend,
     extras, gradient, gradient_steps, info_shapes, init, loss, losses, matrices, memory_size, metrics,
     name, network, noise, objection, optimizer, output_size, policy, policy_loss, runners, source,
     task, update, value_loss]
-  stalwart.extend.A3CConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, own_defaults, parse, rollout_steps, with_changes]
+  stalwart.extend.A3CConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
+    implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.ACKTR: [Config, act, actor, advantages, assess, builder, config, critic, extras,
     gradient, gradient_steps, info_shapes, init, loss, matrices, memory_size, metrics, name, network,
     noise, objection, optimizer, output_size, policy, policy_loss, runners, source, task, update,
     value_loss]
-  stalwart.extend.ACKTRConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, own_defaults, parse, rollout_steps, with_changes]
+  stalwart.extend.ACKTRConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
+    implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.Actor: [network, rule]
   stalwart.extend.BC: [Config, act, actor, actor_loss, builder, config, critic, default_steps, extras,
     info_shapes, init, matrices, memory_size, metrics, name, network, noise, objection, optimizer,
     output_size, policy, runners, source, task, update]
   stalwart.extend.BCConfig: [actor_start, adapt_preset, batch_steps, dotted_keys, envs, gamma, gamma_final,
-    has_bounded_values, implied_by_init, objection, own_defaults, parse, rollout, rollout_steps, with_changes]
+    has_bounded_values, implied_by_gaussian_init, implied_by_init, objection, own_defaults, parse,
+    rollout, rollout_steps, with_changes]
   stalwart.extend.Clock: [decayed, discount, progress, ramp, share_at, step]
   stalwart.extend.DDPG: [Config, act, actor, actor_loss, builder, config, critic, critic_loss, critic_target,
     extras, info_shapes, init, matrices, memory_size, metrics, name, network, noise, objection, optimizer,
     output_size, policy, runners, source, target_action, task, update]
-  stalwart.extend.DDPGConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, own_defaults, parse, rollout_steps, with_changes]
+  stalwart.extend.DDPGConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
+    implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.DQN: [Config, act, actions, actor, builder, config, critic, extras, info_shapes,
     init, loss, matrices, memory_size, metrics, name, network, next_action, noise, objection, optimizer,
     output_size, policy, returns, runners, source, target, task, update]
-  stalwart.extend.DQNConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, own_defaults, parse, rollout_steps, with_changes]
+  stalwart.extend.DQNConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
+    implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.Deterministic: [mode, noise, sample, std]
   stalwart.extend.Greedy: [actions, epsilon, mode, noise, sample]
   stalwart.extend.IQL: [Config, act, action_weights, actor, actor_loss, builder, config, critic, critic_loss,
     critic_target, default_steps, extras, info_shapes, init, matrices, memory_size, metrics, name,
     network, noise, objection, optimizer, output_size, policy, runners, source, task, update, value_loss]
   stalwart.extend.IQLConfig: [actor_start, adapt_preset, batch_steps, dotted_keys, envs, gamma_final,
-    has_bounded_values, implied_by_init, objection, own_defaults, parse, rollout, rollout_steps, with_changes]
+    has_bounded_values, implied_by_gaussian_init, implied_by_init, objection, own_defaults, parse,
+    rollout, rollout_steps, with_changes]
   stalwart.extend.JaxEnv: [action_mask, as_gymnasium, max_episode_steps, observe, reset, state_names,
     step]
   stalwart.extend.OffPolicyAgent: [Config, act, actor, builder, config, critic, extras, info_shapes,
     init, matrices, memory_size, network, noise, objection, output_size, policy, runners, source,
     task, update]
-  stalwart.extend.OffPolicyConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, own_defaults, parse, rollout_steps, with_changes]
+  stalwart.extend.OffPolicyConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
+    implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.OnPolicyAgent: [Config, act, actor, builder, config, critic, extras, gradient_steps,
     info_shapes, init, matrices, memory_size, network, noise, objection, output_size, policy, runners,
     source, task, update]
-  stalwart.extend.OnPolicyConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, own_defaults, parse, rollout_steps, with_changes]
+  stalwart.extend.OnPolicyConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
+    implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.PPO: [Config, act, actor, advantages, assess, builder, config, critic, extras, gradient_steps,
     info_shapes, init, loss, matrices, memory_size, metrics, name, network, noise, objection, optimizer,
     output_size, policy, policy_loss, runners, source, task, update, value_loss]
-  stalwart.extend.PPOConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, own_defaults, parse, rollout_steps, sequence_steps, with_changes]
+  stalwart.extend.PPOConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
+    implied_by_init, objection, own_defaults, parse, rollout_steps, sequence_steps, with_changes]
   stalwart.extend.PQN: [Config, act, actor, builder, config, critic, extras, gradient_steps, info_shapes,
     init, lambda_returns, matrices, memory_size, metrics, name, network, noise, objection, optimizer,
     output_size, policy, runners, source, task, update, value_loss]
-  stalwart.extend.PQNConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, own_defaults, parse, rollout_steps, with_changes]
+  stalwart.extend.PQNConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
+    implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.Rainbow: [Config, act, actions, actor, builder, config, critic, extras, info_shapes,
     init, loss, matrices, memory_size, metrics, name, network, next_action, noise, objection, optimizer,
     output_size, policy, returns, runners, source, target, task, update]
-  stalwart.extend.RainbowConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, own_defaults, parse, rollout_steps, with_changes]
+  stalwart.extend.RainbowConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
+    implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.Rollout: [behaviour, hooks, memory, preprocess, reach, transitions, weight]
   stalwart.extend.SAC: [Config, act, actor, actor_loss, builder, config, critic, critic_loss, critic_target,
     extras, info_shapes, init, matrices, memory_size, metrics, name, network, noise, objection, optimizer,
     output_size, policy, rule, runners, source, task, temperature_loss, update]
-  stalwart.extend.SACConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, own_defaults, parse, rollout_steps, with_changes]
+  stalwart.extend.SACConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
+    implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.Sample: [discount, hooks, preprocess, reach, transitions, weight]
   stalwart.extend.Squashed: [gaussian, mode, noise, sample, size]
   stalwart.extend.Stochastic: [choices, grouped_logits, log_std, logits, mean, mode, noise, sample]
   stalwart.extend.TD3: [Config, act, actor, actor_loss, builder, config, critic, critic_loss, critic_target,
     extras, info_shapes, init, matrices, memory_size, metrics, name, network, noise, objection, optimizer,
     output_size, policy, runners, source, target_action, task, update]
-  stalwart.extend.TD3Config: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, own_defaults, parse, rollout_steps, with_changes]
+  stalwart.extend.TD3Config: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
+    implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.TQC: [Config, act, actor, actor_loss, builder, config, critic, critic_loss, critic_target,
     extras, info_shapes, init, matrices, memory_size, metrics, name, network, noise, objection, optimizer,
     output_size, policy, rule, runners, source, task, temperature_loss, truncate, update]
-  stalwart.extend.TQCConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_init,
-    objection, own_defaults, parse, rollout_steps, with_changes]
+  stalwart.extend.TQCConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
+    implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.is_certified: [policy, observations, threat, '*masks=', '*env=', '*trust=']
   stalwart.landscape: [policy, out=, '*features=', '*seed=', '*env=']
   stalwart.load: [path, '*env=', '*normalizer=', '*trust=', '*network=', '*secrets=']
