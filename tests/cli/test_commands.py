@@ -67,7 +67,7 @@ def test_settings_apply_in_order(cli, tmp_path, monkeypatch):
     assert cli.here(*command).status == 0
     saved = yaml.safe_load((tmp_path / "run/config.yaml").read_text())
     assert [saved[key] for key in ("gamma", "clip", "lr", "seed")] == [0.1, 0.3, 0.4, 0]
-    assert saved["eval"] == {"every": 11, "episodes": 1}
+    assert saved["eval"] == {"every": 11, "episodes": 1, "stochastic": False}
 
 
 def test_a_class_in_a_file_is_found_again_from_another_folder(cli, tmp_path):

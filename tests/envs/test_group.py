@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
-from stalwart.envs.group import EnvGroup
+from stalwart.envs.group import EnvGroup, Episode
 from stalwart.envs.journal import Journal, episode_seed
 from stalwart.errors import EnvError, NonFiniteError
 from stalwart.replay.transition import Transition
@@ -35,7 +35,7 @@ def test_no_transition_spans_two_episodes(options, flags):
     moves = [(t.observation["values"][0, 0], t.next_observation["values"][0, 0]) for t in steps]
     assert moves == [(0, 1), (1, 2), (2, 3)] * 2
     assert [(t.terminated[0], t.truncated[0]) for t in steps] == [(0, 0), (0, 0), flags] * 2
-    assert episodes == [(30, 3, ())] * 2
+    assert episodes == [Episode(30, 3)] * 2
 
 
 def test_only_the_environment_that_ends_is_reset():
@@ -108,7 +108,7 @@ def test_a_failure_shows_its_place_and_cause(fault, at, message):
 
 @pytest.mark.parametrize("reward", [2, np.float32(2), np.int8(2), np.array([2.0]), [2]], ids=repr)
 def test_a_reward_may_be_any_kind_of_number(reward):
-    assert play(started(lambda: Counter(reward=reward)), 3)[1] == [(6, 3, ())]
+    assert play(started(lambda: Counter(reward=reward)), 3)[1] == [Episode(6, 3)]
 
 
 @pytest.mark.parametrize("reward", [None, [1, 2], "much"])

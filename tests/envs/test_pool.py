@@ -10,7 +10,7 @@ import pytest
 from gymnasium.envs.registration import EnvSpec
 
 from stalwart.envs.factory import EnvFactory
-from stalwart.envs.group import EnvGroup
+from stalwart.envs.group import EnvGroup, Episode
 from stalwart.envs.journal import episode_seed
 from stalwart.envs.pool import WorkerPool
 from stalwart.envs.pool_size import Pace, fastest_process_count
@@ -100,7 +100,7 @@ def test_a_worker_ignores_prints_and_the_signals_meant_for_its_parent(capfd):
 def test_workers_leave_the_gpu_alone(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cuda")
     telling = plan(lambda: Counter(reward=os.environ["JAX_PLATFORMS"] == "cpu"))
-    assert played(WorkerPool(telling, workers=1), 3)[1] == [(3, 3, ())]
+    assert played(WorkerPool(telling, workers=1), 3)[1] == [Episode(3, 3)]
 
 
 def test_a_stuck_worker_and_its_simulator_exit_when_the_parent_is_killed(cli, tmp_path):
@@ -166,13 +166,13 @@ def test_workers_make_what_a_file_registers(tmp_path):
         pool = WorkerPool(plan(f"{tmp_path}/my envs.py:FromFile-v0"), workers=1)
     finally:
         del gymnasium.registry["FromFile-v0"]
-    assert played(pool, 3)[1] == [(30, 3, ())]
+    assert played(pool, 3)[1] == [Episode(30, 3)]
 
 
 def test_an_unrelated_registration_does_not_get_in_the_way(monkeypatch):
     unpicklable = EnvSpec("Other-v0", entry_point=Walk, kwargs={"walk": Walk()})
     monkeypatch.setitem(gymnasium.registry, "Other-v0", unpicklable)
-    assert played(WorkerPool(plan(Counter), workers=1), 3)[1] == [(30, 3, ())]
+    assert played(WorkerPool(plan(Counter), workers=1), 3)[1] == [Episode(30, 3)]
 
 
 @pytest.mark.parametrize(

@@ -183,6 +183,7 @@ def test_evaluations_are_averaged_over_their_episodes(tmp_path):
     )
     assert drawn(path) == drawn(path, y="eval") == [POINTS]
     assert drawn(path, y="length") == [[(100, 9), (200, 9), (300, 9)]]
+    assert stalwart.plot(path).series[0].steps == 300
     assert drawn(path, y="eval/success_rate")[0][0] == (100, 1 / 3)
     with pytest.raises(InputError, match="does not log its time"):
         drawn(path, x="time")

@@ -146,6 +146,7 @@ def test_the_normaliser_tells_achieved_goals_apart_though_real_ones_lie_close(tm
 
 
 @pytest.mark.parametrize("config", [{}, {"overlap": True, "limits": ["obs.a[0]<=3"]}])
+@pytest.mark.filterwarnings("ignore:The last policy crossed")
 def test_it_resumes_exactly(tmp_path, config):
     options = {"env": NUMBERED, "config": HER | {"lr": 1e-3} | config, "steps": 300}
     runs.train(tmp_path / "whole", "dqn", **options)

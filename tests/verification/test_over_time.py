@@ -319,7 +319,8 @@ def test_the_command_gives_each_verdict_with_status_0(cli, tmp_path):
     assert cli.here(*command).status == 2
 
 
-def test_an_audit_shows_the_proof_and_the_command_that_repeats_it(cli, tmp_path):
+def test_an_audit_shows_the_proof_and_the_command_that_repeats_it(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # The command may name the policy from the working directory.
     # The car starts from -0.6 to -0.4 and rolls toward the middle, unless it is misled.
     name, path, out = "MountainCarContinuous-v0", tmp_path / "car.safetensors", tmp_path / "a.html"
     policy = policy_for(name, ([[0], [1]], [0]))

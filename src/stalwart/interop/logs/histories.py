@@ -62,7 +62,7 @@ class History:
     @property
     def is_ours(self) -> bool:
         """Whether it is a run, or a run's log that was given alone."""
-        return self.config is not None or RunFolder(self.path.parent).holds_run()
+        return self.config is not None or is_run(RunFolder(self.path.parent))
 
     @property
     def is_offline(self) -> bool:
@@ -158,3 +158,8 @@ class History:
         logs = {"": folder.progress, EVAL: folder.evals} if self.config else {}
         tables = {prefix: Table(log, ("steps", "seconds"), "steps") for prefix, log in logs.items()}
         return {prefix + name: table for prefix, table in tables.items() for name in table.names}
+
+
+def is_run(folder: RunFolder) -> bool:
+    """Other tools, such as Hydra, also write a `config.yaml`."""
+    return all(file.is_file() for file in (folder.config, folder.monitor, folder.evals))

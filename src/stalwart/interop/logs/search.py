@@ -9,7 +9,7 @@ from stalwart.errors import InputError
 from stalwart.files import entries_of
 from stalwart.interop.logs.episodes import MONITOR, merge, read_episodes
 from stalwart.interop.logs.evaluations import read_evaluations
-from stalwart.interop.logs.histories import History
+from stalwart.interop.logs.histories import History, is_run
 from stalwart.interop.logs.progress import read_progress
 from stalwart.interop.logs.scalars import ScalarLog
 from stalwart.interop.logs.tables import first_header
@@ -34,7 +34,7 @@ def find_histories(path: Path) -> list[History]:
 
 
 def _read_file(path: Path) -> History:
-    if path.name in ("progress.csv", "evals.csv") and _is_run(RunFolder(path.parent)):
+    if path.name in ("progress.csv", "evals.csv") and is_run(RunFolder(path.parent)):
         raise InputError(f"Give the run's folder, {path.parent}, and name a column with --y.")
     log: ScalarLog | None
     if _is_events(path):
@@ -52,13 +52,8 @@ def _read_file(path: Path) -> History:
     return History(path, None, others=[lambda: log])
 
 
-def _is_run(folder: RunFolder) -> bool:
-    """Other tools, such as Hydra, also write a `config.yaml`."""
-    return all(file.is_file() for file in (folder.config, folder.monitor, folder.evals))
-
-
 def _search(folder: Path, depth: int, is_monitored: bool = False) -> Iterator[History]:
-    if _is_run(run := RunFolder(folder)):
+    if is_run(run := RunFolder(folder)):
         yield History(folder, read_episodes(run.monitor), read_run_config(run.config))
         return
     entries = entries_of(folder)
