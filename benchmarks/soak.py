@@ -2,8 +2,8 @@
 
     python -m benchmarks.soak [--kills 200] [--seed 0]
 
-The kills are shared out over every agent but a3c, on both runners. Each of those runs also meets a
-disk that fills, and has its newest checkpoint damaged.
+The kills are shared out over every agent but a3c, bc and iql, on both runners. Each of those runs
+also meets a disk that fills, and has its newest checkpoint damaged.
 """
 
 import argparse
