@@ -130,13 +130,15 @@ def write_noise(path: Path, episodes: int, length: int) -> int:
 
 
 def peak_bytes(agent: str, data: Path, *more: str) -> int:
+    """Of a second run. The first may compile, which would hide part of what the data takes."""
     out = data.with_name("run")
     command = [sys.executable, "-m", "stalwart", "train", agent, WALKER, f"data={data}", *more]
     command += ["--steps", "64", "--out", str(out), "checkpoint.every=32"]
     command += [f"{key}={value}" for key, value in QUIET.items()]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    assert status == 0
-    shutil.rmtree(out)
+    for _ in range(2):
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+        assert status == 0
+        shutil.rmtree(out)
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
