@@ -114,9 +114,8 @@ class SoftAgent(ContinuousAgent):
             outputs = hooks.outputs(actor.network(s_tm1), actor, observation, critic)
             action, log_pi = squashed_sample(self.rule, outputs, noise)
             loss = self._with_imitation(loss_of(s_tm1, action, log_pi), action, sample)
-            return loss + hooks.penalty(
-                actor, observation, None, sample.weight, key
-            ), -log_pi.mean()
+            penalty = hooks.penalty(actor, observation, None, sample.weight, key)
+            return loss + penalty, -log_pi.mean()
 
         (loss, entropy), grads = jax.value_and_grad(objective, has_aux=True)(network)
         wanted = config.target_entropy * self.rule.size

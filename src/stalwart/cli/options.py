@@ -12,6 +12,7 @@ PolicyPath = Annotated[
         help="A policy file, a run folder, an SB3 zip, an ONNX file or file.py:Controller.",
     ),
 ]
+AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="See `stalwart list`.")]
 EnvName = Annotated[
     str,
     typer.Argument(

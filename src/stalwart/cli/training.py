@@ -11,7 +11,7 @@ import typer
 
 import stalwart
 from stalwart import helpers
-from stalwart.cli.options import EnvName, OtherEnv, Trust
+from stalwart.cli.options import AgentName, EnvName, OtherEnv, Trust
 from stalwart.cli.output import Report, reported
 from stalwart.cli.process import tune_process
 from stalwart.errors import InputError
@@ -34,7 +34,7 @@ Ray = Annotated[
 
 @reported
 def train(
-    agent: Annotated[str, typer.Argument(metavar="AGENT", help="See `stalwart list`.")],
+    agent: AgentName,
     env: EnvName,
     settings: Annotated[
         list[str] | None,

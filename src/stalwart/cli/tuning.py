@@ -10,7 +10,7 @@ import typer
 
 import stalwart
 from stalwart import helpers
-from stalwart.cli.options import EnvName, Trust
+from stalwart.cli.options import AgentName, EnvName, Trust
 from stalwart.cli.output import Report, reported
 from stalwart.cli.process import tune_process
 from stalwart.cli.threats import Scale, optional_threat
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 @reported
 def tune(
-    agent: Annotated[str, typer.Argument(metavar="AGENT", help="See `stalwart list`.")],
+    agent: AgentName,
     env: EnvName,
     settings: Annotated[
         list[str] | None,

@@ -35,7 +35,7 @@ def write_report(found: Findings, path: Path) -> None:
         "<p>A bar is a 95% interval around the interquartile mean, and a dot is a run.</p>",
         _section(tables.overall(found), _intervals(found.overall, colours)),
         _section(tables.returns(found), "".join(each_env)),
-        *(f'<p class="lead">{escape(each)}</p>' for each in tables.notes(found)),
+        *(page.paragraph(each, "lead") for each in tables.notes(found)),
         _section(tables.improvement(found)),
         f'<div class="whole"><h2>Performance profiles</h2>{page.places(charts)}</div>'
         * len(charts),
@@ -51,7 +51,7 @@ def _section(table: tables.Table, picture: str = "") -> str:
         [Cell(text, "words" * (index < table.words)) for index, text in enumerate(row)]
         for row in (table.header, *table.rows)
     )
-    heading = f"<h2>{escape(table.title)}</h2><p>{escape(table.note)}</p>"
+    heading = f"<h2>{escape(table.title)}</h2>{page.paragraph(table.note)}"
     return heading + page.table(header, rows) + picture
 
 

@@ -1,7 +1,7 @@
 """What `her` needs of a run and of its environment."""
 
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from gymnasium.spaces import Box, Dict
@@ -23,7 +23,7 @@ from stalwart.scenarios.scenario import Scenario
 from stalwart.storage.config import Tree
 
 
-def has_hindsight(config: AgentConfig) -> bool:
+def has_hindsight(config: AgentConfig) -> TypeGuard[OffPolicyConfig]:
     return isinstance(config, OffPolicyConfig) and config.her
 
 
@@ -37,7 +37,7 @@ def implied(config: AgentConfig) -> Tree:
 def require_goals(
     config: AgentConfig, task: Task, factory: EnvFactory, scenario: Scenario | None, is_vector: bool
 ) -> None:
-    if not (isinstance(config, OffPolicyConfig) and config.her):
+    if not has_hindsight(config):
         return
     if config.n_step > 1:
         raise InputError("her gives another goal to one step at a time, so it needs n_step=1.")

@@ -124,8 +124,12 @@ class Runner(abc.ABC):
         # A start from `init` brings statistics, and its weights would not suit others.
         is_counted = not any(each and each.seen for each in state.normalizers.statistics)
         for rollout in dataset.rollouts(agent.task, agent.config.envs, self.learner.stacking):
-            inputs, fixed = (self._buffers, rollout), (self._packing, is_counted)
-            self._buffers = self.device.compile(_take_in, fixed, *inputs, donate=True)(*inputs)
+            self._update(_take_in, (self._packing, is_counted), rollout)
+
+    def _update(self, function: Callable[..., list[Array]], fixed: Any, *args: Any) -> None:
+        """Change the buffers in place, to `function(fixed, buffers, *args)`."""
+        inputs = self._buffers, *args
+        self._buffers = self.device.compile(function, fixed, *inputs, donate=True)(*inputs)
 
     def _fetch(self) -> Any:
         limit = np.inf if self.device.name == "cpu" else _TOO_LARGE_TO_FETCH
@@ -148,9 +152,7 @@ class Runner(abc.ABC):
             block = saved[name].fetch() if name in saved else None
             if block is None or block.shape != state.replay.frames.pixels[image][rows].shape:
                 raise InputError(f"The checkpoint does not fit the run's settings: {name} differs.")
-            inputs = self._buffers, block, np.int32(rows.start)
-            write = self.device.compile(_write_frames, (self._packing, image), *inputs, donate=True)
-            self._buffers = write(*inputs)
+            self._update(_write_frames, (self._packing, image), block, np.int32(rows.start))
 
     def _first_state(self, seed: int, saved: Saved, warm_start: Initializer | None) -> LearnerState:
         state = self.learner.init(seed)

@@ -188,10 +188,7 @@ class HostRunner(Runner):
         ]
         outcomes: list[Array] = [each.outcomes for _, each in episodes]
         for chunk in hindsight.in_chunks(np.concatenate(ages), np.concatenate(outcomes)):
-            inputs = self._buffers, chunk
-            self._buffers = self.device.compile(_store, self._packing, *inputs, donate=True)(
-                *inputs
-            )
+            self._update(_store, self._packing, chunk)
 
     def _start_environments(self, state: LearnerState, saved: Saved) -> None:
         agent, shown = self.learner.agent, self._envs.step_buffer.observation

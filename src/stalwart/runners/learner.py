@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from stalwart.agents.base import Agent
+from stalwart.agents.base import Agent, Metrics
 from stalwart.agents.condition_weights import BinnedReturns
 from stalwart.agents.constraints import Limits, Multipliers
 from stalwart.agents.experience import ExperienceSource, Rollout, with_history
@@ -169,7 +169,7 @@ class Learner(eqx.Module):
             )
             if agent.config.actor_start is not None and agent.critic(new):
                 new = _with_actor_of(old, new, agent, clock.progress < agent.config.actor_start)
-            ordered = jnp.array([metrics[name] for name in agent.metrics], jnp.float32)
+            ordered = _in_order(metrics, agent)
             return new, source.feedback(stored, slots, *errors), ordered
 
         due = source.updates_due(before.steps, steps)
@@ -197,7 +197,7 @@ class Learner(eqx.Module):
         latest = Rollout(batch, self._preprocessor(state.normalizers), None)
         sample, key, _ = self.source.sample(None, latest, key, 0, clock)
         learned, metrics = NO_HOOKS.update(agent, state.agent, _valued(sample, state), key, clock)
-        ordered = jnp.array([metrics[name] for name in agent.metrics], jnp.float32)
+        ordered = _in_order(metrics, agent)
         return state._replace(agent=learned, metrics=ordered, steps=state.steps + 1)
 
     def _including(
@@ -265,6 +265,10 @@ class Learner(eqx.Module):
             return self.agent
         gamma = clock.discount(config.gamma, config.gamma_final)
         return eqx.tree_at(lambda agent: agent.config.gamma, self.agent, gamma)
+
+
+def _in_order(metrics: Metrics, agent: Agent) -> Array:
+    return jnp.array([metrics[name] for name in agent.metrics], jnp.float32)
 
 
 def _valued(batch: Any, state: LearnerState) -> Any:

@@ -31,6 +31,10 @@ class RunConfig(NamedTuple):
         return RunConfig(settings, self.agent, settings.pop("environment"), self.versions)
 
     @property
+    def is_offline(self) -> bool:
+        return self.settings.get("runner") == "offline"
+
+    @property
     def experiment(self) -> Tree:
         """The settings that seeds share: not where a run went, nor what it recorded."""
         return {k: v for k, v in self.settings.items() if k not in _INCIDENTAL + _RECORDING}

@@ -45,9 +45,8 @@ class Ledger:
     rows: dict[str, int] = field(default_factory=dict)  # Of each log.
     evaluation: list[float] | None = None  # The latest: mean and deviation.
     unevaluated: list[int] = field(default_factory=list)  # Steps whose policies await their row.
-    new_evaluations: list[dict[str, Any]] = field(
-        default_factory=list
-    )  # Since progress's last row.
+    # Since progress's last row.
+    new_evaluations: list[dict[str, Any]] = field(default_factory=list)
     best_return: float | None = None
     best_policy: dict[str, Any] | None = None
     best_excess: int = 0  # Its episodes that crossed a limit, past those that `risk` allows.

@@ -14,7 +14,7 @@ from stalwart.tuning.scatter import Dot, legend, round_numbers, scatter, score_a
 from stalwart.tuning.space import Dimension, Range, as_typed
 from stalwart.tuning.study import PAGE, Study
 from stalwart.tuning.trials import Trial
-from stalwart.views.page import Cell, Row, definitions, table, write_page
+from stalwart.views.page import Cell, Row, definitions, paragraph, table, write_page
 
 _WIDE, _NARROW = (1200, 260), (370, 200)
 _MOST_NAMED_CHOICES, _LONGEST_TICK = 6, 14
@@ -33,9 +33,9 @@ def write_study_page(study: Study, result: Tuned | None) -> None:
     title = f"Tuning {example.agent.name.upper()} on {shareable(example.factory.name)}"
     findings = result.lines() if result else ["No winner has been scored on fresh seeds yet."]
     sections = (
-        f"<h1>{escape(title)}</h1>{_paragraph(page.method())}",
+        f"<h1>{escape(title)}</h1>{paragraph(page.method())}",
         definitions("totals", _totals(study, result)),
-        *map(_paragraph, findings),
+        *map(paragraph, findings),
         "<h2>The search</h2>" + page.history() + page.finals(),
         "<h2>Which settings mattered</h2>" + page.settings(),
         f'<h2>Trials, best first</h2><div class="rows">{page.trials()}</div>',
@@ -106,7 +106,7 @@ class _Page:
         rows = [list(self._setting_row(key, shares)) for key in shares or space]
         header = ["setting", "searched", "default", "winner", *["share"] * bool(shares)]
         figures = "".join(self._chart(key, shares) for key in shares or space)
-        return f'{_paragraph(note)}{table(header, rows)}<section class="charts">{figures}</section>'
+        return f'{paragraph(note)}{table(header, rows)}<section class="charts">{figures}</section>'
 
     def trials(self) -> str:
         has_limits = self._plan.example.scenario is not None
@@ -190,7 +190,3 @@ def _text(value: Any) -> str:
 def _figure(title: str, caption: str, picture: str) -> str:
     """All but the `title` is HTML."""
     return f"<figure><figcaption><b>{escape(title)}</b> {caption}</figcaption>{picture}</figure>"
-
-
-def _paragraph(text: str) -> str:
-    return f"<p>{escape(text)}</p>"

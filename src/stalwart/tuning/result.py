@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stalwart.formatting import count, number
+from stalwart.formatting import count, interval, number
 from stalwart.statistics import mean_interval
 from stalwart.tuning.finals import Finalist
 from stalwart.tuning.trials import Trial
@@ -131,4 +131,4 @@ def estimate(value: float, ends: Interval) -> str:
         return f"{number(value)} (one seed gives no interval)"
     if ends[0] == ends[1]:
         return f"{number(value)} (on every seed)"
-    return f"{number(value)} (95% interval {number(ends[0])} to {number(ends[1])})"
+    return f"{number(value)} (95% interval {interval(ends)})"

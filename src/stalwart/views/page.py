@@ -52,6 +52,10 @@ def places(charts: Sequence[Chart]) -> str:
     return f'<section class="charts">{"".join(figures)}</section>'
 
 
+def paragraph(text: str, kind: str = "") -> str:
+    return f'<p class="{kind}">{escape(text)}</p>'
+
+
 def definitions(kind: str, entries: Mapping[str, str]) -> str:
     items = (f"<div><dt>{escape(k)}</dt><dd>{escape(v)}</dd></div>" for k, v in entries.items())
     return f'<dl class="{kind}">{"".join(items)}</dl>'

@@ -96,7 +96,7 @@ class Report:
         if last := self._evals.latest:
             totals["Evaluation return"] = f"{last['return_mean']:,.2f} ± {last['return_std']:,.2f}"
         if last := self._progress.latest:
-            if self._config.settings.get("runner") == "offline":
+            if self._config.is_offline:
                 totals["Gradient steps"] = f"{last['steps']:,.0f}"
             else:
                 totals["Steps"] = f"{last['steps']:,.0f}"

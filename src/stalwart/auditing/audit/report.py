@@ -38,9 +38,9 @@ def write_report(
     body = [
         f"<h1>{escape(title)}</h1>",
         _verdicts(audit),
-        *map(_paragraph, summary.preamble(audit)),
-        *(_paragraph(" ".join(summary.compared(each)), "lead") for each in audit.differences),
-        *(_paragraph(each, "lead") for each in summary.over_runs(audit)),
+        *map(page.paragraph, summary.preamble(audit)),
+        *(page.paragraph(" ".join(summary.compared(each)), "lead") for each in audit.differences),
+        *(page.paragraph(each, "lead") for each in summary.over_runs(audit)),
         *map(_findings, audit.policies),
         *(_tube(each.assessment.label, proof) for each in assessed for proof in each.proofs),
         *_regions(audit),
@@ -60,10 +60,6 @@ def write_report(
     for name in sorted(private, key=len, reverse=True):
         text = text.replace(escape(name), escape(shareable(name)))
     page.write_page(path, title, text, drawn)
-
-
-def _paragraph(text: str, kind: str = "") -> str:
-    return f'<p class="{kind}">{escape(text)}</p>'
 
 
 def _items(sentences: Iterable[str]) -> str:
@@ -94,7 +90,9 @@ def _verdicts(audit: Audit) -> str:
         else "It"
     )
     note = f"A verdict is for episodes {scope}. {unless} is evidence, not proof. Bounds are at 95%."
-    return f'<div class="opening">{page.table(header, rows)}{_paragraph(note)}</div>' * bool(rows)
+    return f'<div class="opening">{page.table(header, rows)}{page.paragraph(note)}</div>' * bool(
+        rows
+    )
 
 
 def _causes(found: Assessment, verdict: Verdict) -> str:
@@ -170,7 +168,7 @@ def _legend(judged: Sequence[tuple[Assessment, Criterion]]) -> str:
         * any(s and s.ended_early for s in scores),
     ]
     title = f"The safe region for {criterion.text if is_limit else 'the return'}"
-    return f"<h2>{escape(title)}</h2>{_paragraph(' '.join(sentences))}"
+    return f"<h2>{escape(title)}</h2>{page.paragraph(' '.join(sentences))}"
 
 
 def _grid(caption: str, sizes: list[str], rows: Sequence[Row]) -> str:
@@ -199,7 +197,7 @@ def _heading(label: str, exhibit: Exhibit) -> str:
         f"{', '.join([f'Seed {outcome.seed}', *sizes])}. It scored {number(outcome.total)} in "
         f"{count(outcome.length, 'step')}.{ending}"
     )
-    return f"<h2>{escape(f'{label}: {which}{limit}')}</h2>{_paragraph(facts)}"
+    return f"<h2>{escape(f'{label}: {which}{limit}')}</h2>{page.paragraph(facts)}"
 
 
 def _record(audit: Audit) -> str:
@@ -220,7 +218,7 @@ def _record(audit: Audit) -> str:
     }
     return (
         f'<div class="whole"><h2>Record</h2>{page.definitions("record", entries)}'
-        f"{_paragraph('To repeat this audit:')}<pre>{escape(record.command)}</pre>"
+        f"{page.paragraph('To repeat this audit:')}<pre>{escape(record.command)}</pre>"
         '<p class="signature"><span>Reviewed by</span><span>Date</span></p></div>'
     )
 

@@ -67,7 +67,7 @@ class History:
     @property
     def is_offline(self) -> bool:
         """Such a run plays no episodes to learn, so its returns are those of its evaluations."""
-        return self.config is not None and self.config.settings.get("runner") == "offline"
+        return self.config is not None and self.config.is_offline
 
     @property
     def is_game(self) -> bool:
