@@ -174,6 +174,8 @@ def _helper_count(runner: JobRunner, is_long: bool) -> int:
     # Attacks on images use every core already, or a GPU.
     if victim.task.observations.images or not can_coexist(victim.factory):
         return 0
+    if victim.factory.simulators:  # Helpers would take more connections than were counted.
+        return 0
     cores = available_cores()
     if asked is None and runner.trial.episodes >= _MANY_EPISODES:
         return min(cores - 1, available_memory() // _BYTES_EACH)

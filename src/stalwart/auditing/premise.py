@@ -43,6 +43,8 @@ def premise_for(factory: EnvFactory, env: Env) -> str | None:
         raise NoFloor(f"{factory.name} repeats actions at random")
     if factory.suite == "envpool":
         raise NoFloor(f"{factory.name} keeps its random numbers out of sight, in C++")
+    if factory.simulators:
+        raise NoFloor(f"{factory.name} keeps its random numbers out of sight, in another program")
     if _has_known_simulator(factory, env) and _has_known_wrappers(env):
         return None
     return f"each episode of {factory.name} follows from its seed and its actions alone"

@@ -61,6 +61,12 @@ def _copies(victim: "Victim") -> str | None:
     return why and f"several copies of the environment, but {why}"
 
 
+def _local(victim: "Victim") -> str | None:
+    from stalwart.envs.tcp.connection import UNCOPYABLE
+
+    return f"to copy the environment, but {UNCOPYABLE}" if victim.factory.simulators else None
+
+
 def _state(victim: "Victim") -> str | None:
     from stalwart.auditing.state_copies import obstacle
 
@@ -93,12 +99,14 @@ ATTACKS = {
     "query": Attack("quick", [_function, _steering, _memory], "auditing.queries:query"),
     "steady": Attack("quick", [_limits, _steering], "auditing.steering:steady"),
     # An audit tries these in turn, and the first does the most for its cost.
-    "lookahead": Attack("slow", [_steering, _copies, _state], "auditing.lookahead:lookahead"),
+    "lookahead": Attack(
+        "slow", [_steering, _local, _copies, _state], "auditing.lookahead:lookahead"
+    ),
     "learned": Attack(
         "slow", [_steering, _copies], "auditing.learned:learned", "auditing.learned:prepare"
     ),
     "sarsa": Attack("slow", [_gradients, _copies], "auditing.sarsa:sarsa"),
-    "beam": Attack("slow", [_vectors, _copies, _state], "auditing.beam:beam"),
+    "beam": Attack("slow", [_vectors, _local, _copies, _state], "auditing.beam:beam"),
 }
 QUICK = [name for name, attack in ATTACKS.items() if attack.cost == "quick"]
 SLOW = [name for name, attack in ATTACKS.items() if attack.cost == "slow"]

@@ -10,6 +10,7 @@ from stalwart.distributed import wire
 from stalwart.distributed.sockets import BadHandshake, Connection, Disconnection, Received, Sockets
 from stalwart.distributed.supervisor import Supervisor
 from stalwart.distributed.worker_log import WorkerLog
+from stalwart.envs.tcp.addresses import is_tcp
 from stalwart.errors import EnvError, NonFiniteError
 from stalwart.runners.signals import StopSignals
 
@@ -23,6 +24,7 @@ class Peer:
     name: str
     connection: Connection
     heard_at: float
+    number: int
     is_ready: bool = False
     version: int | None = None  # Of the weights that it plays with. None while it waits.
 
@@ -56,6 +58,7 @@ class Connections:
         self.joined = self.refused = 0
         self._peers: dict[Connection, Peer] = {}
         self._requests: deque[Request] = deque()
+        self._recalled: dict[str, tuple[Connection, int]] | None = None  # With their `Hello`.
         self._now = self._check_at = self._joined_at = 0.0
         self._ticked_at = time.monotonic()
         # Disconnections that need no line in the log: by descriptor, or after a failed handshake.
@@ -73,6 +76,28 @@ class Connections:
         self._has_said_waiting = expected > 0
         while not self.working or (self.working < expected and not self._is_overdue()):
             self._listen()
+
+    def recall_workers(self) -> None:
+        """Have the run's own close their environments, and start afresh at `send_workers_back`."""
+        if self._recalled is not None:
+            return
+        self._recalled, self._has_said_waiting = {}, True
+        for peer, packet in self._requests:
+            if self._supervisor.owns(peer.name):
+                peer.connection.send(wire.encode(wire.Unknown(), packet.request))
+        for peer in list(self._peers.values()):
+            if self._supervisor.owns(peer.name):
+                self._forget(peer.connection)
+        deadline = self._now + self._timeout  # By which even a worker that hangs is known to.
+        while self._supervisor.started_at.keys() - self._recalled and self._now < deadline:
+            self._listen()
+        for name in self._supervisor.started_at.keys() - self._recalled:
+            self._supervisor.lose(name, "did not close its environments")
+
+    def send_workers_back(self) -> None:
+        recalled, self._recalled = self._recalled, None
+        for name, (connection, request) in (recalled or {}).items():
+            self._register(connection, name, request)
 
     def next_request(self) -> Request | None:
         """The oldest that is unanswered, or None if none comes in a moment."""
@@ -125,6 +150,8 @@ class Connections:
         if packet.frames and not isinstance(message, wire.Gradient):
             raise wire.BadMessageError("arrays where none belong")
         match message:
+            case wire.Hello() if self._recalled is not None and self._supervisor.owns(message.name):
+                self._recalled[message.name] = connection, packet.request
             case wire.Hello():
                 self._register(connection, message.name, packet.request)
             case wire.Goodbye() | wire.Failure():
@@ -152,9 +179,17 @@ class Connections:
                 raise wire.BadMessageError("a message out of turn")
 
     def _register(self, connection: Connection, name: str, request: int) -> None:
-        self._peers[connection] = Peer(name, connection, self._now)
-        connection.send(wire.encode(self._job.model_copy(update={"number": self.joined}), request))
-        self.joined += 1
+        number = self._free_number()
+        self._peers[connection] = Peer(name, connection, self._now, number)
+        connection.send(wire.encode(self._job.model_copy(update={"number": number}), request))
+        self.joined = number + 1
+
+    def _free_number(self) -> int:
+        """It also picks a worker's simulator, so one that replaces another gets that one's."""
+        size = self._supervisor.size if is_tcp(self._job.environment) else 0
+        taken = {peer.number % size for peer in self._peers.values()} if size else set()
+        numbers = range(self.joined, self.joined + size)
+        return next((number for number in numbers if number % size not in taken), self.joined)
 
     def _note_departure(self, peer: Peer | None, message: wire.Goodbye | wire.Failure) -> None:
         if isinstance(message, wire.Failure):

@@ -39,6 +39,7 @@ class DistributedRunner(Runner):
         self._limits = experiment.total_steps or MAX_COUNT, settings.episodes or MAX_COUNT
         self.description = f"distributed runner, with {server.description}"
         self._connections: Connections | None = None
+        self._takes_turns = experiment.is_exclusive and experiment.factory.simulators is not None
         self._counts = np.zeros(3, np.int64)  # Workers that joined, stale gradients, refusals.
         self._metrics = np.zeros(len(agent.metrics), np.float32)
 
@@ -67,6 +68,7 @@ class DistributedRunner(Runner):
     def advance(self, rollouts: int, episode_limit: int) -> None:
         """It may also stop short, so that the loop goes round while no gradient comes."""
         assert self._connections is not None
+        self._connections.send_workers_back()
         goal = self.steps + rollouts * self._config.rollout_steps
         deadline = time.monotonic() + 2 * CHUNK_SECONDS
         while self.steps < goal and self.episodes < episode_limit and time.monotonic() < deadline:
@@ -89,6 +91,10 @@ class DistributedRunner(Runner):
         if self._connections:
             self._counts[[0, 2]] = self._connections.joined, self._connections.refused
         return {**self._named(self.state()), _COUNTS: self._counts}
+
+    def release(self) -> None:
+        if self._takes_turns and self._connections and not self._is_finished():
+            self._connections.recall_workers()
 
     def close(self) -> None:
         self._server.close()

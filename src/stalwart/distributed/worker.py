@@ -20,6 +20,7 @@ from stalwart.distributed.addresses import learner_address
 from stalwart.distributed.keys import WorkerKey
 from stalwart.distributed.link import PATIENCE, LearnerLostError, Link, RunFinished, StartAgain
 from stalwart.distributed.vectors import spaces_digest
+from stalwart.envs.tcp.simulators import after_copies
 from stalwart.envs.trust import risks_of
 from stalwart.errors import InputError, NonFiniteError, RunError
 from stalwart.experiment.experiment import Experiment
@@ -102,8 +103,10 @@ class Worker:
     def _run_job(self) -> None:
         link = self.link
         job = _expect(wire.Job, link.ask(wire.Hello(name=self.name)))
-        experiment = self._prepare(job)
-        with closing(RolloutActor(experiment, job.number)) as actor:
+        with after_copies(_copies_before(job)):
+            experiment = self._prepare(job)
+            actor = RolloutActor(experiment, job.number)
+        with closing(actor):
             actor.start()
             self.display.say(
                 f"Working on {wire.printable(experiment.factory.name)} as {self.name}."
@@ -129,7 +132,7 @@ class Worker:
         sources = Sources(job.agent, job.environment)._replace(**self.objects)
         # The weights come from the learner, so the policy that `init` names is never opened here.
         settings = job.settings | {"runner": "distributed", "device": "cpu", "threads": 1}
-        experiment = Experiment.prepare(sources, settings, is_new=False)
+        experiment = Experiment.prepare(sources, settings, is_new=False, is_worker=True)
         if spaces_digest(experiment.agent.task) != job.spaces:
             raise InputError(
                 f"Here {experiment.factory.name} has other spaces than it has for the learner."
@@ -144,6 +147,14 @@ def needs_trust(job: wire.Job, has_own_env: bool = False) -> bool:
     # Not `settings.recipe`, which imports what the id names.
     recipe = Recipe(None if has_own_env else job.environment, settings.env, None, settings.wrappers)
     return bool(settings.network or risks_of(recipe))
+
+
+def _copies_before(job: wire.Job) -> int:
+    """Those of the workers in earlier places, so that all spread over a simulator's addresses."""
+    match job.settings:
+        case {"workers": int(workers), "envs": int(envs)}:
+            return (job.number % workers if workers else job.number) * envs
+    return 0
 
 
 def _expect(kind: type[Kind], packet: wire.Packet) -> Kind:

@@ -24,6 +24,7 @@ from stalwart.envs.group import EnvGroup, Plan
 from stalwart.envs.journal import Bookmark
 from stalwart.envs.pool import WorkerPool
 from stalwart.envs.survey import Survey, survey
+from stalwart.envs.tcp.simulators import PLENTY, Simulators
 from stalwart.errors import InputError, RunError
 from stalwart.policy.task import Recipe, Task
 
@@ -66,6 +67,8 @@ def find_conflict(
     """
     if factory.is_built_in:
         return None
+    if factory.simulators:
+        return factory.simulators.scarcity if most_copies(factory, PLENTY) < PLENTY else None
     with global_randomness_kept():
         seen = seen or survey(factory, use_masks=True)
         if seen.is_built_in:
@@ -78,6 +81,29 @@ def find_conflict(
             except _FailedInCompany as failure:
                 cause = str(failure.__cause__).splitlines()[-1].rstrip(".")
     return f"{factory.name} fails when a second copy is opened ({cause})"
+
+
+def most_copies(factory: EnvFactory, wanted: int) -> int:
+    """How many of so many copies can be open at once. None may be open during a first call."""
+    if (simulators := factory.simulators) is None:
+        return wanted if can_coexist(factory) else 1
+    addresses = len(simulators.addresses)
+    if simulators.is_shared is None and simulators.room(wanted) > addresses:
+        simulators.is_shared = _drive_one_plant(simulators.first_alone())
+        if simulators.is_shared:
+            simulators.limit = addresses
+    return simulators.room(wanted)
+
+
+def _drive_one_plant(simulator: Simulators) -> bool:
+    """Whether two of its connections do."""
+    factory = EnvFactory(Recipe(str(simulator.addresses[0])))
+    factory.simulators = simulator
+    plan = Plan(factory, survey(factory, use_masks=True).task, envs=1, seed=0)
+    with closing(EnvGroup(plan, range(1))) as first:
+        alone = _play_alone(first)
+        with closing(EnvGroup(plan, range(1))) as second:
+            return _interferes(first, _Neighbour(second), alone)
 
 
 def find_conflict_within(factory: EnvFactory, seen: Survey) -> str | None:

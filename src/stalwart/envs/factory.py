@@ -21,6 +21,10 @@ from stalwart.envs.conforming import BUILT_IN, conform, require_gymnasium, requi
 from stalwart.envs.imports import absolute, load_module, load_object, missing_extra
 from stalwart.envs.payload import portable
 from stalwart.envs.suites import canonical_in_suite, is_game_in_suite, make_in_suite, suite_of
+from stalwart.envs.tcp.addresses import canonical_tcp, is_tcp
+from stalwart.envs.tcp.connection import SimulatorError
+from stalwart.envs.tcp.env import TcpEnv
+from stalwart.envs.tcp.simulators import Simulators
 from stalwart.envs.vectors import FirstOfVector
 from stalwart.envs.zoo_wrappers import WRAPPERS
 from stalwart.errors import EnvError, InputError, NonFiniteError, unknown
@@ -49,6 +53,7 @@ class EnvFactory:
             )
         self.recipe, self.function = recipe, function
         self.suite = None if function else suite_of(recipe.id)
+        self.simulators = Simulators(self.name) if not function and is_tcp(recipe.id) else None
         self.spec = None if function else find_spec(str(recipe.id))
         plays_atari = is_game_in_suite(self.name) if self.suite else is_game(self.spec)
         self.atari = Atari.read(recipe.atari) if plays_atari else None
@@ -62,7 +67,7 @@ class EnvFactory:
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         # Another process can find a file's classes only once it has loaded that file too.
-        if self.function is None and ".py:" in str(self.recipe.id):
+        if self.function is None and not self.simulators and ".py:" in str(self.recipe.id):
             return EnvFactory, (self.recipe,)
         return super().__reduce_ex__(protocol)
 
@@ -79,7 +84,7 @@ class EnvFactory:
     def modules(self) -> list[str]:
         """The module or the file that its id names, if any."""
         place = str(self.recipe.id or "").rpartition(":")[0]
-        return [place] if place and not self.suite else []
+        return [place] if place and not (self.suite or self.simulators) else []
 
     @property
     def is_built_in(self) -> bool:
@@ -97,14 +102,16 @@ class EnvFactory:
     def arguments(self) -> dict[str, Any]:
         """Those that it can be made with, each with the value that it is given, or None."""
         found: dict[str, Any] = {}
-        for signature in () if self.suite else _signatures(self._creator()):
+        for signature in () if self.suite or self.simulators else _signatures(self._creator()):
             for name, each in signature.parameters.items():
                 if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
                     found.setdefault(name, None if each.default is each.empty else each.default)
         return found | (self.spec.kwargs if self.spec else {}) | self.recipe.args
 
     def without_wrappers(self) -> "EnvFactory":
-        return EnvFactory(replace(self.recipe, wrappers=[]), self.function)
+        bare = EnvFactory(replace(self.recipe, wrappers=[]), self.function)
+        bare.simulators = self.simulators
+        return bare
 
     def __call__(self, **extra_args: Any) -> Env:
         return self.finish(self.make(**extra_args))
@@ -130,6 +137,8 @@ class EnvFactory:
     def make(self, **extra_args: Any) -> Any:
         """Whatever the id or the function gives, before the recipe's wrappers."""
         args = {**copy.deepcopy(self.recipe.args), **extra_args}
+        if self.simulators:
+            return TcpEnv(self.simulators, args)
         try:
             if self.suite:
                 return make_in_suite(replace(self.recipe, args=args))
@@ -183,6 +192,8 @@ def _route_mujoco_warnings() -> None:
 
 def env_error(doing: str, error: BaseException) -> EnvError:
     """An environment's exception with its traceback as text, which survives leaving a worker."""
+    if isinstance(error, SimulatorError):
+        return SimulatorError(f"{doing}: {error}")
     return EnvError(f"{doing} failed:\n{''.join(traceback.format_exception(error)).rstrip()}")
 
 
@@ -201,6 +212,8 @@ def env_errors(where: Callable[[], str]) -> Iterator[None]:
 
 def canonical_id(name: str) -> str:
     """A registered id as the registry spells it: any letter case does, and no version is newest."""
+    if is_tcp(name):
+        return canonical_tcp(name)
     if suite_of(name):
         return canonical_in_suite(name)
     if ":" in name or name in gymnasium.registry:
@@ -223,8 +236,8 @@ def canonical_id(name: str) -> str:
 
 
 def find_spec(reference: str) -> EnvSpec | None:
-    """The registry's entry for `reference`, or None if it names a class, a function or a suite."""
-    if suite_of(reference):
+    """The registry's entry for `reference`, or None if it is of another kind than an id."""
+    if suite_of(reference) or is_tcp(reference):
         return None
     place, _, name = reference.rpartition(":")
     if place:

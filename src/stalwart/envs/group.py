@@ -16,6 +16,8 @@ from stalwart.envs.hindsight import OUTCOMES
 from stalwart.envs.journal import Bookmark, episode_seed
 from stalwart.envs.readings import as_reward, require_finite
 from stalwart.envs.step_buffer import StepBuffer
+from stalwart.envs.tcp.env import Send, senders_of
+from stalwart.envs.tcp.simulators import after_copies
 from stalwart.errors import EnvError, InputError, RunError
 from stalwart.policy.task import Task
 from stalwart.replay.transition import CUT
@@ -71,6 +73,7 @@ class EnvGroup:
             array.reshape(-1) for array in self.step_buffer.packed if array.dtype.kind == "f"
         ]
         self._envs: list[Env] = []
+        self._senders: list[Send] = []
         self._open()
         self._remake = is_remade_for_each_episode(self._envs[0])
         atari = plan.factory.atari
@@ -92,7 +95,8 @@ class EnvGroup:
         shown, step = self.step_buffer.observation, self.step_buffer.transition
         for key, array in shown.items():
             step.observation[key][...] = array
-        ended = self._step(enumerate(self._plan.task.actions.decode(step.action)))
+        actions = self._plan.task.actions.decode(step.action)
+        ended = self._step(self._send(actions) if self._senders else enumerate(actions))
         for buffer in self._floats:
             if not math.isfinite(buffer.dot(buffer)):  # The cheapest test that can miss none.
                 fields = {"reward": step.reward, **step.next_observation, "action": step.action}
@@ -118,10 +122,22 @@ class EnvGroup:
 
     def _open(self) -> None:
         if not self.is_open:
-            with ExitStack() as undo:
+            with ExitStack() as undo, after_copies(self._rows.start):
                 undo.callback(self.close)
                 self._envs.extend(self._plan.new_env() for _ in self._rows)
                 undo.pop_all()
+            self._senders = senders_of(self._envs) if len(self._envs) > 1 else []
+
+    def _send(self, actions: Iterable[Any]) -> list[tuple[int, Any]]:
+        """Simulators elsewhere all get their actions before any is waited for."""
+        sent = list(enumerate(actions))
+        for row, action in sent:
+            try:
+                self._senders[row](action)
+            except Exception as error:
+                self._lengths[row] += 1
+                raise self._failure(row, error) from error
+        return sent
 
     def _step(self, actions: Iterable[tuple[int, Any]]) -> dict[int, Episode]:
         """Take an action in each given row. With a fast environment, this loop sets the pace."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from stalwart.envs.tcp.addresses import is_tcp
 from stalwart.errors import InputError, unknown
 from stalwart.helpers import note_changes
 
@@ -26,7 +27,8 @@ def names_code(text: object) -> bool:
 def absolute(reference: str) -> str:
     """`reference` with any file's path made absolute, so that it holds in another folder."""
     place, _, name = reference.rpartition(":")
-    return f"{Path(place).expanduser().resolve()}:{name}" if place.endswith(".py") else reference
+    is_file = place.endswith(".py") and not is_tcp(reference)
+    return f"{Path(place).expanduser().resolve()}:{name}" if is_file else reference
 
 
 def load_object(reference: str) -> Any:

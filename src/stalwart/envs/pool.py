@@ -74,6 +74,10 @@ class WorkerPool:
         strayed = self._call("restore", lambda index: (bookmarks[self._rows[index]],))
         return [row for rows in strayed for row in rows]
 
+    def release(self) -> None:
+        """Close the environments, but keep the workers. `restore` opens them again."""
+        self._call("close")
+
     def objection(self, steps: int) -> str | None:
         """Why workers would change a run's result, as far as a trial of `steps` can show."""
         assert self._own is not None

@@ -5,13 +5,13 @@ import math
 import statistics
 import threading
 import time
-from contextlib import suppress
 from multiprocessing import connection
 from typing import NamedTuple
 
 import numpy as np
 
 from stalwart.envs.factory import Env
+from stalwart.envs.tcp.connection import SimulatorError
 from stalwart.processes import SECONDS_TO_START
 
 _MOST_PROCESSES = 64
@@ -69,7 +69,7 @@ def measure_pace(env: Env, steps: int = 40, seconds: float = 0.1) -> Pace:
     space.seed(0)
     paces: list[Pace] = []
     # An environment that fails will fail again in training, which reports where.
-    with suppress(Exception):
+    try:
         env.reset(seed=0)
         while len(paces) < steps and (len(paces) < 3 or sum(p.wall for p in paces) < seconds):
             action = space.sample()
@@ -78,6 +78,10 @@ def measure_pace(env: Env, steps: int = 40, seconds: float = 0.1) -> Pace:
             paces.append(Pace(time.perf_counter() - wall, time.process_time() - cpu))
             if any(ends):
                 env.reset()
+    except SimulatorError:  # It may take a long wait to fail again.
+        raise
+    except Exception:
+        pass
     if not paces:
         return Pace(0.0, 0.0)
     # Windows counts a processor's time in ticks of 16 ms, so only its total means anything.

@@ -15,6 +15,7 @@ from stalwart.envs.conforming import Conforming, OldInterfaceError, is_built_in,
 from stalwart.envs.envpool.single import PooledEnv
 from stalwart.envs.factory import Env, EnvFactory, env_error
 from stalwart.envs.readings import read_mask
+from stalwart.envs.tcp.connection import SimulatorError
 from stalwart.envs.vectors import ReadyMade
 from stalwart.errors import InputError
 from stalwart.policy.task import Task
@@ -68,6 +69,8 @@ def _first_mask(env: Env, name: str) -> Any:
         return read_mask(env, env.reset(seed=0)[1])
     except InputError:
         raise
+    except SimulatorError as error:
+        raise env_error(f"Resetting {name}", error) from None
     except Exception as error:
         # A wrapper may have failed to unpack what the old interface returns.
         with _only_old_interface():
@@ -88,7 +91,7 @@ def _only_old_interface() -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        if isinstance(error, OldInterfaceError):
+        if isinstance(error, OldInterfaceError | SimulatorError):
             raise
 
 

@@ -14,6 +14,7 @@ from stalwart.envs.closing import close_all
 from stalwart.envs.factory import Env, env_errors
 from stalwart.envs.global_randomness import global_randomness, global_randomness_kept
 from stalwart.envs.readings import as_reward, checked_mask, read_mask
+from stalwart.envs.tcp.env import senders_of
 from stalwart.errors import NonFiniteError
 from stalwart.evaluation.episodes import (
     LONGEST_EPISODE,
@@ -62,6 +63,7 @@ class Arena:
 
     def __init__(self, victim: Victim, envs: Sequence[Env]) -> None:
         self.victim, self.envs, self._cap = victim, envs, step_cap(envs[0])
+        self._senders = senders_of(envs) if len(envs) > 1 else []
         self.observation = victim.task.blank_input(len(envs))
         writer = victim.task.observations.writer
         self._writers = [writer(self.observation, index) for index in range(len(envs))]
@@ -186,7 +188,10 @@ class Arena:
         rewards, ongoing, aim = np.zeros(len(self.envs)), [], self.victim.aim
         self.lengths[self.live] += 1
         with env_errors(self._where):
-            for index, action in zip(self.live, actions, strict=True):
+            moves = list(zip(self.live, actions, strict=True))
+            for index, action in moves if self._senders else ():
+                self._senders[index](action)
+            for index, action in moves:
                 env = self.envs[index]
                 result = aim.step(env, action) if aim else env.step(action)
                 observation, reward, terminated, truncated, info = result

@@ -6,6 +6,7 @@ from typing import Any
 from gymnasium import Wrapper
 
 from stalwart.envs.factory import Env
+from stalwart.envs.tcp.env import Send
 from stalwart.evaluation.episodes import Evaluation
 from stalwart.scenarios.env import Outcome
 from stalwart.scenarios.limits import info_field
@@ -22,6 +23,9 @@ class LastInfo(Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self._episodes.append(Outcome(seed or 0, (), 0.0, 0, 0, "cut", (), {}, None))
         return self.env.reset(seed=seed)
+
+    def sending_to(self, send: Send) -> Send:
+        return send
 
     def step(self, action: Any) -> Any:
         _, _, terminated, truncated, info = result = self.env.step(action)

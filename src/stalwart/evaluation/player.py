@@ -14,11 +14,13 @@ from stalwart.envs import payload
 from stalwart.envs.atari.game import TERMINAL
 from stalwart.envs.atari.making import has_frame_limit
 from stalwart.envs.closing import close_all
-from stalwart.envs.copies import can_coexist
+from stalwart.envs.copies import can_coexist, most_copies
 from stalwart.envs.definitions import definitions_of
 from stalwart.envs.factory import Env, EnvFactory
 from stalwart.envs.global_randomness import global_randomness
 from stalwart.envs.group import is_remade_for_each_episode
+from stalwart.envs.tcp.env import senders_of
+from stalwart.envs.tcp.simulators import SIDE_BY_SIDE
 from stalwart.errors import InputError, RunError
 from stalwart.evaluation.episodes import (
     Evaluation,
@@ -74,7 +76,8 @@ class Player:
 
     def is_side_by_side(self, policy: AnyPolicy) -> bool:
         """It pays for small networks, where NumPy's calls cost more than their arithmetic."""
-        if not (isinstance(policy, Policy) and self.is_independent and self._may_interleave):
+        are_apart = self.is_independent or self.factory.simulators is not None
+        if not (isinstance(policy, Policy) and are_apart and self._may_interleave):
             return False
         pixels = sum(math.prod(box.shape) for box in policy.task.observations.images.values())
         is_plain = not (self._stochastic or policy.task.masked or policy.network.is_custom)
@@ -82,6 +85,8 @@ class Player:
 
     def play(self, policy: AnyPolicy, cases: Sequence[Case]) -> Evaluation:
         if not self.is_independent:
+            if played := self._play_on_simulators(policy, cases):
+                return played
             with closing(self._new_env()) as env:
                 require_fit(policy, env, self.factory.name)
                 return with_info(play_episodes(env, policy, cases, self._stochastic), [env])
@@ -90,6 +95,8 @@ class Player:
 
     def try_independence(self, policy: AnyPolicy, seed: int) -> str | None:
         """Play some episodes in turn, and again backward in other copies. Returns any obstacle."""
+        if self.factory.simulators:
+            return "a simulator over TCP works in a process of its own already"
         cases = [Case(seed + index, is_traced=True) for index in range(_EPISODES_OF_EVIDENCE)]
         expected = self.play(policy, cases)
         if expected.capped:
@@ -124,6 +131,24 @@ class Player:
                     return with_info(played, envs)
                 self._may_interleave = False
         return joined(self._play_singly(policy, case) for case in cases)
+
+    def _play_on_simulators(self, policy: AnyPolicy, cases: Sequence[Case]) -> Evaluation | None:
+        """On as many connections as there is room for, if that gives what one would."""
+        if not (self.factory.simulators and len(cases) > 1 and self.is_side_by_side(policy)):
+            return None
+        assert isinstance(policy, Policy)
+        size, parts = most_copies(self.factory, SIDE_BY_SIDE), []
+        with closing(self), suppress(TimeoutError, FloatingPointError):
+            # Wrappers that must wait for each step gain nothing, and might share something.
+            if size > 1 and senders_of(self._copies(policy, 1)):
+                for batch in (cases[i : i + size] for i in range(0, len(cases), size)):
+                    envs = self._copies(policy, len(batch))
+                    played = _play_side_by_side(envs, policy, batch)
+                    parts.append(played and with_info(played, envs))
+                if all(parts):
+                    return joined(filter(None, parts))
+        self._may_interleave = False
+        return None
 
     def _play_singly(self, policy: AnyPolicy, case: Case) -> Evaluation:
         envs = self._copies(policy, 1)
@@ -182,6 +207,7 @@ def _play_side_by_side(envs: list[Env], policy: Policy, cases: Sequence[Case]) -
     before = isinstance(envs[0], ScenarioEnv) and global_randomness()
     memory = np.zeros((len(envs), policy.memory_size), np.float32)
     returns, lengths, length = [0.0] * len(envs), [0] * len(envs), 0
+    senders = senders_of(envs)
     live, cap = list(range(len(envs))), step_cap(envs[0])
     while live:
         if length == cap:
@@ -192,6 +218,10 @@ def _play_side_by_side(envs: list[Env], policy: Policy, cases: Sequence[Case]) -
         outputs, memory = policy.network.step(layout.features(inputs, policy.normalizer), memory)
         chosen, length = policy.rule.mode(outputs, None), length + 1
         actions, memory = decode(chosen), history.remember(inputs, chosen, memory)
+        if senders:
+            actions = list(actions)
+            for row in live:
+                senders[row](actions[row])
         for row in live:
             observation, reward, terminated, truncated, info = envs[row].step(actions[row])
             writers[row](observation)

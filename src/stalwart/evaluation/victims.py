@@ -16,6 +16,7 @@ from stalwart.envs.copies import can_coexist
 from stalwart.envs.factory import Env, EnvFactory, EnvLike, env_error
 from stalwart.envs.global_randomness import global_randomness_kept, seed_global_randomness
 from stalwart.envs.survey import survey
+from stalwart.envs.tcp.simulators import SIDE_BY_SIDE
 from stalwart.envs.trust import factory_for
 from stalwart.evaluation.episodes import require_fit
 from stalwart.policy.controller import AnyPolicy, Controller
@@ -34,6 +35,12 @@ Decision: TypeAlias = tuple[Sequence[Any], list[Memory]]
 
 MAX_ENVS = 64
 _TRIAL_STEPS = 20
+
+
+def _most_envs(factory: EnvFactory) -> int:
+    if not can_coexist(factory):
+        return 1
+    return SIDE_BY_SIDE if factory.simulators else MAX_ENVS
 
 
 class Aim(NamedTuple):
@@ -127,7 +134,7 @@ class PolicyVictim(Victim):
 
     @property
     def max_envs(self) -> int:  # type: ignore[override]
-        return MAX_ENVS if can_coexist(self.factory) else 1
+        return _most_envs(self.factory)
 
     def initial_memory(self) -> Memory:
         return np.zeros((1, self.policy.memory_size), np.float32)
@@ -176,7 +183,7 @@ class FunctionVictim(Victim):
         # Copies would all draw the same numbers, and would forget what an earlier episode left.
         with global_randomness_kept():
             first, second = (self._trial(self._started()) for _ in range(2))
-        return MAX_ENVS if data_equivalence(first, second, exact=True) else 1
+        return _most_envs(self.factory) if data_equivalence(first, second, exact=True) else 1
 
     def initial_memory(self) -> Memory:
         return self.copy_memory(self._started()) if self.max_envs > 1 else self._started()

@@ -16,6 +16,7 @@ from stalwart.envs.copies import find_conflict
 from stalwart.envs.factory import Env, EnvFactory, env_errors
 from stalwart.envs.readings import as_reward, checked_mask, read_mask
 from stalwart.envs.survey import survey
+from stalwart.envs.tcp.env import TcpEnv
 from stalwart.envs.twins.lookup import find_twin
 from stalwart.errors import InputError
 from stalwart.experiment.settings import RunSettings
@@ -89,7 +90,12 @@ def check(env: EnvSource, config: Mapping[str, Any] | None = None) -> Findings:
     if seen.normalizing:
         problems.append(seen.normalizing)
     if cause := find_conflict(factory, seen):
-        advice.insert(0, f"Train with envs=1: {cause}.")
+        cure = (
+            "Training will take turns with evaluation"
+            if factory.simulators
+            else "Train with envs=1"
+        )
+        advice.insert(0, f"{cure}: {cause}.")
     if factory.suite == "envpool":
         advice.append("A run on EnvPool resumes from fresh episodes, so not exactly.")
     steps = sum(moment.action is not None for moment in moments)
@@ -175,6 +181,8 @@ def _unrepeated(env: Env, moments: list[_Moment]) -> list[str]:
     for start in reversed(starts[-3:]):
         if not _alike(env.reset(seed=start)[0], moments[start].observation):
             cause = "Draw from self.np_random, after super().reset(seed=seed)."
+            if isinstance(env.unwrapped, TcpEnv):
+                cause = "Draw all random numbers from the seed of reset."
             return [f"The same seed gave two different first observations. {cause}"]
         for step, moment in enumerate(moments[start + 1 :], 1):
             if moment.action is None:

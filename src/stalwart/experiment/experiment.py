@@ -25,7 +25,7 @@ from stalwart.envs.twins.custom import JaxEnv, require_steady_state
 from stalwart.envs.vector_group import VectorGroup
 from stalwart.errors import InputError
 from stalwart.evaluation.victims import FunctionVictim, PolicyVictim, Victim
-from stalwart.experiment import data, goals, images, pooled, robust, runner_choice
+from stalwart.experiment import data, goals, images, pooled, robust, runner_choice, simulators
 from stalwart.experiment.cloning import Cloning
 from stalwart.experiment.conflicts import keeps_copies_apart
 from stalwart.experiment.given_policy import GivenPolicy
@@ -78,11 +78,13 @@ class Experiment:
         may_mask: bool = True,
         trust: bool = False,
         look: Look = look_here,
+        is_worker: bool = False,
     ) -> "Experiment":
         """For a run that is not new, `given` is what it stored, so nothing is left to imply.
 
         If it began without masks, `may_mask` is false: its state has no place for them.
         `trust` lets the policy that `init` names bring its own code and paths. `look` finds GPUs.
+        A worker opens no more copies than one, since others are playing.
         """
         agent_class, (env_id, function) = sources.agent_class(), sources.environment()
         # These say which policy to start from, and the other settings depend on that.
@@ -114,6 +116,7 @@ class Experiment:
         require_fit(agent_class, seen.task)
         if is_new:
             layers = _with_presets(layers, seen.task, warm_start)
+            layers = layers.implying(simulators.implied(layers.config(), factory, layers.given))
             settings, config = layers.resolve()
         scenario = scenario_of(
             settings, factory, _obstacle_to_scenarios(agent_class, factory, is_vector)
@@ -144,10 +147,13 @@ class Experiment:
         )
         if factory.suite == "envpool":
             pooled.require_poolable(settings)
-        may_probe = is_new or runner.kind != "distributed"  # Else other processes may be playing.
-        is_exclusive = may_probe and keeps_copies_apart(
-            factory, seen, config.envs, settings, refuse
-        )
+        if factory.simulators:
+            is_exclusive = not is_worker and simulators.takes_turns(config, factory)
+        else:
+            may_probe = is_new or runner.kind != "distributed"  # Else others may be playing.
+            is_exclusive = may_probe and keeps_copies_apart(
+                factory, seen, config.envs, settings, refuse
+            )
         facts = sources.agent_name, is_vector, seen.stacking, is_exclusive
         return cls(agent, settings, factory, runner, warm_start, scenario, *facts)
 
@@ -155,6 +161,8 @@ class Experiment:
         """Why not even another process can open a copy while training goes on, if none can."""
         if not self.is_exclusive:
             return None
+        if self.factory.simulators:
+            return self.factory.simulators.scarcity
         return find_conflict(self.factory, across_processes=True, is_wary=True)
 
     def with_settings(self, **changes: Any) -> "Experiment":
@@ -234,7 +242,8 @@ class Experiment:
                 stepping, where = open_environments(plan, agent, settings, has_callback)
             why = f" ({self.runner.reason})" if self.runner.reason else ""
         where += ", overlapped" * settings.overlap
-        takes_turns = self.is_exclusive and not isinstance(stepping.envs, WorkerPool)
+        is_apart = isinstance(stepping.envs, WorkerPool) and not self.factory.simulators
+        takes_turns = self.is_exclusive and not is_apart
         description = f"host runner{where}{', taking turns with evaluation' * takes_turns}{why}"
         parts = learner, self.device, stepping, signals, description
         return HostRunner(*parts, overlap=settings.overlap, is_exclusive=takes_turns)

@@ -8,6 +8,7 @@ from stalwart.envs.global_randomness import global_randomness_kept
 from stalwart.envs.group import EnvGroup, Plan
 from stalwart.envs.pool import WorkerPool
 from stalwart.envs.pool_size import fastest_process_count, measure_meeting, measure_pace
+from stalwart.envs.tcp.env import sender_of
 from stalwart.errors import InputError, RunError
 from stalwart.experiment.runner_choice import cores_for_environments
 from stalwart.experiment.settings import RunSettings
@@ -26,7 +27,7 @@ def open_environments(
     acts_in_workers, pool, why = only_samples(agent, settings.device), None, ""
     if settings.processes:
         pool = WorkerPool(plan, min(settings.processes, plan.envs))
-    elif settings.processes is None and plan.envs > 1:
+    elif settings.processes is None and plan.envs > 1 and not _needs_no_workers(plan):
         if has_callback and not plan.factory.is_all_built_in:
             why = ", where the callback can reach the environments"
         else:
@@ -39,6 +40,14 @@ def open_environments(
         Stepping(pool, WorkerPool.collect, pool.shared) if acts_in_workers else Stepping(pool)
     )
     return stepping, f" in {pool}"
+
+
+def _needs_no_workers(plan: Plan) -> bool:
+    """Simulators elsewhere work side by side without them, and trying workers takes connections."""
+    if (simulators := plan.factory.simulators) is None:
+        return False
+    with closing(plan.new_env()) as env:
+        return sender_of(env) is not None or simulators.limit is not None
 
 
 def _pool_if_faster(

@@ -11,6 +11,7 @@ from stalwart.envs.conforming import time_limit
 from stalwart.envs.factory import Env
 from stalwart.envs.global_randomness import seed_global_randomness
 from stalwart.envs.readings import as_reward
+from stalwart.envs.tcp.env import Send
 from stalwart.scenarios.conditions import Condition
 from stalwart.scenarios.limits import Check, info_field
 from stalwart.scenarios.parameters import Parameter
@@ -87,6 +88,9 @@ class ScenarioEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         start = self.env.reset(seed=seed)
         self._recorder = Recorder(self, *start) if case.is_recorded else None
         return start
+
+    def sending_to(self, send: Send) -> Send:
+        return send
 
     def step(self, action: Any) -> Any:
         for parameter, value in self._attributes:  # Other copies may share what holds it.

@@ -8,6 +8,7 @@ import numpy as np
 from stalwart.envs.conforming import Transparent
 from stalwart.envs.factory import Env
 from stalwart.envs.readings import as_reward
+from stalwart.envs.tcp.env import Send
 from stalwart.scenarios.conditions import Condition
 from stalwart.scenarios.faults import Channel
 from stalwart.scenarios.limits import LimitMonitor
@@ -43,6 +44,7 @@ class Plant(Transparent):
         self.monitor: LimitMonitor | None = None
         self.tracer: Tracer | None = None
         self.has_diverged = False
+        self._sent: Any = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         observation, info = self.env.reset(seed=seed, **({"options": options} if options else {}))
@@ -55,13 +57,21 @@ class Plant(Transparent):
                 self.tracer = Tracer(self._signals, true, self.monitor.values)
         return self._sensed(observation, true), info
 
+    def sending_to(self, send: Send) -> Send:
+        def through_actuators(action: Any) -> None:
+            if self.monitor and self._actuators:
+                action = self._sent = self._actuated(action)
+            send(action)
+
+        return through_actuators
+
     def step(self, action: Any) -> Any:
         if self.monitor is None:
             return self.env.step(action)
         observations, actions = self._signals.observations, self._signals.actions
         applied = chosen = actions.read(action)
         if self._actuators:
-            action = actions.write(self._actuators(chosen))
+            action, self._sent = self._actuated(action) if self._sent is None else self._sent, None
             applied = actions.read(action)
         try:
             observation, reward, terminated, truncated, info = self.env.step(action)
@@ -77,6 +87,10 @@ class Plant(Transparent):
         if self.tracer:
             self.tracer.step(self.seen, chosen, applied, paid, true, self.monitor.values)
         return self._sensed(observation, true), reward, terminated, truncated, info
+
+    def _actuated(self, action: Any) -> Any:
+        actions = self._signals.actions
+        return actions.write(self._actuators(actions.read(action)))
 
     def _sensed(self, observation: Any, true: np.ndarray) -> Any:
         self.seen = self._sensors(true)

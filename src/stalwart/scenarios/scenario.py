@@ -63,6 +63,11 @@ class Scenario:
     ) -> "Scenario":
         """From what the user typed."""
         vary, faults = sizes_by_name("vary", vary), sizes_by_name("faults", faults)
+        if vary and factory.simulators:
+            raise InputError(
+                "A simulator over TCP cannot be varied, since no message sets a parameter. Have it "
+                "draw its parameters from the seed of each reset, or use faults."
+            )
         is_masked = False
         plant = _plant_of(factory)
         with global_randomness_kept(), closing(plant()) as env:

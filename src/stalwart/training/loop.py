@@ -263,7 +263,7 @@ def _evaluator_for(experiment: Experiment) -> Evaluator:
     """The user's own environment is evaluated in this process, unless that must answer workers."""
     factory, settings = experiment.factory, experiment.settings
     helpers = available_cores() - 1 if factory.is_all_built_in and settings.processes != 0 else 0
-    if settings.runner == "distributed":
+    if settings.runner == "distributed" and not factory.simulators:
         helpers = 1
     network = settings.network
     modules = [network.rpartition(":")[0]] if network and not is_python_object(network) else []

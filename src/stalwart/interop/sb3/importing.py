@@ -15,6 +15,7 @@ from stalwart.envs.factory import Env, EnvFactory, EnvFunction, EnvLike, find_sp
 from stalwart.envs.imports import load_object
 from stalwart.envs.readings import starts_with_mask
 from stalwart.envs.suites import suite_of
+from stalwart.envs.tcp.addresses import is_tcp
 from stalwart.envs.trust import factory_for, is_only_words
 from stalwart.errors import InputError
 from stalwart.evaluation.episodes import require_fit
@@ -95,7 +96,7 @@ def _statistics(path: Path, model: Model, zoo: ZooSettings, given: Path | None) 
 def _recipe(path: Path, zoo: ZooSettings, env: EnvLike, trust: bool) -> Recipe:
     """As much of the model's own environment as applies to `env`."""
     recipe = zoo.recipe
-    is_id = isinstance(env, str) and (find_spec(env) or suite_of(env))
+    is_id = isinstance(env, str) and (find_spec(env) or suite_of(env) or is_tcp(env))
     creator = None if is_id else load_object(env) if isinstance(env, str) else env
     is_function = creator is not None and not _is_plain_class(creator)
     if zoo.missing and not is_function:
