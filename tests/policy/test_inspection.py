@@ -17,6 +17,8 @@ from stalwart.policy.controller import Controller
 from stalwart.policy.layers import LSTM, Dense, Expectation, Network
 from stalwart.policy.observations import Normalizer
 from stalwart.policy.rules import Deterministic, Greedy, Squashed, Stochastic
+from stalwart.threats.model import Model
+from stalwart.views import slices
 from tests.support.policies import linear_policy
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -71,6 +73,8 @@ def test_every_stored_agent_answers_as_it_acts(path, monkeypatch):
     steps = [(policy.act(each), policy.outputs) for each in seen]
     acted, outputs = map(list, zip(*steps, strict=True))
     np.testing.assert_equal(list(policy.act_batch(seen)), acted)
+    if policy.agent == "bc" or policy.only_ranks:  # They have learned no values.
+        return
     values = policy.value(stacked(policy.observation_space, seen))
     assert values.shape == (12,)
     if isinstance(policy.rule, Greedy):
@@ -106,6 +110,17 @@ def test_a_critic_is_given_actions_in_its_own_units():
     assert policy.q([[1]]) == policy.value([[1]]) == pytest.approx(1 + 10 * np.tanh(0.5))
     with pytest.raises(InputError, match="row 1 is outside Box"):
         policy.q([[1], [2]], [[1, -5], [-1, 1]])
+
+
+def test_a_critic_never_values_an_action_past_its_bounds():
+    """IQL's actor is a Gaussian, whose mean the environment receives clipped."""
+    fields = {"network": constant(3, -0.5), "rule": Stochastic((), np.zeros(2, np.float32))}
+    critic = dense([[1], [10], [100]])
+    policy = policy_of(LINE, TORQUE, **fields, critic=critic, critic_takes_action=True)
+    seen = np.float32([[1]])
+    assert policy.q(seen, policy.act_batch(seen)) == policy.value(seen) == 1 + 10 - 50
+    assert Model.of(policy).value({"values": seen}, None) == 1 + 10 - 50
+    assert slices._critic(policy, seen, policy.rule.mode(np.float32([[3, -0.5]]), None)) == -39
 
 
 def test_action_values_of_a_distribution_with_a_start_and_masks():

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 from stalwart.errors import InputError
 from stalwart.policy import masks, spaces
-from stalwart.policy.arrays import Array, Layout, clip, namespace
+from stalwart.policy.arrays import Array, Layout, clip, join, namespace
 from stalwart.policy.spaces import Leaf, Space
 
 
@@ -120,6 +120,13 @@ class ActionLayout(Layout):
         for (route, _), (part, span) in zip(spaces.leaves(self.space), self.parts, strict=True):
             action[span] = part.encode(np.ravel(spaces.follow(member, route)))
         return action
+
+    def as_received(self, actions: Array) -> Array:
+        """A Gaussian's entries may pass their bounds, but what the environment gets does not."""
+        if not self.bounded:
+            return actions
+        first = len(self.choices)
+        return join([actions[..., :first], clip(actions[..., first:], -1, 1)])
 
     def decode_continuous(self, entries: np.ndarray) -> np.ndarray:
         """Rows of only the continuous entries, in the environment's units."""

@@ -49,7 +49,8 @@ class Inspection:
         critic = policy.critic or policy.recurrent_critic
         if critic is None:
             raise self._refusal("value", "it has no critic")
-        return self._run(critic, self._best() if policy.critic_takes_action else None)[:, 0]
+        actions = self._layout.as_received(self._best()) if policy.critic_takes_action else None
+        return self._run(critic, actions)[:, 0]
 
     def q(self) -> np.ndarray:
         policy = self._policy

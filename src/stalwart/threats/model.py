@@ -52,7 +52,7 @@ class Model(eqx.Module):
         if self.critic is None:
             return self.scores(outputs, mask).max(axis=-1)
         if self.critic_takes_action:
-            action = self.rule.mode(outputs, mask)
+            action = self.actions.as_received(self.rule.mode(outputs, mask))
             features = features._replace(vector=join([features.vector, action]))
         return self.critic.step(features, memory)[0][:, 0]
 

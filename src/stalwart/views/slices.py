@@ -145,6 +145,7 @@ def _critic(policy: Policy, states: np.ndarray, actions: np.ndarray) -> np.ndarr
     assert policy.critic is not None
     features = _features(policy, states)
     if policy.critic_takes_action:
+        actions = policy.task.actions.as_received(actions)
         features = Features(np.concatenate([features.vector, actions], -1, dtype=np.float32))
     return _without_memory(policy.critic, features)[..., 0]
 
