@@ -40,7 +40,7 @@ from stalwart.policy.file import POLICY_FILE
 from stalwart.storage.events import scalar_event
 from tests.support import onnx_graphs, sb3
 
-STORED = sorted(Path(__file__).parents[1].glob("tests/stored/format-*/*/"))
+STORED = sorted(p.parent for p in Path(__file__).parents[1].glob("tests/stored/*/*/outputs.json"))
 MOST_SECONDS, MOST_BYTES = 5, 2 * 10**9
 CLEAR_ERRORS = stalwart.InputError, wire.BadMessageError
 

@@ -1,0 +1,111 @@
+format: 1
+agent: dqn
+environment: tests.stored.plants:Corridor
+seed: 0
+steps: 256
+episodes: null
+preset: null
+env: {}
+max_episode_steps: 20
+wrappers: []
+network: null
+init: /stored/her
+data: []
+limits: []
+risk: 0.01
+vary: {}
+faults: {}
+masks: true
+image_max: null
+runner: host
+processes: 0
+overlap: false
+device: cpu
+threads: 1
+eval:
+  every: 64
+  episodes: 1
+  stochastic: false
+checkpoint:
+  every: 0
+log:
+  every: 64
+  info: []
+landscape:
+  every: 0
+record:
+  every: 0
+envs: 2
+rollout: 4
+lr: 0.001
+lr_decay: 0.9
+gamma: 0.99
+gamma_final: null
+actor_start: null
+max_grad_norm: 10.0
+hidden:
+- 4
+activation: relu
+history: 0
+layer_norm: false
+dropout: 0.0
+encoder: auto
+precision: float32
+normalize:
+  observations: false
+  rewards: true
+optimizer: adam
+optimizer_eps: null
+momentum: null
+weight_decay: null
+batch: 4
+buffer: 96
+warmup: 32
+train_every: 4
+gradient_steps: 1
+n_step: 1
+prioritized: false
+priority:
+  alpha: 0.6
+  beta: 0.4
+her: false
+her_share: 0.8
+steps_per_final: 32
+explore:
+  schedule: linear
+  initial: 0.1
+  final: 0.05
+  fraction: 0.2
+  start: null
+target_every: 500
+tau: 1.0
+double: true
+dueling: false
+noisy: false
+distributional: null
+atoms: 51
+v_min: -10.0
+v_max: 10.0
+robust:
+  eps: 0.1
+  scale:
+  - 2.96
+  - 1.45
+  - 2.96
+  method: distill
+  weight: null
+  start: 0.15
+  end: 0.6
+  ramp: smooth
+  bounds: auto
+  every: 4
+  hinge: 0.004
+  attacked: 0.5
+versions:
+  stalwart: 0.1.0
+  jax: 0.10.2
+  jaxlib: 0.10.2
+  equinox: 0.13.8
+  optax: 0.2.9
+  numpy: 2.4.6
+  gymnasium: 1.4.0
