@@ -15,8 +15,8 @@ from .distributed.worker import work as work
 from .errors import InputError as InputError, RunError as RunError
 from .evaluation.episodes import Evaluation as Evaluation
 from .experiment.check import Findings as Findings, check as check
+from .interop.exporting import export as export
 from .interop.loading import load as load, save as save
-from .interop.onnx.exporting import export as export
 from .launch.api import resume as resume, train as train
 from .launch.playback import record as record, watch as watch
 from .launch.seeds import Runs as Runs, resume_seeds as resume_seeds, train_seeds as train_seeds

@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import shutil
 import tempfile
 import time
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +103,28 @@ def natural_order(path: Path) -> str:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """Write all of these files or, if one fails, leave all as they were."""
+    with ExitStack() as cleanup, ExitStack() as undo:
+        homes = {}
+        for path, data in contents.items():
+            with writing(path):
+                home = tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=path.parent)
+                homes[path] = Path(cleanup.enter_context(home))
+                with (homes[path] / "new").open("wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                if path.exists():
+                    shutil.copy2(path, homes[path] / "old")
+        for path, folder in homes.items():
+            with writing(path):
+                _replace(folder / "new", path)
+            old = folder / "old"
+            undo.callback(partial(_replace, old, path) if old.exists() else path.unlink)
+        undo.pop_all()
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,17 @@
 """`import` and `export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import stalwart
 from stalwart.cli.options import OtherEnv, PolicyPath, Trust
 from stalwart.cli.output import Report, reported
+from stalwart.cli.scenarios import Names
+
+if TYPE_CHECKING:
+    from stalwart.interop.exporting import Export
 
 
 @reported
@@ -43,13 +47,34 @@ def import_model(
 @reported
 def export(
     policy: PolicyPath,
-    out: Annotated[Path, typer.Argument(metavar="OUT.onnx", help="The model to write.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A file that ends in .c or .onnx.")],
     env: OtherEnv = None,
+    names: Names = None,
     trust: Trust = False,
 ) -> Report:
-    """Write a policy as an ONNX model: raw observations in, actions out."""
-    from stalwart.interop.loading import as_policy
+    """Write a policy as C99 or as an ONNX model: raw observations in, actions out."""
+    from stalwart.interop.exporting import largest_difference, write_exports
+    from stalwart.interop.loading import seeds_in
 
-    difference = stalwart.export(as_policy(policy, env, trust), out)
-    text = f"In ONNX Runtime, it matches the policy to {difference:.1g}.\nSaved in {out}"
-    return Report({"out": str(out), "difference": difference}, text)
+    exports = write_exports(policy, out, env, names, trust)
+    reports = list(map(_exported, exports))
+    if not (runs := seeds_in(policy)):
+        return Report(reports[0].fields | {"out": str(out)}, reports[0].text)
+    each = {str(run): report.fields for run, report in zip(runs, reports, strict=True)}
+    fields = {"out": str(out), "difference": largest_difference(exports), "runs": each}
+    return Report(fields, "\n\n".join(report.text for report in reports))
+
+
+def _exported(export: "Export") -> Report:
+    files, difference, costs = list(map(str, export.files)), export.difference, export.costs
+    fields = {"out": files[0], "difference": difference}
+    saved = f"Saved in {' and '.join(files)}"
+    if costs is None:
+        return Report(
+            fields, f"In ONNX Runtime, it matches the policy to {difference:.1g}.\n{saved}"
+        )
+    verdict = "It was not checked against the policy, for want of a C compiler."
+    if difference is not None:
+        verdict = f"Compiled here, it matches the policy to {difference:.1g}."
+    about = {"header": files[1], "sha256": export.sha256, "ram": costs.ram, **costs._asdict()}
+    return Report(fields | about, f"{verdict}\n{costs.describe()}\n{saved}")

@@ -11,6 +11,8 @@ _HEAD_BYTES = 4096
 _KINDS = {
     ".safetensors": ("a policy", rb'.{8}\{.*"stalwart":"\{\\"kind\\": \\"policy\\"'),
     ".onnx": ("an ONNX model", rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]"),
+    ".c": ("C that stalwart wrote", rb"/\* Written by stalwart export\."),
+    ".h": ("a header that stalwart wrote", rb"/\* Written by stalwart export\."),
     ".html": ("a page that stalwart wrote", rb'<!doctype html>\n.*href="data:,"><title>'),
     ".csv": ("a table of curves, and may be a log", rb"curve,"),
     "trace": ("a trace that stalwart wrote", rb"(attack,variant,)?seed,step,"),

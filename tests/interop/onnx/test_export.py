@@ -10,10 +10,10 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 import stalwart
 from stalwart.agents.registry import AGENTS
+from stalwart.interop.exporting import export
 from stalwart.interop.loading import save
 from stalwart.interop.onnx import layers
 from stalwart.interop.onnx.checking import open_session
-from stalwart.interop.onnx.exporting import export
 from stalwart.policy import spaces
 from stalwart.policy.activations import ACTIVATIONS
 from stalwart.policy.layers import Custom, Network

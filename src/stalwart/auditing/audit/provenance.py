@@ -1,10 +1,8 @@
 """What an audit was of, and what ran it."""
 
-import hashlib
 import inspect
 import platform
 import sys
-import tempfile
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -14,22 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from stalwart.auditing.audit.commands import is_text
 from stalwart.auditing.audit.findings import Provenance
 from stalwart.envs.factory import EnvFactory
-from stalwart.interop.loading import find_model
+from stalwart.envs.fmu.simulation import Simulation
+from stalwart.interop.hashes import file_hash, trained_hash
 from stalwart.policy.controller import AnyPolicy, Controller
-from stalwart.policy.file import write_policy
 from stalwart.policy.secrets import shareable
-from stalwart.storage.folder import RunFolder
 
 _PACKAGES = ("stalwart", "gymnasium", "numpy", "jax")
-_SIMULATORS = ("mujoco", "ale_py", "Box2D", "envpool", "gymnax")
+_SIMULATORS = ("mujoco", "ale_py", "Box2D", "envpool", "gymnax", "fmpy")
 
 
 def provenance(factory: EnvFactory, seeds: range, command: str) -> Provenance:
     with closing(factory()) as env:
         package = type(env.unwrapped).__module__.partition(".")[0]
+        parts = vars(env.unwrapped).values()
+        fmus = [part.model.path for part in parts if isinstance(part, Simulation)]
     arguments = {name: value for name, value in factory.arguments().items() if value is not None}
     if limit := factory.max_episode_steps:
         arguments["max_episode_steps"] = limit
@@ -37,9 +35,10 @@ def provenance(factory: EnvFactory, seeds: range, command: str) -> Provenance:
     place = factory.modules[0] if factory.modules else ""
     file = Path(place) if place.endswith(".py") else _source(factory.function)
     versions = {"python": platform.python_version()} | _versions(package)
+    versions |= {path.name: f"with SHA-256 {file_hash(path)}" for path in fmus}
     date = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
     return Provenance(
-        plain, _sha256(file) if file else None, (seeds[0], seeds[-1]), versions, date, command
+        plain, file_hash(file) if file else None, (seeds[0], seeds[-1]), versions, date, command
     )
 
 
@@ -49,14 +48,8 @@ def policy_hash(subject: Any, policy: AnyPolicy) -> tuple[str | None, str | None
         file, caveat = _source(policy.code), ""
         if policy.source is None and not inspect.isclass(policy.code):
             caveat = ", which leaves out any values that the object was made with"
-        return (_sha256(file), file.name + caveat) if file else (None, None)
-    if is_text(subject):
-        path = Path(subject).expanduser()
-        file = find_model(path) or (RunFolder(path).policy if path.is_dir() else path)
-        return _sha256(file), file.name
-    with tempfile.TemporaryDirectory() as folder:
-        write_policy(policy, file := Path(folder, "policy.safetensors"))
-        return _sha256(file), "the file that stalwart.save writes"
+        return (file_hash(file), file.name + caveat) if file else (None, None)
+    return trained_hash(subject, policy)
 
 
 def _source(code: Any) -> Path | None:
@@ -67,11 +60,6 @@ def _source(code: Any) -> Path | None:
         if (file := Path(inspect.getfile(owner))).is_file():
             return file
     return None
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _plain(value: Any) -> Any:

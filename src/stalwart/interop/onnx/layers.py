@@ -66,6 +66,4 @@ def _layer(g: Graph, layer: layers.Layer, x: Value) -> Value:
             return g("LayerNormalization", x, floats(scale), floats(bias), epsilon=1e-5)
         case layers.Expectation(support):
             return g("MatMul", g("Softmax", g.reshape(x, -1, len(support))), floats(support))
-        case layers.Custom():
-            raise InputError("A network of your own cannot be exported: its layers are not known.")
     raise InputError(f"A {type(layer).__name__} layer cannot be exported.")
