@@ -1,0 +1,1 @@
+"""Feeds each of our readers damaged input. `harness` runs the cases that the rest make."""
