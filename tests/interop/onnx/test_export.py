@@ -3,10 +3,9 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import gymnasium
-import jax
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, MultiBinary, Tuple
 
 import stalwart
 from stalwart.agents.registry import AGENTS
@@ -17,43 +16,9 @@ from stalwart.interop.onnx.checking import open_session
 from stalwart.policy import spaces
 from stalwart.policy.activations import ACTIVATIONS
 from stalwart.policy.layers import Custom, Network
-from stalwart.policy.observations import Normalizer
-from stalwart.policy.policy import Policy
-from stalwart.policy.task import Recipe, Task
+from stalwart.policy.task import Task
 from tests.support.policies import linear_policy
-
-VECTOR = Box(-np.inf, np.inf, (3,))
-TORQUE = Box(np.array([0, -5, 2]), np.array([0.1, 15, 2]), dtype=np.float64)
-CHOICE = Discrete(3, start=-1)
-GRID = MultiDiscrete([[2, 4], [3, 2]], start=[[1, -2], [0, 5]], dtype=np.int32)
-EVERYTHING = Dict(
-    z=Box(-2, 2, (2, 2), np.float64),
-    pair=Tuple([CHOICE, MultiBinary([2, 2]), Box(0, 9, (), np.int16)]),
-    grid=GRID,
-    eye=Box(0, 255, (12, 14, 3), np.uint8),
-)
-
-
-def untrained(agent, sees, does, masked=False, **settings):
-    """With weights drawn afresh, since an agent's first ones give nearly one action."""
-    rng, task = np.random.default_rng(0), Task.of(sees, does, masked)
-    made = AGENTS[agent](AGENTS[agent].Config.parse({"hidden": [12, 12], **settings}), task)
-    actor = jax.tree.map(np.asarray, made.policy(made.init(rng)))
-
-    def drawn(array):
-        inputs = np.prod(array.shape[:-1]) if array.ndim > 1 else 4
-        return np.float32(rng.normal(0, 2 / np.sqrt(inputs), array.shape))
-
-    mean, std = np.float32(rng.uniform(0.5, 1, (2, task.observations.values)))
-    return Policy(
-        task=task,
-        normalizer=Normalizer(mean, std, np.asarray(2, np.float32)),
-        network=jax.tree.map(drawn, actor.network),
-        rule=actor.rule,
-        agent=agent,
-        steps=0,
-        recipe=Recipe(),
-    )
+from tests.support.untrained import CHOICE, EVERYTHING, GRID, TORQUE, VECTOR, untrained
 
 
 def assert_acts_alike(policy, path):
