@@ -11,7 +11,7 @@ import typer
 
 from stalwart import helpers
 from stalwart.auditing.registry import ATTACKS
-from stalwart.cli.options import FirstSeed, OtherEnv, PolicyPath, Trust
+from stalwart.cli.options import FirstSeed, NetworkPath, OtherEnv, Trust
 from stalwart.cli.output import Report, reported
 from stalwart.cli.process import tune_process
 from stalwart.cli.scenarios import Faults, Limits, Names, Ray, Trace, Vary, sizes_of
@@ -45,7 +45,10 @@ def attack(
     processes: Processes = None,
     trust: Trust = False,
 ) -> Report:
-    """Attack a policy's observations, and report its return and the limits that it crosses."""
+    """Attack a policy's observations, and report the harm.
+
+    That is its return under each attack, and the limits that it then crosses.
+    """
     tune_process()
     if processes != 0 and not attack:
         helpers.start_early(helpers.AUDITING)
@@ -76,7 +79,7 @@ def attack(
 
 @reported
 def certify(
-    policy: PolicyPath,
+    policy: NetworkPath,
     eps: Eps,
     scale: Scale = None,
     episodes: Episodes = 10,
@@ -85,7 +88,10 @@ def certify(
     budget: Budget = 1.0,
     trust: Trust = False,
 ) -> Report:
-    """Prove where a policy's action cannot change, and a floor under its return."""
+    """Prove where no attack can change a policy's action.
+
+    For discrete actions, also prove a floor under its return.
+    """
     tune_process()
     with helpers.importing():
         from stalwart.auditing import certifying
@@ -130,7 +136,10 @@ def audit(
     ray: Ray = None,
     trust: Trust = False,
 ) -> Report:
-    """Find how far policies can be trusted: limits, parameters, faults, attacks and proofs."""
+    """Find how far policies can be trusted, and write a page.
+
+    It covers limits, drifting parameters, faults, attacks and proofs.
+    """
     tune_process()
     if processes != 0:
         helpers.start_early(helpers.AUDITING)

@@ -37,7 +37,7 @@ def compare(
     processes: Processes = None,
     trust: Trust = False,
 ) -> Report:
-    """Compare methods over seeds and environments, on the same episodes."""
+    """Compare methods over seeds and environments, with intervals."""
     result = stalwart.compare(
         paths,
         episodes=episodes,

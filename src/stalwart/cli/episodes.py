@@ -44,7 +44,7 @@ def evaluate(
     ray: Ray = None,
     trust: Trust = False,
 ) -> Report:
-    """Play whole episodes with a policy, and report its return and how often it crosses limits."""
+    """Report a policy's return, and how often it crosses limits."""
     result = stalwart.evaluate(
         policy,
         episodes,

@@ -44,7 +44,7 @@ def check(
 
 @reported
 def list_agents() -> Report:
-    """Show the agents, their presets, and the environments that run compiled."""
+    """Show the agents, their presets and the compiled environments."""
     from stalwart.agents.registry import AGENTS, presets
     from stalwart.envs.twins.lookup import TWINS
 

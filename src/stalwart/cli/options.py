@@ -12,12 +12,19 @@ PolicyPath = Annotated[
         help="A policy file, a run folder, an SB3 zip, an ONNX file or file.py:Controller.",
     ),
 ]
+NetworkPath = Annotated[
+    Path,
+    typer.Argument(
+        metavar="POLICY", help="A policy file, a run folder, an SB3 zip or an ONNX file."
+    ),
+]
 AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="See `stalwart list`.")]
 EnvName = Annotated[
     str,
     typer.Argument(
         metavar="ENV",
-        help="A Gymnasium id, module:Id-v0, file.py:Class, envpool:NAME or gymnax:NAME.",
+        help="A Gymnasium id, module:Id-v0, file.py:Class, tcp://HOST:PORT, envpool:NAME or "
+        "gymnax:NAME.",
     ),
 ]
 OtherEnv = Annotated[

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import stalwart
-from stalwart.cli.options import OtherEnv, PolicyPath, Trust
+from stalwart.cli.options import NetworkPath, OtherEnv, Trust
 from stalwart.cli.output import Report, reported
 
 
@@ -54,7 +54,7 @@ def plot(
 
 @reported
 def landscape(
-    policy: PolicyPath,
+    policy: NetworkPath,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .png, .pdf, .svg or .html.")] = Path(
         "landscape.png"
     ),

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from stalwart import helpers
-from stalwart.cli.options import OtherEnv, PolicyPath, Trust
+from stalwart.cli.options import NetworkPath, OtherEnv, Trust
 from stalwart.cli.output import Report, reported
 from stalwart.cli.process import tune_process
 from stalwart.cli.scenarios import Limits, Names, Vary, sizes_of
@@ -16,7 +16,7 @@ from stalwart.cli.threats import OptionalEps, Scale, optional_threat
 
 @reported
 def verify(
-    policy: PolicyPath,
+    policy: NetworkPath,
     limits: Limits = None,
     where: Annotated[
         list[str] | None,
@@ -47,7 +47,10 @@ def verify(
     ] = None,
     trust: Trust = False,
 ) -> Report:
-    """Prove that a policy keeps its limits, over time or over a region, or find where it fails."""
+    """Prove that a policy keeps its limits, or find where it fails.
+
+    The proof is over time, or with --where over a region of observations.
+    """
     tune_process()
     with helpers.importing():
         from stalwart.auditing import verifying
