@@ -24,6 +24,9 @@ from gymnasium.utils.env_checker import data_equivalence
 from stalwart.auditing.randomness import SharedGenerators, has_sticky_actions
 from stalwart.envs.conforming import Conforming
 from stalwart.envs.factory import Env
+from stalwart.envs.fmu.ports import Inputs
+from stalwart.envs.fmu.simulation import Simulation, StepError
+from stalwart.envs.fmu.variables import Variables
 from stalwart.envs.readings import as_reward
 from stalwart.errors import InputError, NonFiniteError
 from stalwart.evaluation.arena import Arena, open_arena
@@ -51,6 +54,8 @@ _UNCHANGING = (
     Limit,
     Flat,
     Signals,
+    Inputs,
+    Variables,
 )
 _FOR_RENDERING = ("Surface", "Clock", "MujocoRenderer")  # By name: their packages are optional.
 
@@ -100,6 +105,9 @@ def obstacle(victim: Victim) -> str | None:
     name, victim = victim.factory.name, RandomActions(victim.factory, seed=0)
     with open_arena(victim, 1) as arena, closing(victim.factory()) as other:
         [env] = arena.envs
+        for part in vars(env.unwrapped).values():
+            if isinstance(part, Simulation) and part.model.obstacle_to_copies:
+                return part.model.obstacle_to_copies
         other.reset(seed=1)
         shared, is_sticky = SharedGenerators(), has_sticky_actions(env)
         for step in range(TRIAL_STEPS):
@@ -111,6 +119,9 @@ def obstacle(victim: Victim) -> str | None:
                 for _ in range(2):  # Twice, so that whatever is not copied falls out of step.
                     copy_state(env, other)
                     outcomes.append(copy.deepcopy(other.step(copy.deepcopy(action))[:4]))
+            except StepError:  # Random actions may well make a solver fail.
+                arena.live = []
+                continue
             except Exception as error:
                 return f"the state of {name} cannot be copied ({error!r:.80})"
             is_noisy = is_sticky or shared.states() != before
@@ -137,11 +148,13 @@ def _layers(env: Env) -> Iterator[tuple[tuple[str, int], Env]]:
 
 
 def _copied_simulator(source: Env, target: Env) -> dict[int, Any]:
-    """MuJoCo and ALE take the state in place, which is far quicker than making them anew."""
+    """MuJoCo, ALE and FMUs take the state in place, which is far quicker than making them anew."""
     stand_ins = {}
     for name, theirs in vars(source).items():
         kind, ours = type(theirs).__name__, vars(target).get(name, ())
-        if kind == "ALEInterface":
+        if isinstance(theirs, Simulation):
+            ours.take_state(theirs)
+        elif kind == "ALEInterface":
             ours.restoreState(theirs.cloneState())
         elif kind == "MjData":
             # All of it: rewards read positions that a step leaves behind, and a forward pass moves.

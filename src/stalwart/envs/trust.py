@@ -2,13 +2,19 @@
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import load_env_creator
 
-from stalwart.envs.factory import EnvFactory, EnvFunction, EnvLike, canonical_id
-from stalwart.envs.imports import absolute
+from stalwart.envs.conforming import BUILT_IN
+from stalwart.envs.factory import EnvFactory, EnvFunction, EnvLike, canonical_id, find_spec
+from stalwart.envs.fmu.env import FmuEnv
+from stalwart.envs.fmu.model import SUFFIX
+from stalwart.envs.imports import absolute, load_object
 from stalwart.envs.suites import needs_trust, suite_of
 from stalwart.envs.zoo_wrappers import WRAPPERS
 from stalwart.errors import SECRET, InputError
@@ -67,6 +73,8 @@ def recipe_for(policy: AnyPolicy, env: EnvLike) -> Recipe:
         refuse(_risky_wrappers(recipe), "The policy")
         if env is None:
             refuse(_risky_environment(recipe), "The policy", ", or name it yourself with --env")
+        else:
+            refuse(_choices_of_fmu(recipe, env), "The policy")
         # Or a stranger's arguments could choose where the user's secret is sent.
         refuse([(name, SECRET) for name in withheld_in(as_settings(recipe))], "The policy")
     return recipe
@@ -125,10 +133,36 @@ def _risky_environment(recipe: Recipe) -> list[Risk]:
     arguments = _risky_arguments("env", recipe.args)
     if recipe.id is None:
         return []
-    is_risky = ":" in recipe.id
+    is_risky = ":" in recipe.id or _makes_fmu(recipe.id)
     if suite_of(recipe.id) and (is_risky := needs_trust(recipe)):
         arguments = [(f"env.{key}", value) for key, value in recipe.args.items()]
     return [("environment", recipe.id), *arguments] if arguments or is_risky else []
+
+
+def _choices_of_fmu(recipe: Recipe, env: str | EnvFunction) -> list[Risk]:
+    """The user has named the environment, but any text among its arguments might name the file."""
+    texts = {f"env.{key}": value for key, value in recipe.args.items() if _holds_text(value)}
+    makes_fmu = bool(texts) and _makes_fmu(str(recipe.id) if isinstance(env, str) else env)
+    return [risk for risk in texts.items() if makes_fmu or SUFFIX in str(risk[1]).lower()]
+
+
+def _makes_fmu(maker: Any) -> bool:
+    """Whether it is an `FmuEnv`, or a function beside one. It imports what `maker` names."""
+    with suppress(Exception):  # Making the environment will report it.
+        if isinstance(maker, str):
+            spec = find_spec(maker)
+            maker = spec.entry_point if spec else load_object(maker)
+        if isinstance(maker, str) and not maker.startswith(BUILT_IN):
+            maker = load_env_creator(maker)
+    while isinstance(maker, partial):
+        maker = maker.func
+    kinds = maker, *getattr(maker, "__globals__", {}).values()
+    return any(isinstance(kind, type) and FmuEnv in kind.__mro__ for kind in kinds)
+
+
+def _holds_text(value: Any) -> bool:
+    parts = [*value.values()] if isinstance(value, dict) else value
+    return any(map(_holds_text, parts)) if isinstance(parts, list) else isinstance(value, str)
 
 
 def _risky_wrappers(recipe: Recipe) -> list[Risk]:

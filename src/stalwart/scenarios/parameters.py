@@ -1,8 +1,8 @@
-"""The numbers of an environment that may drift: its constructor's arguments, and its attributes."""
+"""The numbers of an environment that may drift: arguments, attributes and an FMU's parameters."""
 
 import copy
 import re
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Collection, Mapping, MutableMapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from stalwart.envs.factory import Env, EnvFactory, env_errors
+from stalwart.envs.fmu.env import FmuEnv
 from stalwart.errors import InputError, unknown
 from stalwart.scenarios.conditions import Condition, parse_sizes
 
@@ -73,11 +74,14 @@ class Parameter:
 def parse_parameter(name: str, sizes: Any, factory: EnvFactory, core: Env) -> Condition:
     """`core` is an unwrapped environment that has been reset."""
     name = str(name).strip().removeprefix("env.")
-    if not _PATH.fullmatch(name):
+    is_in_fmu = name in _fmu_variables(core)
+    if not (is_in_fmu or _PATH.fullmatch(name)):
         raise InputError(f"{name!r:.80} is not a parameter's name, such as model.body_mass[1].")
     low, high, unit = parse_sizes(f"The parameter {name}", sizes, "x")
     path, arguments = _path_of(name), factory.arguments()
-    if path[0] in arguments:
+    if is_in_fmu and name not in arguments:
+        parameter = _of_fmu(name, core, (low, high), unit)
+    elif path[0] in arguments:
         parameter = _argument(name, path, arguments[path[0]])
     else:
         parameter = _attribute(name, path, arguments, core)
@@ -88,9 +92,10 @@ def parse_parameter(name: str, sizes: Any, factory: EnvFactory, core: Env) -> Co
         usual = "not known" if value is None else "0"
         raise InputError(f"The usual value of {name} is {usual}. Give its sizes without x.")
     if np.size(value) > 1 and not unit:
+        first = ",".join("1" * np.ndim(value)) if is_in_fmu else "0"
         raise InputError(
-            f"The parameter {name} holds {np.size(value)} numbers. Name one, as in {name}[0], or "
-            "scale them all, as in 0.8x:1.2x."
+            f"The parameter {name} holds {np.size(value)} numbers. Name one, as in "
+            f"{name}[{first}], or scale them all, as in 0.8x:1.2x."
         )
     return Condition(parameter, low, high, unit)
 
@@ -118,7 +123,9 @@ def with_whole_sizes_if_needed(condition: Condition, factory: EnvFactory) -> Con
     """A mass of 1 may be 1.5, and a count of 4 may not be 4.5. Only the environment can tell."""
     parameter = condition.target
     assert isinstance(parameter, Parameter)
-    if not _is_integer(parameter.value) or _takes_fraction(parameter, factory):
+    if not parameter.is_whole and (
+        not _is_integer(parameter.value) or _takes_fraction(parameter, factory)
+    ):
         return condition
     if not condition.unit and (condition.low % 1 or condition.high % 1):
         raise InputError(f"{parameter.name} takes only whole numbers, but it is {condition.sizes}.")
@@ -147,6 +154,21 @@ def _takes_fraction(parameter: Parameter, factory: EnvFactory) -> bool:
     return False
 
 
+def _fmu_variables(core: Any) -> Collection[str]:
+    return core._start_values.variables if isinstance(core, FmuEnv) else ()
+
+
+def _of_fmu(name: str, core: Any, sizes: tuple[float, float], unit: str) -> Parameter:
+    """The FMU is given it as each episode starts."""
+    variable, usual = core._start_values.variables[name], core._start_values.usual(name)
+    parameter = Parameter(name, ("_start_values", "varied", name), usual, None, variable.is_whole)
+    if not isinstance(usual, str):
+        for size in sizes:
+            for value in np.ravel(parameter.value_at(size, unit)):
+                variable.checked(value)
+    return parameter
+
+
 def _argument(name: str, path: Path, whole: Any) -> Parameter:
     value = None
     with suppress(LookupError, AttributeError, TypeError):
@@ -172,7 +194,8 @@ def _attribute(name: str, path: Path, arguments: dict[str, Any], core: Env) -> P
             stem = name[: name.rindex(step)] if depth else ""
             names = owner if isinstance(owner, Mapping) else dir(owner)
             public = [f"{stem}{key}" for key in names if not str(key).startswith("_")]
-            raise unknown("parameter", name, [*(() if depth else arguments), *public]) from None
+            known = [*(() if depth else arguments), *_fmu_variables(core), *public]
+            raise unknown("parameter", name, known) from None
     parameter = Parameter(name, path, _as_number(owner))
     try:
         parameter.set_attribute(core, copy.copy(parameter.value))

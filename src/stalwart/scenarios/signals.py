@@ -46,6 +46,7 @@ class Signals:
         self.features = [index for index, _, _ in _entries(self.observations)]
         self.given_names = None if names is None else _checked(names, len(self.features))
         self._own_names = _own_names(env, len(self.features))
+        self._own_action_names = _own_action_names(env, self.actions.size)
 
     def feature_named(self, word: str) -> str | None:
         """How to write a feature that has the name of a total, such as `length`."""
@@ -66,7 +67,11 @@ class Signals:
 
     @property
     def action_names(self) -> list[str]:
-        return [f"action[{index}]" for index in range(self.actions.size)]
+        """The environment's own, except for one that a feature or a column of a trace has."""
+        usual = [f"action[{index}]" for index in range(self.actions.size)]
+        taken = {*self.names, "seed", "step", "reward"}
+        pairs = zip(self._own_action_names or usual, usual, strict=True)
+        return [other if own in taken or _TAKEN.fullmatch(own) else own for own, other in pairs]
 
     @cached_property
     def by_name(self) -> dict[str, Signal]:
@@ -79,6 +84,7 @@ class Signals:
                 known[f"{source}[{number}]"] = known[f"{stem}[{place or 0}]"] = signal
                 if place is None:
                     known[stem] = signal
+        known |= {name: Signal("action", index) for index, name in enumerate(self.action_names)}
         pairs = zip(self.names, self.features, strict=True)
         return {name: Signal("obs", index) for name, index in pairs} | known
 
@@ -129,6 +135,18 @@ def _own_names(env: Env, count: int) -> list[str] | None:
     kind, names = type(core), (env.metadata or {}).get("observation_names")
     if names is None and kind.__module__.startswith("gymnasium."):
         names = _NAMES.get(kind.__name__)
+    return _distinct(names, count)
+
+
+def _own_action_names(env: Env, count: int) -> list[str] | None:
+    if env.action_space != env.unwrapped.action_space or any(
+        isinstance(layer, gymnasium.ActionWrapper) for layer in layers(env)
+    ):
+        return None
+    return _distinct((env.metadata or {}).get("action_names"), count)
+
+
+def _distinct(names: Any, count: int) -> list[str] | None:
     own = _split(names) if isinstance(names, str | Sequence | np.ndarray) else []
     return own if len(set(own) - {""}) == len(own) == count else None
 

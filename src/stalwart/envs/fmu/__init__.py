@@ -1,0 +1,1 @@
+"""Functional Mock-up Units as environments. FMPy is imported only once one is opened."""
