@@ -12,6 +12,7 @@ from stalwart.distributed import wire
 from stalwart.distributed.connections import Connections, Request
 from stalwart.distributed.server import Server
 from stalwart.distributed.vectors import Flat, has_finite_length, merged
+from stalwart.envs.tcp import spares
 from stalwart.experiment.experiment import Experiment
 from stalwart.policy.arrays import Array
 from stalwart.runners.base import Initializer, Runner, Saved
@@ -68,6 +69,7 @@ class DistributedRunner(Runner):
     def advance(self, rollouts: int, episode_limit: int) -> None:
         """It may also stop short, so that the loop goes round while no gradient comes."""
         assert self._connections is not None
+        spares.hang_up()
         self._connections.send_workers_back()
         goal = self.steps + rollouts * self._config.rollout_steps
         deadline = time.monotonic() + 2 * CHUNK_SECONDS

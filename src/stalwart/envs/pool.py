@@ -18,6 +18,7 @@ from stalwart.envs.journal import Bookmark
 from stalwart.envs.share import ABANDON, STEP, Assignment, Share
 from stalwart.envs.shared_memory import SharedMemory, offsets
 from stalwart.envs.step_buffer import StepBuffer
+from stalwart.envs.tcp import spares
 from stalwart.errors import EnvError
 from stalwart.policy.arrays import Array
 from stalwart.processes import SECONDS_TO_LEAVE, Child, ChildDiedError
@@ -71,6 +72,7 @@ class WorkerPool:
         return [episode for ended in self._call("step") for episode in ended]
 
     def restore(self, bookmarks: Sequence[Bookmark]) -> list[int]:
+        spares.hang_up()
         strayed = self._call("restore", lambda index: (bookmarks[self._rows[index]],))
         return [row for rows in strayed for row in rows]
 

@@ -36,6 +36,15 @@ def take(address: Address) -> Connection | None:
     return None
 
 
+def hang_up() -> None:
+    """Close them now, since another process is about to connect."""
+    with _lock:
+        while _spares:
+            connection, timer = _spares.popitem()
+            timer.cancel()
+            connection.close()
+
+
 def _expire(connection: Connection) -> None:
     with _lock:
         if _spares.get(connection) is threading.current_thread():
@@ -45,9 +54,8 @@ def _expire(connection: Connection) -> None:
 
 def _forget() -> None:
     """In a forked child, which must not speak on its parent's connections."""
-    while _spares:
-        _spares.popitem()[0].close()
     _lock.release()
+    hang_up()
 
 
 if hasattr(os, "register_at_fork"):
