@@ -61,3 +61,10 @@ def test_a_command_traces_only_what_it_has_not_compiled_before(cli, tmp_path):
     (tmp_path / "mine.py").write_text("from gymnasium.envs.classic_control import CartPoleEnv")
     assert traces("own", "mine.py:CartPoleEnv")
     assert set(tmp_path.glob("cache/stalwart/program-*")) == kept
+
+
+def test_a_programs_key_does_not_depend_on_what_earlier_tracing_has_cached(cli, tmp_path):
+    cache = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "JAX_LOG_COMPILES": "1"}
+    command = *arguments("ppo", "CartPole-v1", {"runner": "compiled"}), "--steps", 40
+    first, again = (finish(cli.start(*command, "--out", out, env=cache)) for out in "ab")
+    assert ["Compiling jit(_train" in result.err for result in (first, again)] == [True, False]

@@ -101,7 +101,14 @@ class _Describer(pickle.Pickler):
             return type(obj), (obj._identity,)
         if isinstance(obj, Settings):  # Its set of given fields would come in any order.
             return type(obj), (vars(obj),)
+        if cached := _cached_properties(type(obj)):  # Tracing another program may have filled them.
+            return type(obj), ({k: v for k, v in vars(obj).items() if k not in cached},)
         return NotImplemented
+
+
+def _cached_properties(kind: type) -> set[str]:
+    members = (member for base in kind.__mro__ for member in vars(base).items())
+    return {name for name, value in members if isinstance(value, functools.cached_property)}
 
 
 @functools.cache
