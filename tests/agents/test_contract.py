@@ -160,7 +160,7 @@ def test_masks_bind_exploration_targets_and_evaluation(tmp_path, agent, runner):
     assert run.return_mean == pytest.approx(1.2)
     if agent != "acktr":
         # Action 1 ends half of its steps, so Q₁ = 0.2 + γ/2 × Q₁ at most; and Q₂ = 1 + γ Q₁, not 2.
-        assert 1.1 <= probes.value(run.policy, [1.0]) <= 1.17
+        assert probes.value(run.policy, [1.0]) == pytest.approx(1.133, abs=0.05)
 
 
 @pytest.mark.parametrize(
