@@ -5,10 +5,12 @@ import itertools
 import numpy as np
 import pytest
 
+from stalwart.experiment.settings import RunSettings
 from stalwart.tuning.finals import Finalist, leaders
 from stalwart.tuning.importance import explained, importance
 from stalwart.tuning.result import Fresh, Tuned
 from stalwart.tuning.sampling import propose
+from stalwart.tuning.schedule import fresh_seeds
 from stalwart.tuning.space import Choices, Range
 from stalwart.tuning.trials import Mark, Trial, abridged, bars, ranks
 
@@ -114,3 +116,16 @@ def test_a_cause_begins_with_the_first_line_of_the_message(frames, rest):
     assert cause.startswith("ValueError: too hot")
     assert "\n" not in cause
     assert len(error) <= 2_000
+
+
+@pytest.mark.parametrize(("seed", "episodes"), [(0, 10), (497, 10), (30, 1), (0, 30)])
+def test_fresh_seeds_share_no_episode_with_the_search(seed, episodes):
+    search = RunSettings.parse({"seed": seed, "eval": {"episodes": episodes}})
+    used = {seed, seed + 1001, seed + 1002}
+    played = {each * episodes + index for each in used for index in range(episodes)}
+    expected = [
+        each
+        for each in range(seed + 1, seed + 1100)
+        if each not in used and played.isdisjoint(range(each * 30, each * 30 + 30))
+    ]
+    assert list(itertools.islice(fresh_seeds(search, 30), 1000)) == expected[:1000]

@@ -157,7 +157,7 @@ def _search(study: Study, schedule: Schedule, workers: Workers) -> None:
 
 
 def _conclude(study: Study, schedule: Schedule) -> Tuned:
-    plan, trials, seeds = study.plan, study.runs(), list(schedule.fresh_seeds)
+    plan, trials, seeds = study.plan, study.runs(), schedule.fresh_seeds
     if not (finalists := study.finalists()):
         write_study_page(study, None)
         raise RunError(f"Every trial failed. {_causes(trials)}")

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import count, islice
 
+from stalwart.experiment.settings import RunSettings
 from stalwart.launch.seeds import MOST_SEEDS
 from stalwart.runners.signals import StopSignals
 from stalwart.storage.config import merge
@@ -27,9 +29,9 @@ class Schedule:
 
     def __init__(self, study: Study, trials: int, seeds: int, display: Display) -> None:
         self._study, self._plan, self._trials, self._display = study, study.plan, trials, display
-        self._seed = self._plan.example.settings.seed
-        self.fresh_seeds = range(self._seed + 1, self._seed + 1 + seeds)
-        self.fresh_episodes = max(self._plan.example.settings.eval.episodes, FRESH_EPISODES)
+        settings = self._plan.example.settings
+        self._seed, self.fresh_episodes = settings.seed, max(settings.eval.episodes, FRESH_EPISODES)
+        self.fresh_seeds = list(islice(fresh_seeds(settings, self.fresh_episodes), seeds))
         self._idle: list[int] = []
         self._running: dict[int, tuple[Group, Trial]] = {}
         self._statuses: dict[int, Status] = {}
@@ -95,8 +97,8 @@ class Schedule:
         if group in FRESH:
             evaluation = {"every": 0, "episodes": self.fresh_episodes}
             settings = merge(settings, {"seed": trial.number, "eval": evaluation})
-        elif group in REPEATS:  # Past any that could be a fresh seed.
-            seed = self._seed + MOST_SEEDS + 1 + REPEATS.index(group)
+        elif group in REPEATS:
+            seed = _seeds_of_repeats(self._seed)[REPEATS.index(group)]
             settings = merge(settings, {"seed": seed, "eval": {"every": 0}})
         study.forget(group, trial.number)
         study.record(group, trial)
@@ -144,6 +146,21 @@ class Schedule:
         statuses = self._statuses.values()
         share = (done + sum(status.share_done for status in statuses)) / total
         return Status(self._steps + sum(status.steps for status in statuses), min(share, 1), None)
+
+
+def fresh_seeds(search: RunSettings, episodes: int) -> Iterator[int]:
+    """Those after the search's seed that share neither a seed nor an evaluation episode with it."""
+    used = [search.seed, *_seeds_of_repeats(search.seed)]
+    played = [search.with_changes(seed=seed).evaluation_seeds for seed in used]
+    scoring = search.with_changes(eval=search.eval.with_changes(episodes=episodes))
+    for seed in count(search.seed + 1):
+        own = scoring.with_changes(seed=seed).evaluation_seeds
+        if seed not in used and not any(own[0] in each or each[0] in own for each in played):
+            yield seed
+
+
+def _seeds_of_repeats(seed: int) -> list[int]:
+    return [seed + MOST_SEEDS + 1 + index for index in range(len(REPEATS))]
 
 
 def _name(group: Group, trial: Trial) -> str:
