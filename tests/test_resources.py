@@ -1,8 +1,10 @@
 """A container's limits, read from files that imitate its cgroups."""
 
 import os
+import sys
 
 import proclimits
+import psutil
 import pytest
 from proclimits import _cgroup
 
@@ -59,6 +61,19 @@ def test_a_buffer_must_fit_in_the_container(tmp_path):
         runs.train(
             tmp_path / "run", "dqn", config={"buffer": 20_000_000}, steps=20_000_000, episodes=1
         )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these limits")
+@pytest.mark.parametrize(("kind", "field"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
+def test_a_ulimit_counts_as_a_containers_limit_does(kind, field):
+    process, kind = psutil.Process(), getattr(psutil, kind)
+    usual = process.rlimit(kind)
+    process.rlimit(kind, (getattr(process.memory_info(), field) + 200 * MB, usual[1]))
+    try:
+        free = resources.available_memory()
+    finally:
+        process.rlimit(kind, usual)
+    assert 100 * MB < free < 250 * MB
 
 
 @pytest.mark.usefixtures("container")

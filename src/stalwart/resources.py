@@ -2,6 +2,8 @@
 
 import math
 import os
+import sys
+from collections.abc import Iterator
 
 import proclimits
 import psutil
@@ -26,4 +28,13 @@ def share_cores(index: int, processes: int) -> None:
 def available_memory() -> int:
     """In bytes."""
     free, budget = psutil.virtual_memory().available, proclimits.get_memory_budget()
-    return min(free, budget.available) if budget else free
+    return min(free, budget.available if budget else free, *_left_by_ulimit())
+
+
+def _left_by_ulimit() -> Iterator[int]:
+    """Clusters often cap a job's memory this way. Only Linux enforces it."""
+    if sys.platform == "linux":
+        used = (process := psutil.Process()).memory_info()
+        for kind, size in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                yield max(limit - size, 0)
