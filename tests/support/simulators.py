@@ -56,8 +56,8 @@ class Simulator:
 
     def __init__(self, kind="many", most=1, plant=Cart, pause=0.0, host="127.0.0.1"):
         self.kind, self.most, self.plant, self.pause = kind, most, plant, pause
-        self.spoil, self.ops, self.requests, self.accepted = None, Counter(), [], 0
-        self._open, self._is_stopped = [], False
+        self.spoil, self.ops, self.accepted = None, Counter(), 0
+        self.open, self._is_stopped = [], False
         self._family = socket.AF_INET6 if ":" in host else socket.AF_INET
         # Bound for good, so that no other program gets the port while it is not listening.
         self._holder = self._bind((host, 0))
@@ -73,7 +73,7 @@ class Simulator:
     def __exit__(self, *_):
         self._is_stopped = True
         self._thread.join()
-        for connection in list(self._open):
+        for connection in list(self.open):
             _cut(connection)
         self._holder.close()
 
@@ -104,7 +104,7 @@ class Simulator:
 
     @property
     def _is_full(self):
-        return len(self._open) >= self.most
+        return len(self.open) >= self.most
 
     def _wait_for_room(self):
         while self._is_full and not self._is_stopped:
@@ -118,22 +118,21 @@ class Simulator:
             return
         if self.kind == "evicts" and self._is_full:
             with suppress(IndexError):
-                _cut(self._open.pop(0))
-        self._open.append(connection)
+                _cut(self.open.pop(0))
+        self.open.append(connection)
         threading.Thread(target=self._serve, args=[connection], daemon=True).start()
 
     def _serve(self, connection):
         plant = self.plant()
         with suppress(OSError), connection, connection.makefile("rb") as lines:
             for line in lines:
-                self.requests.append(line)
                 request = json.loads(line)
                 self.ops[request["op"]] += 1
                 answer = plant.answer(request)
                 spoilt = self.spoil and self.spoil(connection, request, answer)
                 connection.sendall(line_of(answer) if spoilt is None else spoilt)
         with suppress(ValueError):
-            self._open.remove(connection)
+            self.open.remove(connection)
 
 
 def line_of(answer):

@@ -12,6 +12,7 @@ from stalwart.auditing.jobs import Job, JobRunner, Trial
 from stalwart.auditing.seeds import OverRuns, limits_over, runs_of
 from stalwart.auditing.subjects import as_victim
 from stalwart.auditing.traces import trace_destination, trace_writer
+from stalwart.auditing.wording import attacks_left_out
 from stalwart.envs.factory import EnvLike
 from stalwart.evaluation.aggregates import Sample
 from stalwart.evaluation.sampler import open_sampler, require_info
@@ -105,6 +106,8 @@ def attack(
         victim = as_victim(subject, env, trust)
         victim.scenario = Scenario.of(victim.factory, limits, vary, faults, names)
         chosen = registry.choose(attacks, victim)
+        for sentence in attacks_left_out(registry.left_out(victim) if attacks is None else {}):
+            say(sentence)
         return _attack(victim, resolve_scale(threat, victim), chosen, trial, destination, say)
 
     if not runs:

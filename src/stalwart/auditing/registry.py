@@ -117,6 +117,18 @@ def objection(name: str, victim: "Victim") -> str | None:
     return next(filter(None, (need(victim) for need in ATTACKS[name].needs)), None)
 
 
+def left_out(victim: "Victim") -> dict[str, str]:
+    """The attacks that would apply if the environment allowed copies, each with what it needs."""
+    found = {}
+    for name in SLOW:
+        needs = ATTACKS[name].needs
+        lacks = ((need, need(victim)) for need in needs[: needs.index(_copies) + 1])
+        need, lack = next((pair for pair in lacks if pair[1]), (None, None))
+        if lack and need in (_local, _copies):
+            found[name] = lack
+    return found
+
+
 def choose(names: str | Iterable[str] | None, victim: "Victim") -> list[str]:
     """The attacks asked for, or with None, all that apply."""
     if names is None:

@@ -59,3 +59,15 @@ def estimate(found: Estimate) -> str:
             f"{number(found.value)} (95% interval {ends}, but one run says nothing of other seeds)"
         )
     return f"{number(found.value)} ({'95% interval ' * bool(found.ci95)}{interval(found.ci95)})"
+
+
+def attacks_left_out(needs: dict[str, str]) -> list[str]:
+    """A sentence for each thing that some attacks need."""
+    sentences = []
+    for need in dict.fromkeys(needs.values()):
+        names = [name for name in needs if needs[name] == need]
+        which = (
+            "attack is left out. It needs" if len(names) == 1 else "attacks are left out. They need"
+        )
+        sentences.append(f"The {' and '.join(names)} {which} {need}.")
+    return sentences

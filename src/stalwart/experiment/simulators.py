@@ -2,7 +2,7 @@
 
 import math
 
-from stalwart.agents.config import AgentConfig, AsynchronousConfig
+from stalwart.agents.config import AgentConfig, AsynchronousConfig, OffPolicyConfig
 from stalwart.agents.offline import OfflineConfig
 from stalwart.envs.copies import most_copies
 from stalwart.envs.factory import EnvFactory
@@ -12,10 +12,16 @@ from stalwart.storage.config import Tree
 
 
 def implied(config: AgentConfig, factory: EnvFactory, given: Tree) -> Tree:
-    """A copy for every address, and no more than fit. A round keeps its number of steps."""
     if factory.simulators is None or isinstance(config, OfflineConfig):
         return {}
-    wanted = max(_copies(config), len(factory.simulators.addresses))
+    # Replay is behind the actor in any case, so its updates may as well fill the waits.
+    overlap = {"overlap": True} if isinstance(config, OffPolicyConfig) else {}
+    return overlap | _fitted_copies(config, factory, len(factory.simulators.addresses), given)
+
+
+def _fitted_copies(config: AgentConfig, factory: EnvFactory, addresses: int, given: Tree) -> Tree:
+    """A copy for every address, and no more than fit. A round keeps its number of steps."""
+    wanted = max(_copies(config), addresses)
     copies = min(wanted, _room(factory, wanted))
     if copies == _copies(config):
         return {}

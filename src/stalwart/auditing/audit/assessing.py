@@ -150,6 +150,7 @@ class Assessor:
             hashed=hashed,
             wrappers=self.scenario.wrappers,
             repeats=repeats,
+            left_out=registry.left_out(self.victim) if attacked.levels else {},
         )
         return Assessed(
             assessment, self.scenario, outcomes, [each for *_, each in searches], prover.shown

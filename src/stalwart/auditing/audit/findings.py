@@ -229,6 +229,7 @@ class Assessment:
         sha256: Of the file that `hashed` names.
         wrappers: Those between the plant and it.
         repeats: False if a test showed that an episode does not follow from its seed.
+        left_out: The attacks that the environment allows no copies for, each with what it needs.
     """
 
     label: str
@@ -250,6 +251,7 @@ class Assessment:
     hashed: str | None
     wrappers: list[str]
     repeats: bool
+    left_out: dict[str, str] = field(default_factory=dict)
 
     @property
     def score(self) -> Score:

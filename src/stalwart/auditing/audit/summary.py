@@ -15,7 +15,7 @@ from stalwart.auditing.audit.findings import (
     Region,
     Verdict,
 )
-from stalwart.auditing.wording import crossings, estimate, mean, more_episodes
+from stalwart.auditing.wording import attacks_left_out, crossings, estimate, mean, more_episodes
 from stalwart.evaluation.sampler import NOT_REPEATABLE
 from stalwart.evaluation.scores import CloseCalls, Difference, LimitScore, Score
 from stalwart.formatting import count, down, interval, number, reading, up
@@ -106,6 +106,7 @@ def overview(found: Assessment) -> Iterator[str]:
         yield "That is no better than chance, so there is nothing to break."
     if leading := [name for name, change in found.sensitivity.items() if change > 0][:2]:
         yield f"It is most sensitive to {', then '.join(leading)}."
+    yield from attacks_left_out(found.left_out)
     if found.uncertified_because:
         yield f"Nothing is proven: {found.uncertified_because}."
 

@@ -22,7 +22,7 @@ Parsed = TypeVar("Parsed")
 UNCOPYABLE = "the state is inside the simulator, and no message copies it"
 
 _CHUNK = 2**16
-_SECONDS_TO_DRAIN = 0.1
+_SECONDS_TO_DRAIN = 0.05
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 

@@ -19,6 +19,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 _INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf)", re.IGNORECASE)
 _QUOTED = 120
+_KINDS: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
 # Many languages have one type of number, and a float cannot be too long to convert.
 _DECODER = json.JSONDecoder(parse_int=float)
 
@@ -122,9 +123,7 @@ def _wrong(name: str, wanted: str, value: Any) -> BadAnswerError:
     if type(value) is float:
         found = "NaN" if math.isnan(value) else f"{value:g}".replace("inf", "infinity")
     else:
-        found = {str: "text", list: "a list", dict: "an object"}.get(type(value)) or json.dumps(
-            value
-        )
+        found = _KINDS.get(type(value)) or json.dumps(value)
     return BadAnswerError(f"{name} should be {wanted}, but it is {found}")
 
 

@@ -1,0 +1,347 @@
+import copy
+import json
+import pickle
+import re
+import socket
+import threading
+import time
+from contextlib import ExitStack, closing
+from functools import partial
+
+import pytest
+
+import stalwart
+from stalwart.envs.copies import can_coexist, most_copies
+from stalwart.envs.factory import EnvFactory
+from stalwart.envs.group import EnvGroup, Plan
+from stalwart.envs.tcp import spares
+from stalwart.errors import EnvError, InputError
+from stalwart.evaluation.player import Player
+from stalwart.scenarios.scenario import Case, Scenario
+from stalwart.storage.checkpoints import load_checkpoint
+from stalwart.training.records import Ledger
+from tests.support import runs
+from tests.support.simulators import (
+    LENGTH,
+    ONE_AT_A_TIME,
+    Cart,
+    Simulator,
+    compile_example,
+    line_of,
+    running,
+)
+from tests.support.strangers import as_someone_else
+
+SMALL = {"preset": "none", "hidden": [8], "eval.episodes": 2, "eval.every": 1_024}
+
+
+@pytest.fixture(autouse=True)
+def _no_spares():
+    yield
+    spares.hang_up()
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(Simulator(*args, **options))
+
+
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    return compile_example(tmp_path_factory.mktemp("example"))
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """A run, and its simulator."""
+    with Simulator() as simulator:
+        out = tmp_path_factory.mktemp("trained") / "run"
+        yield runs.train(out, env=simulator.address), simulator
+
+
+def home(observation):
+    return [max(-0.1, min(-float(observation[0]), 0.1))]
+
+
+def test_episodes_and_limits_are_those_of_the_plant_played_directly(serve):
+    expected, farthest = [], 0
+    for seed in (5, 6):
+        cart = Cart()
+        answer, total = cart.answer({"op": "reset", "seed": seed}), 0
+        for _ in range(LENGTH):
+            answer = cart.answer({"op": "step", "action": home(answer["observation"])})
+            total, farthest = total + answer["reward"], max(farthest, abs(cart.x))
+        expected.append(total)
+    limits = ["info.distance<=0.01", "abs(x)<=2"]
+    result = stalwart.evaluate(home, env=serve().address, episodes=2, seed=5, limits=limits)
+    assert result.returns == pytest.approx(expected, abs=1e-5)
+    assert [each.violations for each in result.limits] == [2, 0]
+    assert result.limits[0].worst == farthest
+
+
+@pytest.mark.parametrize(("host", "typed"), [("127.0.0.1", "localhost"), ("::1", "[::1]")])
+def test_a_host_is_a_name_or_an_ipv6_address(serve, host, typed):
+    try:
+        port = serve(host=host).place[1]
+    except OSError:
+        pytest.skip("This machine has no IPv6.")
+    assert stalwart.evaluate(home, env=f"tcp://{typed}:{port}", episodes=1).lengths == [LENGTH]
+
+
+@pytest.mark.parametrize("most", [1, 3])
+@pytest.mark.parametrize("kind", ONE_AT_A_TIME)
+def test_connections_are_counted(serve, kind, most):
+    factory = EnvFactory.of(serve(kind, most, pause=0.05).address)
+    assert most_copies(factory, 8) == most
+    assert not can_coexist(factory)
+    with ExitStack() as stack:
+        for _ in range(most):
+            stack.enter_context(closing(factory())).reset(seed=0)
+        with pytest.raises(EnvError, match=f"takes only {most} connection"):
+            factory()
+
+
+def test_connections_that_drive_one_plant_count_as_one(serve):
+    cart = Cart()
+    factory = EnvFactory.of(serve(plant=lambda: cart).address)
+    assert most_copies(factory, 8) == 1
+    assert "drive one plant" in factory.simulators.scarcity
+    assert can_coexist(EnvFactory.of(serve().address))
+
+
+def test_a_stated_number_of_connections_is_not_tested(serve, monkeypatch):
+    monkeypatch.setattr(spares, "SECONDS_KEPT", 600)
+    simulator = serve("evicts")
+    stalwart.check(f"{simulator.address}?connections=1")
+    assert simulator.accepted == 1
+
+
+def test_every_way_of_taking_one_connection_gives_the_run_of_one_copy(serve, tmp_path):
+    def train(simulator, **settings):
+        options = {"steps": 2_048, "out": tmp_path / simulator.kind, "progress": False}
+        return stalwart.train("ppo", simulator.address, config=SMALL | settings, **options).path
+
+    expected = train(serve(), envs=1, rollout=1_024)
+    for kind in ONE_AT_A_TIME:
+        run = train(serve(kind, pause=0.1))
+        for name, column in (("monitor.csv", "r"), ("evals.csv", "return_mean")):
+            assert runs.column(run / name, column) == runs.column(expected / name, column), kind
+
+
+def test_more_copies_than_connections_are_refused_before_anything_is_written(serve, tmp_path):
+    with pytest.raises(InputError, match=r"4 copies .* only 1 connection .* leaves out envs"):
+        runs.train(tmp_path / "run", env=serve("closes").address)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("processes", [0, 3])
+def test_copies_spread_over_addresses_that_each_take_a_few(serve, trained, tmp_path, processes):
+    simulators = [serve("evicts", 2), serve("refuses", 2)]
+    env = ",".join(each.address for each in simulators)
+    run = runs.train(tmp_path / "run", env=env, config={"processes": processes})
+    assert all(each.ops["step"] >= 100 for each in simulators)
+    returns = (runs.column(each.path / "monitor.csv", "r") for each in (run, trained[0]))
+    assert next(returns) == next(returns)
+
+
+def test_every_copy_is_sent_its_action_before_any_answer_is_awaited(serve, trained):
+    """Each answer is held until two steps have been asked for."""
+    simulator, both = serve(), threading.Barrier(2)
+    factory, faults = EnvFactory.of(f"{simulator.address}?connections=2"), {"lag": 2, "gain": 0.5}
+    alone = stalwart.evaluate(
+        trained[0].policy, env=f"{simulator.address}?connections=1", episodes=2, faults=faults
+    )
+
+    def hold(_, request, __):
+        if request["op"] == "step":
+            both.wait(10)
+
+    most_copies(factory, 2)
+    simulator.spoil = hold
+    scenario = Scenario.of(factory, faults=faults)
+    with closing(Player(scenario)) as player:
+        assert player.play(trained[0].policy, [Case(0), Case(1)]).returns == alone.returns
+    with closing(EnvGroup(Plan(factory, trained[0].policy.task, 2, 0), range(2))) as group:
+        group.start()
+        assert [len(group.step()) for _ in range(LENGTH)][-1] == 2
+
+
+def test_a3c_s_workers_take_an_address_each_and_make_way_for_evaluation(serve, tmp_path):
+    simulators = [serve("closes", plant=partial(Cart, True)) for _ in range(2)]
+    env, config = ",".join(each.address for each in simulators), SMALL | {"eval.every": 200}
+    run = stalwart.train("a3c", env, steps=600, out=tmp_path / "run", config=config, progress=False)
+    assert runs.column(run.path / "evals.csv", "steps") == [200, 400, 600]
+    assert "workers: 2\n" in (run.path / "config.yaml").read_text()
+    assert "Another takes its place" not in (run.path / "workers.log").read_text()
+
+
+def test_an_audit_on_one_connection_says_what_it_leaves_out(serve, tmp_path):
+    options = {"episodes": 2, "budget": 0.01, "eps": [0.1], "out": tmp_path / "audit.html"}
+    env, limits = serve("evicts").address, ["info.distance<=2"]
+    audit = stalwart.audit(home, env=env, limits=limits, progress=False, **options)
+    assert audit.policies[0].verdicts[0].verdict == "held"
+    for text in (str(audit), audit.page.read_text()):
+        assert "lookahead and beam attacks are left out. They need to copy the env" in text
+        assert "It needs several copies of the environment, but the simulator takes only 1" in text
+
+
+def test_what_no_message_can_do_is_refused(serve):
+    address = serve().address
+    with pytest.raises(InputError, match="no message sets a parameter"):
+        stalwart.evaluate(home, env=address, vary={"mass": 2})
+    with pytest.raises(InputError, match=r"env\.mass cannot reach"):
+        stalwart.check(address, {"env.mass": 2})
+    with pytest.raises(InputError, match="state is inside the simulator"):
+        stalwart.attack(home, stalwart.Threat(0.1), "lookahead", env=address)
+    with closing(EnvFactory.of(address)()) as env:
+        for duplicate in (copy.copy, copy.deepcopy, pickle.dumps):
+            with pytest.raises(TypeError, match="state is inside the simulator"):
+                duplicate(env)
+
+
+def test_a_stranger_s_run_connects_nowhere_without_trust(trained, tmp_path, cli):
+    (run, simulator), policy = trained, trained[0].path / "policy.safetensors"
+    spares.hang_up()
+    before = simulator.accepted
+    with as_someone_else(tmp_path):
+        for words in (
+            ["eval", run.path],
+            ["eval", policy],
+            ["attack", run.path, "--eps", "0.1"],
+            ["audit", run.path],
+            ["compare", run.path, "random"],
+            ["record", run.path, "out.gif"],
+            ["resume", run.path, "--steps", "400"],
+        ):
+            result = cli.here(*words)
+            assert (result.status, "--trust" in result.err) == (2, True), (words, result.err)
+        assert cli.here("export", run.path, "out.c").status == 0
+        assert simulator.accepted == before
+        for permission in (["--trust"], ["--env", simulator.address]):
+            assert cli.here("eval", policy, "--episodes", "1", *permission).status == 0
+
+
+def test_an_absent_simulator_is_bad_input(serve, cli, tmp_path):
+    address = serve("absent").address
+    result = cli.here("train", "ppo", f"{address}?timeout=0.1", "--out", "run")
+    assert result.status == 2
+    assert f"No simulator answers at {address}" in result.err
+    assert not (tmp_path / "run").exists()
+
+
+def test_simulators_with_other_spaces_are_refused(serve):
+    other = serve(plant=partial(Cart, True)).address
+    with pytest.raises(InputError, match=rf"{other} answered spaces with Discrete\(3\)"):
+        stalwart.check(f"{serve().address},{other}")
+
+
+def drip(connection, _):
+    while True:
+        connection.sendall(b'{"')
+        time.sleep(0.02)
+
+
+def flood(connection, _):
+    while True:
+        connection.sendall(b"1" * 2**16)
+
+
+def hang_up(connection, _):
+    connection.shutdown(socket.SHUT_RDWR)
+    return b""
+
+
+FAULTS = {
+    "hangs": (lambda *_: b"", "did not answer OP within 0.5 seconds"),
+    "drips": (drip, "did not answer OP within 0.5 seconds. It sent no newline"),
+    "floods": (flood, "bad answer to OP: it is longer than 1,048,576 bytes"),
+    "hangs up": (hang_up, "closed the connection before it answered OP"),
+    "garbles": (lambda *_: b"\x1b[2J{\n", r"bad answer to OP: it is not JSON .* sent: \?\[2J\{$"),
+    "complains": (lambda *_: b'{"error": "no licence"}\n', "bad answer to OP: .*no licence"),
+    "adds a line": (lambda _, answer: line_of(answer) * 2, "not asked for, .*OP"),
+}
+
+
+@pytest.mark.parametrize("op", ["spaces", "reset", "step"])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_told_with_the_address_and_the_message(serve, cli, fault, op):
+    simulator, (spoil, cause) = serve(), FAULTS[fault]
+    simulator.spoil = lambda link, asked, answer: spoil(link, answer) if asked["op"] == op else None
+    result = cli.here("check", f"{simulator.address}?timeout=0.5")
+    assert result.status == (2 if op == "spaces" else 1)
+    assert re.search(f"at {simulator.address} .*{cause.replace('OP', op)}", result.err)
+    assert "Traceback" not in result.err
+    assert simulator.ops[op] == 1 or (fault, op) == ("hangs up", "spaces")  # So one wait at most.
+
+
+def test_a_line_that_comes_between_messages_is_not_taken_for_an_answer(serve):
+    simulator = serve()
+    with closing(EnvFactory.of(simulator.address)()) as env:
+        env.reset(seed=0)
+        simulator.open[0].sendall(b"solver warning\n")
+        assert env._connection._selector.select(10)
+        with pytest.raises(EnvError, match="after its answer to reset: solver warning"):
+            env.step([0])
+
+
+def test_an_answer_may_come_in_pieces_among_blank_lines(serve):
+    def in_pieces(connection, _, answer):
+        for byte in b"\r\n" + json.dumps(answer).encode():
+            connection.sendall(bytes([byte]))
+        return b"\r\n\n"
+
+    plain, odd = serve(), serve()
+    odd.spoil = in_pieces
+    first, second = (stalwart.evaluate(home, env=s.address, episodes=1) for s in (plain, odd))
+    assert first.returns == second.returns
+
+
+@pytest.mark.parametrize("steps", [85, 125], ids=["in evaluation", "in training"])
+def test_a_run_is_saved_at_a_nan_and_resumes_exactly(serve, trained, tmp_path, steps):
+    simulator = serve()
+
+    def spoil_later(row):
+        if row["steps"] == 40:
+            at = simulator.ops["step"] + steps - 40
+            simulator.spoil = lambda _, __, answer: (
+                line_of(answer | {"reward": float("nan")}) if simulator.ops["step"] >= at else None
+            )
+
+    with pytest.raises(EnvError, match="reward should be a finite number, but it is NaN"):
+        runs.train(tmp_path / "run", env=simulator.address, callback=spoil_later)
+    assert load_checkpoint(tmp_path / "run/checkpoint") is not None
+    simulator.spoil = None
+    run = stalwart.resume(tmp_path / "run", progress=False)
+    assert runs.column(run.path / "evals.csv", "steps") == [80, 160, 200]
+    for name, column in (("monitor.csv", "r"), ("evals.csv", "return_mean")):
+        assert runs.column(run.path / name, column) == runs.column(trained[0].path / name, column)
+
+
+def test_sac_resumes_exactly_after_the_simulator_in_c_is_killed(example, tmp_path):
+    config = SMALL | {"warmup": 100, "batch": 16, "eval.every": 320, "log.every": 80}
+    train = partial(stalwart.train, "sac", steps=640, config=config, progress=False)
+    with running(example, "--one") as (process, address):
+        expected = train(address, out=tmp_path / "whole")
+
+        def kill(row):
+            if row["steps"] == 480:
+                process.kill()
+                process.wait()
+
+        with pytest.raises(EnvError, match=f"{address} closed the connection .* step"):
+            train(address, out=tmp_path / "broken", callback=kill)
+    # The last regular checkpoint was at 448. One round had been played ahead.
+    assert Ledger.of(load_checkpoint(tmp_path / "broken/checkpoint")).steps == 488
+    with running(example, "--port", address.rpartition(":")[2]):
+        run = stalwart.resume(tmp_path / "broken", progress=False)
+    runs.assert_same_run(run.path, expected.path)
+
+
+def test_ppo_learns_the_simulator_in_c(example, tmp_path):
+    with running(example) as (_, address):
+        assert stalwart.check(address).problems == []
+        idle = stalwart.evaluate(lambda _: [0.0], env=address).return_mean
+        options = {"config": {"eval.every": 0}, "out": tmp_path / "run", "progress": False}
+        run = stalwart.train("ppo", address, steps=20_000, **options)
+    assert run.return_mean > idle / 2
