@@ -162,8 +162,12 @@ def test_a_threshold_replaces_the_share_of_the_lead(quick_audit):
     assert "action_delay" in {edge.name for edge in strict.verdicts[0].edges}
 
 
-def test_a_limit_that_is_crossed_anyway_still_gets_the_size_that_makes_it_worse(quick_audit):
-    audit = quick_audit(Integral, 0.01, env=Furnace, limits="T>=6.3", vary={"loss": (0.1, 0.9)})
+def test_a_limit_that_is_crossed_anyway_still_gets_the_size_that_makes_it_worse(
+    quick_audit, tmp_path
+):
+    page, vary = tmp_path / "audit.html", {"loss": (0.1, 0.9)}
+    audit = quick_audit(Integral, 0.01, env=Furnace, limits="T>=6.3", vary=vary, out=page)
+    assert "with no fault or change; more do with loss=" in page.read_text(encoding="utf-8")
     [found] = audit.policies
     edge = found.verdicts[0].edges[0]
     assert edge.broken.score.limits[0].violations > found.nominal.limits[0].violations > 0

@@ -102,7 +102,8 @@ def _causes(found: Assessment, verdict: Verdict) -> str:
     causes = [f"{edge.name}={edge.broken.text}" for edge in verdict.edges]
     causes += [f"attack at ε\xa0=\xa0{verdict.breaks_at:g}"] if verdict.breaks_at else []
     if criterion.crossed_anyway:
-        return "some starts alone" + f". It is worse from {', '.join(causes)}" * bool(causes)
+        worse = f"; more do with {', '.join(causes)}" if causes else ""
+        return f"some episodes cross it with no fault or change{worse}"
     if failure and verdict.verdict != "held" and not any(each.is_stated for each in verdict.edges):
         causes.insert(0, summary.changes(failure) or f"the start of seed {failure.seed}")
     if verdict.verdict == "found" and not failure:
