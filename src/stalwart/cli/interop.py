@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import stalwart
-from stalwart.cli.options import OtherEnv, PolicyPath, Trust
+from stalwart.cli.options import NetworkPath, OtherEnv, Trust
 from stalwart.cli.output import Report, reported
 from stalwart.cli.scenarios import Names
 
@@ -46,7 +46,7 @@ def import_model(
 
 @reported
 def export(
-    policy: PolicyPath,
+    policy: NetworkPath,
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A file that ends in .c or .onnx.")],
     env: OtherEnv = None,
     names: Names = None,

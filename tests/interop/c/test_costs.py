@@ -9,9 +9,10 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 import stalwart
-from stalwart.interop.c.costs import CALL_BYTES, CODE_KILOBYTES
+from stalwart.interop.c.costs import EXTRA_FLASH, EXTRA_RAM
 from stalwart.policy.activations import ACTIVATIONS
 from stalwart.policy.layers import Activation, Conv, Dense, Expectation, Flatten, Network
+from stalwart.scenarios.flat import Flat
 from tests.support.c_programs import needs_board, needs_gcc, on_cortex_m4, run
 from tests.support.onnx_graphs import env_of
 from tests.support.policies import linear_policy
@@ -76,7 +77,7 @@ def test_a_64_by_64_policy_fits_a_cortex_m4_and_passes_its_self_test(cli):
 @pytest.mark.parametrize("level", ["-Os", "-O2"])
 @pytest.mark.parametrize("make", [pole, with_every_kernel])
 def test_the_sizes_are_those_that_the_tools_find(cli, make, level):
-    said = exported(cli, make())
+    said = exported(cli, policy := make())
     board = on_cortex_m4(cli.folder, self_test=False, flags=f"{level} --specs=nano.specs")
     assert board.status == 0
     assert not re.search("__aeabi_(d|f2d)|malloc", board.symbols)
@@ -87,10 +88,12 @@ def test_the_sizes_are_those_that_the_tools_find(cli, make, level):
     assert (sections[".data"], sections[".bss"]) == ("0", "0")
     # The compiler turns a few of the smallest constants into instructions.
     assert said["flash"] - 100 <= int(sections[".rodata"]) <= said["flash"]
-    assert said["flash"] < board.flash <= said["flash"] + 1000 * CODE_KILOBYTES
+    assert said["flash"] < board.flash <= said["flash"] + EXTRA_FLASH
 
     frames = [int(line.split("\t")[1]) for line in (cli.folder / "p.su").read_text().splitlines()]
-    assert said["stack"] <= max(frames) <= board.stack <= said["stack"] + CALL_BYTES
+    assert said["stack"] <= max(frames) <= board.stack
+    callers = 4 * sum(Flat(space).size for space in (policy.observation_space, policy.action_space))
+    assert said["ram"] < board.stack + board.variables - callers <= said["ram"] + EXTRA_RAM
 
 
 @needs_gcc

@@ -3,7 +3,9 @@
 import hashlib
 import random
 import re
+import select
 import shutil
+import socket
 import subprocess
 import sys
 import unicodedata
@@ -133,6 +135,20 @@ def test_the_header_says_what_the_caller_must_know(tmp_path, pole):
     assert re.search(r"POLE_OBS_THETA = 2, +/\* θ: ", header)
     assert '- FrameStackObservation {"stack_size": 1}' in header
     assert not re.search("hunter22|ann", header)
+
+
+@needs_gcc
+def test_an_environment_names_its_actions_and_a_simulator_is_not_called_unasked(tmp_path, pole):
+    plant = env_of(pole.observation_space, pole.action_space)
+    plant.metadata = {"observation_names": list("abcd"), "action_names": ["push"]}
+    stalwart.export(pole, tmp_path / "p.c", env=plant)
+    assert re.search("P_OBS_D = 3.*P_ACTION_PUSH = 0", (tmp_path / "p.h").read_text(), re.DOTALL)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        recipe = Recipe(f"tcp://127.0.0.1:{server.getsockname()[1]}?timeout=1")
+        stalwart.export(replace(pole, recipe=recipe), tmp_path / "p.c", trust=True)
+        assert select.select([server], [], [], 0)[0] == []
+    assert "P_OBS_3 = 3" in (tmp_path / "p.h").read_text()
 
 
 @needs_gcc

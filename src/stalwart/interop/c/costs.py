@@ -5,9 +5,9 @@ from typing import NamedTuple
 from stalwart.interop.c.program import FLOAT_BYTES
 from stalwart.interop.c.step import Step
 
-# These depend on the compiler. The tests hold them against GCC and newlib on a Cortex-M4.
-CODE_KILOBYTES = 8
-CALL_BYTES = 400
+# These depend on the compiler. A policy with every kernel is tested against them, with GCC.
+EXTRA_FLASH = 8000
+EXTRA_RAM = 500
 
 
 class Costs(NamedTuple):
@@ -34,6 +34,6 @@ class Costs(NamedTuple):
             f"RAM: {self.ram:,} bytes, which are {self.stack:,} of buffers on the stack and "
             f"{self.memory:,} of memory between steps.\n"
             f"Multiplications: {self.multiplications:,} for each step, by the layers' weights.\n"
-            f"On a Cortex-M4, code and libm add at most {CODE_KILOBYTES} kB of flash, and calls at "
-            f"most {CALL_BYTES} bytes of stack."
+            "On a Cortex-M4, code, calls and libm usually add under "
+            f"{EXTRA_FLASH // 1000} kB of flash and {EXTRA_RAM} bytes of RAM."
         )

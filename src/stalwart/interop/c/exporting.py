@@ -15,7 +15,7 @@ from stalwart.interop.c.text import template
 from stalwart.policy.file import encode_policy
 from stalwart.policy.policy import Policy
 
-MOST_WEIGHTS = 20_000_000  # A compiler needs gigabytes for more.
+MOST_WEIGHTS = 12_000_000  # GCC needs about 300 bytes of memory for each.
 
 
 class Code(NamedTuple):

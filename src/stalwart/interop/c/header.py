@@ -84,13 +84,13 @@ def _readings(flat: Flat, features: list[str]) -> Iterator[Entry]:
                 yield Entry(index, next(names), _range(flat, leaf, slice(index, index + 1)))
 
 
-def _actions(flat: Flat, names: list[str] | None) -> Iterator[Entry]:
+def _actions(flat: Flat, names: list[str]) -> Iterator[Entry]:
     for route, leaf, span in flat.parts:
         for index in range(span.start, span.stop):
             is_alone = route and span.stop - span.start == 1
-            usual = _dotted(("action", *route)) + ("" if is_alone else f"[{index - span.start}]")
-            values = _range(flat, leaf, slice(index, index + 1))
-            yield Entry(index, names[index] if names else usual, values)
+            by_key = _dotted(("action", *route)) + ("" if is_alone else f"[{index - span.start}]")
+            name = by_key if names[index] == f"action[{index}]" else names[index]
+            yield Entry(index, name, _range(flat, leaf, slice(index, index + 1)))
 
 
 def _dotted(route: Route) -> str:

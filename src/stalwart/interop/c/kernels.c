@@ -174,8 +174,8 @@ static int convolve(const float *x, const struct image *image, const struct conv
     int ok = 1;
     for (int row = 0; row < shape->rows; row++) {
         for (int column = 0; column < shape->columns; column++) {
-            const int corner = (row * image->row_step + column * image->column_step) * shape->stride;
-            read_window(&x[corner], image, shape->height, shape->width, window);
+            const int at = (row * image->row_step + column * image->column_step) * shape->stride;
+            read_window(&x[at], image, shape->height, shape->width, window);
             ok &= dense(window, inputs, weight, bias, y, shape->filters);
             y += shape->filters;
         }

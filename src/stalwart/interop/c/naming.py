@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from stalwart.envs.factory import Env, EnvLike
+from stalwart.envs.tcp.addresses import is_tcp
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError, RunError
 from stalwart.interop.c.text import word
@@ -27,7 +28,7 @@ _SYSTEM_HEADERS = re.compile(
 
 class Names(NamedTuple):
     features: list[str]  # The entries of the observation, outside images.
-    actions: list[str] | None = None
+    actions: list[str]
 
 
 def prefix_for(file: Path) -> str:
@@ -44,10 +45,10 @@ def prefix_for(file: Path) -> str:
 
 def names_for(policy: Policy, env: EnvLike, given: str | Sequence[str] | None) -> Names:
     """Those given, or else the environment's own if it can be made, or else their places."""
-    plain = Names(Signals(_Spaces(policy), given).names)
-    # Connecting could disturb a plant that is in use.
-    is_remote = str(policy.recipe.id).startswith("tcp://")
-    if env is None and (policy.recipe.id is None or is_remote or not plain.features):
+    plain = _names(Signals(_Spaces(policy), given))
+    is_needless = given is not None or not plain.features
+    # Connecting unasked could disturb a plant that is in use.
+    if env is None and (is_needless or policy.recipe.id is None or is_tcp(policy.recipe.id)):
         return plain
     try:
         with closing(factory_for(policy, env)()) as made:
@@ -55,18 +56,16 @@ def names_for(policy: Policy, env: EnvLike, given: str | Sequence[str] | None) -
     except (InputError, RunError) as error:
         if env is not None:
             raise
-        if given is None:
-            cause = str(error).strip().splitlines()[-1]
-            warnings.warn(
-                "The environment could not be asked for its features' names, so the header gives "
-                f"their places. Name them with --names (names=). {cause}",
-                stacklevel=2,
-            )
+        cause = str(error).strip().splitlines()[-1]
+        warnings.warn(
+            "The environment could not be asked for its features' names, so the header gives "
+            f"their places. Name them with --names (names=). {cause}",
+            stacklevel=2,
+        )
         return plain
 
 
 def _own_names(env: Env, policy: Policy, given: str | Sequence[str] | None) -> Names:
-    signals = Signals(env, given)
     for kind, theirs, ours in (
         ("observation", env.observation_space, policy.observation_space),
         ("action", env.action_space, policy.action_space),
@@ -75,10 +74,11 @@ def _own_names(env: Env, policy: Policy, given: str | Sequence[str] | None) -> N
             raise InputError(
                 f"The policy's {kind} space is {ours}, but the environment's is {theirs}."
             )
-    actions = (env.metadata or {}).get("action_names")
-    fits = isinstance(actions, list | tuple) and len(actions) == signals.actions.size
-    is_own = env.action_space == env.unwrapped.action_space
-    return Names(signals.names, list(map(str, actions or ())) if fits and is_own else None)
+    return _names(Signals(env, given))
+
+
+def _names(signals: Signals) -> Names:
+    return Names(signals.names, signals.action_names)
 
 
 def _outline(space: spaces.Space) -> list[tuple[spaces.Route, Any]]:
