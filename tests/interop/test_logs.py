@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import re
+import shutil
 import warnings
 from pathlib import Path
 
@@ -201,3 +202,18 @@ def test_real_logs_give_their_published_totals():
             (series,) = stalwart.plot(SAMPLES / name).series
         expected = None if mean == "none" else pytest.approx(float(mean), abs=5e-5)
         assert series[1:] == (int(episodes), int(steps), expected), name
+
+
+@pytest.mark.parametrize(
+    ("run", "log", "column", "options"),
+    [
+        ("bc", "evals.csv", "return_mean", {}),
+        ("bc", "evals.csv", "length_mean", {"y": "length"}),
+        ("pqn", "progress.csv", "episodes", {"y": "lr", "x": "episodes"}),
+    ],
+)
+def test_a_column_that_a_runs_own_log_has_lost_is_named(tmp_path, run, log, column, options):
+    folder = shutil.copytree(Path(__file__).parents[1] / "stored/format-2" / run, tmp_path / run)
+    (folder / log).write_text((folder / log).read_text().replace(column, "other"))
+    with pytest.raises(stalwart.InputError, match=f"{log} has lost its column {column}"):
+        stalwart.plot(folder, out=tmp_path / "curve.csv", **options)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stalwart.errors import InputError
 from stalwart.interop.logs.episodes import EpisodeLog
 from stalwart.interop.logs.scalars import EVAL, ScalarLog
 from stalwart.interop.logs.tables import Table
@@ -97,11 +98,11 @@ class History:
             x, y = other.column(name, against)
         else:
             name = f"{EVAL}{name}_mean" if name in self._of_evaluations else name
-            table = self._logged[name]
+            table = self._table_with(name)
             x = table["seconds" if against == "time" else "steps"]
             y = table[name.removeprefix(EVAL)]
             if against == "episodes":
-                progress = self._logged["episodes"]
+                progress = self._table_with("episodes")
                 x = np.interp(x, np.r_[0, progress["steps"]], np.r_[0, progress["episodes"]])
         return x[np.isfinite(y)], y[np.isfinite(y)]
 
@@ -151,6 +152,13 @@ class History:
 
     def _other_with(self, name: str) -> ScalarLog | None:
         return next((log for log in self._others() if name in log.names()), None)
+
+    def _table_with(self, name: str) -> Table:
+        if name not in self._logged:
+            folder = RunFolder(self.path)
+            log = folder.evals if name.startswith(EVAL) else folder.progress
+            raise InputError(f"{log} has lost its column {name.removeprefix(EVAL)}.")
+        return self._logged[name]
 
     @cached_property
     def _logged(self) -> dict[str, Table]:
