@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import warnings
+import zlib
 from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -160,6 +161,29 @@ def half_written(episode, other):
     episode["rewards"][:100] = 1
 
 
+def chunk_of(size, rows=200):
+    """Rewards whose one chunk declares `rows`, and unpacks to `size` bytes."""
+
+    def change(episode, other):
+        options = {"chunks": (rows,), "maxshape": (None,), "compression": "gzip"}
+        replaced("rewards", shape=(200,), dtype="f8", **options)(episode, other)
+        episode["rewards"].id.write_direct_chunk((0,), zlib.compress(bytes(size)))
+
+    return change
+
+
+def half_compressed(episode, other):
+    replaced("rewards", shape=(200,), dtype="f8", chunks=(100,), compression="lzf")(episode, other)
+    episode["rewards"][:100] = 1
+
+
+def compressed_twice(episode, other):
+    plan = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    plan.set_chunk((200,))
+    plan.set_deflate(1)
+    replaced("rewards", data=np.ones(200), dcpl=plan, compression="gzip")(episode, other)
+
+
 def linked(episode, other):
     del episode["rewards"]
     episode["rewards"] = h5py.ExternalLink(other, "episode_0/rewards")
@@ -188,6 +212,10 @@ def virtual(episode, other):
         (replaced("rewards", shape=(10**13,), dtype="f8", chunks=(9,)), "holds fewer numbers"),
         (replaced("rewards", shape=(200,), dtype="f8"), "holds fewer numbers"),
         (half_written, "holds fewer numbers"),
+        (half_compressed, "holds fewer numbers"),
+        *((chunk_of(size), "does not unpack to its 1,600 bytes") for size in (8, 10**5, 10**7)),
+        (chunk_of(8 * 10**7, rows=10**7), "chunks of 80 MB"),
+        (compressed_twice, "compressed twice"),
         (poked("observations", 7, np.nan), "observations holds nan in row 7"),
         (poked("rewards", 8, 1e300), "rewards holds 1e.300 in row 8"),
         (poked("actions", 9, 2.5), "actions holds 2.5 in row 9, which is outside Box"),
@@ -207,6 +235,34 @@ def test_a_damaged_episode_is_named(swings, tmp_path, change, cause):
     with edited(swings) as file:
         change(file["episode_1"], str(other))
     with pytest.raises(InputError, match=f"swings cannot be used: in episode 1, .*{cause}"):
+        read(swings, "Pendulum-v1")
+
+
+@pytest.mark.parametrize("compression", ["gzip", "lzf"])
+@pytest.mark.parametrize("options", [{}, {"shuffle": True, "fletcher32": True}])
+def test_compressed_arrays_give_the_same(swings, compression, options):
+    expected = read(swings, "Pendulum-v1")
+    with edited(swings) as file:
+        for name, array in list(file["episode_1"].items()):
+            if isinstance(array, h5py.Dataset):
+                layout = {"chunks": (7, *array.shape[1:]), "compression": compression, **options}
+                replaced(name, data=array[:], **layout)(file["episode_1"], None)
+    np.testing.assert_equal(read(swings, "Pendulum-v1"), expected)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "arrow", "arrow with a dictionary"])
+def test_a_table_that_could_unpack_to_any_size_is_not_unpacked(swings, kind):
+    pyarrow, suffix = pytest.importorskip("pyarrow"), kind.split()[0]
+    set_metadata(swings, data_format=suffix)
+    (path := swings / f"data/0/part-0.{suffix}").parent.mkdir()
+    if kind == "parquet":
+        table = pyarrow.table({"rewards": np.zeros(2 * 10**7, bool)})
+        pytest.importorskip("pyarrow.parquet").write_table(table, path)
+    else:
+        zeros = pyarrow.array(np.zeros(9))
+        table = pyarrow.table({"rewards": zeros if kind == suffix else zeros.dictionary_encode()})
+        pytest.importorskip("pyarrow.feather").write_feather(table, path, compression="zstd")
+    with pytest.raises(InputError, match=r"swings cannot be used: .* unpacks? to"):
         read(swings, "Pendulum-v1")
 
 

@@ -12,6 +12,9 @@ from stalwart.policy import spaces
 from stalwart.policy.spaces import Route
 
 _BLOCK_VALUES = 2**19
+MOST_COMPRESSION = 1_100  # Deflate cannot pass 1,032.
+SPARE_BYTES = 2**26
+"""What a part of a file may unpack to, however little it holds."""
 
 
 class Column(Protocol):
@@ -46,6 +49,7 @@ def blocks(
     fits = column.shape[1:] in (shape, (size,), *[()] * (size == 1))  # Arrow flattens each row.
     is_encoded = column.dtype.kind == "O" or (column.dtype == np.uint8 and not fits)
     is_jpeg = is_encoded and len(shape) in (2, 3) and len(column.shape) <= 2
+    is_jpeg &= math.prod(column.shape[1:]) <= 4 * size + 2**12  # No picture's file is larger.
     if not is_jpeg and column.dtype.kind not in "fiub":
         raise DamageError(f"{name} does not hold numbers")
     if not (is_jpeg or fits):
