@@ -16,7 +16,7 @@ WORDS = [
     *("[" * 2000, "a." * 2000, "lin_", "dict(", "\u2028", "1/0", "-1", "0", "²", "~/", "env."),
 ]
 VALUES = [None, True, -1, 0, 2**31, 2**63, 1e308, float("nan"), "", "x", [], {}, [[]], {"a": 1}]
-VALUES += [[10**9, 10**9], [0], [None], "a:b", 0.5, 10**6]
+VALUES += [[10**9, 10**9], [0], [None], "a:b", 0.5, 10**6, 10**400, -float("inf")]
 
 
 def mangled(data: bytes, rng: random.Random, words: Sequence[str] = WORDS) -> bytes:

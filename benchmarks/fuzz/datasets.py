@@ -108,6 +108,25 @@ def replace_node(file: h5py.File, rng: random.Random, other: str) -> None:
             file.create_dataset(name, data=np.zeros(shape, "f4"), **options)
 
 
+@functools.cache
+def packed_table(suffix: str, is_wide: bool) -> bytes:
+    """A column of zeros that is `BOMB` bytes long, in many rows or in a few."""
+    import pyarrow.parquet
+
+    zeros = pyarrow.array(np.zeros(2**22 if is_wide else 2**20))
+    column = pyarrow.FixedSizeListArray.from_arrays(zeros, len(zeros)) if is_wide else zeros
+    table, sink = pyarrow.table({"rewards": column}), pyarrow.BufferOutputStream()
+    if suffix == ".parquet":
+        writer = pyarrow.parquet.ParquetWriter(sink, table.schema, compression="zstd")
+    else:
+        options = pyarrow.ipc.IpcWriteOptions(compression="zstd")
+        writer = pyarrow.ipc.new_file(sink, table.schema, options=options)
+    with writer:
+        for _ in range(BOMB // table.nbytes):
+            writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
 def changed_metadata(data: bytes, rng: random.Random) -> bytes:
     metadata = json.loads(data)
     key = rng.choice(["observation_space", "action_space", "env_spec", "total", None, None])
@@ -133,6 +152,8 @@ def datasets(rng: random.Random, home: Path) -> None:
     elif name.suffix == ".hdf5" and rng.random() < 0.4:
         with h5py.File(folder / name, "a") as file:
             replace_node(file, rng, str(written(home / "other.hdf5", files[name])))
+    elif name.suffix != ".hdf5" and rng.random() < 0.03:
+        written(folder / name, packed_table(name.suffix, rng.random() < 0.5))
     else:
         written(folder / name, rng.choice([mangled, *[overwritten] * 4])(files[name], rng))
     made = env()

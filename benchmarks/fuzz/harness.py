@@ -4,6 +4,7 @@
 
 A case is a sound input after a few random changes, to its bytes or to its structure. It follows
 from the reader's name and the case's number, so a finding can be repeated with `--first`.
+It needs Linux, for its cap on memory.
 """
 
 import argparse
@@ -35,7 +36,8 @@ MODULES = {
     "messages": ("messages", "answers", "addresses"),
 }
 READERS = {reader: module for module, readers in MODULES.items() for reader in readers}
-MOST_SECONDS, MOST_BYTES = 5, 2 * 10**9
+MOST_SECONDS, MOST_BYTES = 5, 10**9
+BYTES_TO_GIVE_UP = 2 * MOST_BYTES  # Reserved, which is more than is in use.
 SECONDS_TO_GIVE_UP = 120  # By the clock, which also counts the time that other programs take.
 CLEAR_ERRORS = stalwart.InputError, stalwart.RunError, BadMessageError, BadAnswerError
 # How HDF5 and zlib say it. Python, NumPy and Arrow raise a `MemoryError`.
@@ -46,6 +48,7 @@ class Outcome(NamedTuple):
     kind: str
     finding: str = ""
     seconds: float = 0.0
+    peak: int = 0  # The most memory that the process has used so far.
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
@@ -68,15 +71,20 @@ def attempt(name: str, case: int, home: Path) -> Outcome:
             kind, finding = "crashed", f"{error!a:.200} at {frame.filename}:{frame.lineno}"
     if (seconds := time.process_time() - began) > MOST_SECONDS:
         kind, finding = "crashed", f"it took more than {MOST_SECONDS} s"
-    return Outcome(kind, finding, seconds)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    if peak > MOST_BYTES:
+        kind, finding = "crashed", f"it used more than {MOST_BYTES // 10**6:,} MB"
+    return Outcome(kind, finding, seconds, peak)
 
 
 def serve(name: str, cases: range, home: Path, pipe: Connection) -> None:
-    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    resource.setrlimit(resource.RLIMIT_DATA, (BYTES_TO_GIVE_UP, BYTES_TO_GIVE_UP))
     warnings.simplefilter("ignore")
     for case in cases:
         outcome = attempt(name, case, home)
-        if outcome.seconds > 0.25:  # It may have been the first to import or prepare something.
+        if (
+            outcome.seconds > 0.25 and outcome.peak <= MOST_BYTES
+        ):  # It may have been the first to import or prepare something.
             outcome = attempt(name, case, home)
         pipe.send(outcome)
 
@@ -90,29 +98,32 @@ def outcomes(name: str, cases: range, home: Path) -> Iterator[Outcome]:
         other_end.close()
         try:
             while cases and pipe.poll(SECONDS_TO_GIVE_UP):
-                yield pipe.recv()
+                if (last := pipe.recv()).peak > MOST_BYTES:  # Only a new process has a new peak.
+                    break
+                yield last
                 cases = cases[1:]
-            fate = "it hung"
+            else:
+                last = Outcome("crashed", "it hung")
         except EOFError:
             child.join()
-            fate = f"the process ended with the status {child.exitcode}"
+            last = Outcome("crashed", f"the process ended with the status {child.exitcode}")
         finally:
             child.kill()
         if cases:
-            yield Outcome("crashed", fate)
+            yield last
             cases = cases[1:]
 
 
 def fuzz(name: str, cases: range, home: Path) -> int:
-    kinds, slowest, seen = Counter(), 0.0, set()
-    for case, (kind, finding, seconds) in zip(cases, outcomes(name, cases, home), strict=True):
+    kinds, slowest, most = Counter(), 0.0, 0
+    results = zip(cases, outcomes(name, cases, home), strict=True)
+    for case, (kind, finding, seconds, peak) in results:
         kinds[kind] += 1
-        slowest = max(slowest, seconds)
-        if finding and (place := finding.rpartition(" at ")[2]) not in seen:
+        slowest, most = max(slowest, seconds), max(most, peak)
+        if finding:
             print(f"{name} {case}: {finding}", file=sys.stderr)
-            seen.add(place)
     counts = " | ".join(f"{kinds[kind]:,}" for kind in ("read", "refused", "crashed"))
-    print(f"| {name} | {counts} | {slowest:.2f} s |", flush=True)
+    print(f"| {name} | {counts} | {slowest:.2f} s | {most // 10**6:,} MB |", flush=True)
     return kinds["crashed"]
 
 
@@ -126,6 +137,6 @@ def main() -> None:
     for name in set(options.readers) - set(READERS):
         parser.error(f"there is no reader {name}. Choose from {', '.join(READERS)}")
     options.out.mkdir(parents=True, exist_ok=True)
-    print("| reader | read | refused | crashed | slowest |\n|---|--:|--:|--:|--:|")
+    print("| reader | read | refused | crashed | slowest | memory |\n|---|--:|--:|--:|--:|--:|")
     cases = range(options.first, options.first + options.cases)
     sys.exit(any([fuzz(name, cases, options.out) for name in options.readers]))  # noqa: C419

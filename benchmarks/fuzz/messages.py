@@ -35,7 +35,7 @@ def messages(rng: random.Random, _: Path) -> None:
     frames = rng.choice(
         [
             [mangled(header, rng), bytes(frame)],
-            [msgpack.packb(reshaped(msgpack.unpackb(header), rng)), bytes(frame)],
+            [msgpack.packb(reshaped(msgpack.unpackb(header), rng), default=str), bytes(frame)],
             [header, mangled(bytes(frame), rng)],
         ]
     )
