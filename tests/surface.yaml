@@ -1,3 +1,18 @@
+choices:
+  activation: [elu, gelu, leaky_relu, mish, relu, selu, sigmoid, silu, softplus, tanh]
+  atari.terminal: [game, life, score]
+  attacks: [beam, critic, cw, fgsm, learned, lookahead, mad, pgd, query, random, sarsa, steady, targeted]
+  distributional: [c51, quantile]
+  encoder: [auto, flat, nature, small, tiny]
+  explore.schedule: [exponential, linear, two_stage]
+  faults: [action_delay, action_noise, bias, delay, drop, gain, lag, noise, rate, stuck]
+  noise.kind: [gaussian, ou]
+  optimizer: [adam, adamw, rmsprop, rmsprop_tf, sgd]
+  precision: [bfloat16, float32]
+  robust.bounds: [auto, crown-ibp, ibp, mixed]
+  robust.method: [adversarial, atla, convex, distill, gap, pgd, worst_case]
+  robust.ramp: [linear, smooth]
+  runner: [auto, compiled, distributed, host, offline]
 flags:
   attack: [policy, --eps, --scale, --attack, --episodes, --seed, --env, --limit, --vary, --fault,
     --names, --trace, --budget, --processes, --trust, --json]
@@ -8,7 +23,7 @@ flags:
   compare: [paths, --episodes, --seed, --env, --normalize, --out, --processes, --trust, --json]
   eval: [policy, --episodes, --seed, --env, --stochastic, --limit, --vary, --fault, --names, --trace,
     --save-episodes, --processes, --ray, --trust, --json]
-  export: [policy, out, --env, --trust, --json]
+  export: [policy, out, --env, --names, --trust, --json]
   import: [file, --out, --env, --normalizer, --trust, --json]
   landscape: [policy, --out, --features, --seed, --env, --trust, --json]
   list: [--json]
@@ -26,7 +41,12 @@ flags:
     --json]
   worker: [address, --key, --env, --trust, --patience]
 json:
-  attack: [attacks, eps, limits, natural, radii, radii.values, scores, worst]
+  attack: [attacks, eps, limits, limits.limit, limits.rate_bound, limits.unknown, limits.violations,
+    limits.worst, limits.worst_seed, natural, radii, radii.values, scores, worst]
+  attack seeds: [ci95, iqm, limits, returns, returns.natural, returns.natural.ci95, returns.natural.episodes_ci95,
+    returns.natural.value, returns.random, returns.random.ci95, returns.random.episodes_ci95, returns.random.value,
+    returns.worst, returns.worst.ci95, returns.worst.episodes_ci95, returns.worst.value, runs, runs.attacks,
+    runs.eps, runs.limits, runs.natural, runs.radii, runs.radii.values, runs.run, runs.scores, runs.worst]
   audit: [conditions, differences, env, episodes, experiments, page, policies, policies.breaks_at,
     policies.collapsed, policies.delay, policies.dropped, policies.hashed, policies.label, policies.levels,
     policies.levels.attacks, policies.levels.certified_rate, policies.levels.eps, policies.levels.faults,
@@ -48,9 +68,26 @@ json:
     natural, premise, radii, radii.values, refuted_rate, unproven_because]
   check: [action_space, advice, agents, env, episodes, masked, observation_space, problems, runner,
     steps, steps_per_second]
-  eval: [capped, diverged, ended_early, episodes, info, lengths, limits, return_ci95, return_mean,
+  compare: [environments, environments.is_scale_given, environments.name, environments.scale, episodes,
+    improvement, improvement.ci95, improvement.difference, improvement.difference.ci95, improvement.difference.episodes_ci95,
+    improvement.difference.value, improvement.envs, improvement.label, improvement.other, improvement.probability,
+    notes, overall, pooled, profiles, profiles.ci95, profiles.label, profiles.shares, profiles.thresholds,
+    rows, rows.ci95, rows.env, rows.episodes_ci95, rows.iqm, rows.label, rows.paths, rows.runs, rows.scores,
+    rows.steps, seed]
+  eval: [capped, diverged, ended_early, episodes, info, lengths, limits, limits.limit, limits.rate_bound,
+    limits.unknown, limits.violations, limits.worst, limits.worst_seed, return_ci95, return_mean,
     return_std, returns, worst_return, worst_seed]
+  eval seeds: [ci95, iqm, limits, limits.limit, limits.rate_bound, limits.runs, returns, returns.natural,
+    returns.natural.ci95, returns.natural.episodes_ci95, returns.natural.value, runs, runs.capped,
+    runs.diverged, runs.ended_early, runs.episodes, runs.info, runs.lengths, runs.limits, runs.limits.limit,
+    runs.limits.rate_bound, runs.limits.unknown, runs.limits.violations, runs.limits.worst, runs.limits.worst_seed,
+    runs.return_ci95, runs.return_mean, runs.return_std, runs.returns, runs.run, runs.worst_return,
+    runs.worst_seed]
   export: [difference, out]
+  export c: [difference, flash, header, memory, multiplications, out, ram, sha256, stack]
+  export seeds: [difference, out, runs, runs.seeds/seed-0, runs.seeds/seed-0.difference, runs.seeds/seed-0.out]
+  import: [agent, env, normalized, out, steps]
+  landscape: [out]
   list: [agents, agents.a2c, agents.a2c.presets, agents.a2c.summary, agents.a3c, agents.a3c.presets,
     agents.a3c.summary, agents.acktr, agents.acktr.presets, agents.acktr.summary, agents.bc, agents.bc.presets,
     agents.bc.summary, agents.ddpg, agents.ddpg.presets, agents.ddpg.summary, agents.dqn, agents.dqn.presets,
@@ -59,10 +96,23 @@ json:
     agents.rainbow.summary, agents.sac, agents.sac.presets, agents.sac.summary, agents.td3, agents.td3.presets,
     agents.td3.summary, agents.tqc, agents.tqc.presets, agents.tqc.summary, compiled]
   plot: [out, series, series.episodes, series.label, series.return_mean, series.steps]
+  record: [capped, frames, lengths, out, returns]
   resume: [agent, comparison, device, env, episodes, return_mean, return_std, run, runner, seconds,
     seed, steps, steps_per_second, updates, violations]
   train: [agent, comparison, device, env, episodes, return_mean, return_std, run, runner, seconds,
     seed, steps, steps_per_second, updates, violations]
+  train seeds: [ci95, iqm, runs, runs.agent, runs.comparison, runs.device, runs.env, runs.episodes,
+    runs.return_mean, runs.return_std, runs.run, runs.runner, runs.seconds, runs.seed, runs.steps,
+    runs.steps_per_second, runs.updates, runs.violations]
+  tune: [best, ci95, defaults, defaults.ci95, defaults.episodes, defaults.feasible, defaults.score,
+    defaults.scores, defaults.violations, episodes, feasible, finalists, finalists.number, finalists.score,
+    gain, gain_ci95, importance, score, scores, seeds, study, trials, trials.error, trials.number,
+    trials.score, trials.seconds, trials.settings, trials.state, trials.steps, trials.training_seconds,
+    trials.violations, violations, winner]
+  verify: [claim, counterexample, counterexample.action, counterexample.errors, counterexample.keys,
+    counterexample.limit, counterexample.mask, counterexample.memory, counterexample.observation,
+    counterexample.start, counterexample.step, counterexample.value, counterexample.vary, fewest_steps,
+    pieces, proven_share, return_floor, seconds, steps, unknown_because, verdict, worst]
 keys:
   a2c: [activation, actor_start, critic_hidden, critic_lr, dropout, encoder, entropy, entropy_decay,
     envs, gae_lambda, gamma, gamma_final, hidden, history, layer_norm, log_std, lr, lr_decay, max_grad_norm,
@@ -150,6 +200,7 @@ python:
     largest_deviation, natural, premise, radii, refuted_rate, unproven_because]
   stalwart.Compared: [environments, episodes, improvement, notes, overall, pooled, profiles, rows,
     save, seed]
+  stalwart.Compared.save: [out]
   stalwart.Counterexample: [action, errors, keys, limit, mask, memory, observation, start, step, value,
     vary]
   stalwart.Evaluation: [capped, failures, info, lengths, limits, outcomes, return_ci95, return_mean,
@@ -159,9 +210,15 @@ python:
   stalwart.InputError: []
   stalwart.Interrupted: []
   stalwart.OverRuns: [ci95, iqm, limits, returns, runs]
-  stalwart.Policy: [act, action_space, agent, observation_space, outputs, reset, steps]
+  stalwart.Policy: [act, act_batch, action_space, agent, log_prob, observation_space, outputs, probabilities,
+    q, reset, steps, value]
   stalwart.Policy.act: [observation, mask=, '*stochastic=']
+  stalwart.Policy.act_batch: [obs, '*mask=']
+  stalwart.Policy.log_prob: [obs, action, '*mask=']
+  stalwart.Policy.probabilities: [obs, '*mask=', '*taken=']
+  stalwart.Policy.q: [obs, action=, '*mask=']
   stalwart.Policy.reset: [seed=]
+  stalwart.Policy.value: [obs, '*mask=', '*taken=']
   stalwart.Run: [agent, comparison, device, env, episodes, path, policy, return_mean, return_std,
     runner, seconds, seed, steps, steps_per_second, updates, violations]
   stalwart.RunError: []
@@ -184,7 +241,7 @@ python:
     '*progress=', '*trust=']
   stalwart.evaluate: [policy, episodes=, '*seed=', '*env=', '*stochastic=', '*limits=', '*vary=',
     '*faults=', '*names=', '*trace=', '*save_episodes=', '*processes=', '*ray=', '*trust=']
-  stalwart.export: [policy, out]
+  stalwart.export: [policy, out, '*env=', '*names=', '*trust=']
   stalwart.extend.A2C: [Config, act, actor, advantages, assess, builder, config, critic, extras, gradient,
     gradient_steps, info_shapes, init, loss, matrices, memory_size, metrics, name, network, noise,
     objection, optimizer, output_size, policy, policy_loss, runners, source, task, update, value_loss]
@@ -221,6 +278,13 @@ python:
   stalwart.extend.DQNConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
     implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.Deterministic: [mode, noise, sample, std]
+  stalwart.extend.FmuEnv: [as_gymnasium, close, derive, disturb, duration, file, info, inputs, outputs,
+    parameters, reset, reward, start, start_time, step, step_size, terminated]
+  stalwart.extend.FmuEnv.derive: [values]
+  stalwart.extend.FmuEnv.disturb: [time]
+  stalwart.extend.FmuEnv.reward: [values]
+  stalwart.extend.FmuEnv.start: []
+  stalwart.extend.FmuEnv.terminated: [values]
   stalwart.extend.Greedy: [actions, epsilon, mode, noise, sample]
   stalwart.extend.IQL: [Config, act, action_weights, actor, actor_loss, builder, config, critic, critic_loss,
     critic_target, default_steps, extras, info_shapes, init, matrices, memory_size, metrics, name,
@@ -231,13 +295,13 @@ python:
   stalwart.extend.JaxEnv: [action_mask, as_gymnasium, max_episode_steps, observe, reset, state_names,
     step]
   stalwart.extend.OffPolicyAgent: [Config, act, actor, builder, config, critic, extras, info_shapes,
-    init, matrices, memory_size, network, noise, objection, output_size, policy, runners, source,
-    task, update]
+    init, matrices, memory_size, metrics, name, network, noise, objection, output_size, policy, runners,
+    source, task, update]
   stalwart.extend.OffPolicyConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
     implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.OnPolicyAgent: [Config, act, actor, builder, config, critic, extras, gradient_steps,
-    info_shapes, init, matrices, memory_size, network, noise, objection, output_size, policy, runners,
-    source, task, update]
+    info_shapes, init, matrices, memory_size, metrics, name, network, noise, objection, output_size,
+    policy, runners, source, task, update]
   stalwart.extend.OnPolicyConfig: [adapt_preset, batch_steps, dotted_keys, has_bounded_values, implied_by_gaussian_init,
     implied_by_init, objection, own_defaults, parse, rollout_steps, with_changes]
   stalwart.extend.PPO: [Config, act, actor, advantages, assess, builder, config, critic, extras, gradient_steps,
@@ -297,3 +361,37 @@ python:
   stalwart.watch: [policy, episodes=, '*seed=', '*env=', '*stochastic=', '*fps=', '*attack=', '*threat=',
     '*trust=']
   stalwart.work: [address, key, '*env=', '*trust=', '*patience=', '*progress=']
+records:
+  Attacked.limits: [limit, rate_bound, unknown, violations, worst, worst_seed]
+  Attacked.scores: [close_calls, diverged, ended_early, episodes, limits, return_ci95, return_mean,
+    worst_return, worst_seed]
+  Attacked.scores.close_calls: [episodes, violations, worst]
+  Audit.differences: [diverged, episodes, label, limits, other, return_ci95, return_mean]
+  Audit.differences.limits: [limit, only_other, only_this, p_value]
+  Audit.experiments: [breaks_at, difference, held, iqm, label, runs]
+  Audit.experiments.difference: [ci95, episodes_ci95, value]
+  Audit.policies: [breaks_at, collapsed, delay, dropped, hashed, label, levels, natural, nominal,
+    random, region, repeats, sensitivity, sha256, sweeps, together, uncertified_because, verdicts,
+    wrappers]
+  Audit.policies.levels: [attacks, certified_rate, eps, faults, largest_deviation, radii, scores,
+    worst]
+  Audit.policies.region: [name, other, rows]
+  Audit.policies.region.rows: [error, score, size, text]
+  Audit.policies.sweeps: [is_stated, mildest, name, option, points]
+  Audit.policies.verdicts: [breaks_at, criterion, edges, failure, proof, searched, verdict]
+  Audit.policies.verdicts.criterion: [crossed_anyway, index, is_stated, is_upper, luck, text, threshold]
+  Audit.policies.verdicts.edges: [broken, furthest, held, is_stated, name, option]
+  Audit.policies.verdicts.failure: [command, error, faults, repeats, seed, vary, worst]
+  Audit.policies.verdicts.proof: [command, eps, is_in_scope, verification]
+  Audit.provenance: [command, date, env_args, env_sha256, seeds, versions]
+  Compared.environments: [is_scale_given, name, scale]
+  Compared.improvement: [ci95, difference, envs, label, other, probability]
+  Compared.overall: [ci95, env, episodes_ci95, iqm, label, paths, runs, scores, steps]
+  Compared.profiles: [ci95, label, shares, thresholds]
+  OverRuns.limits: [limit, rate_bound, runs]
+  Run.comparison: [attacked, natural]
+  Run.comparison.attacked: [ci95, final, final_violations, start, start_violations]
+  Tuned.defaults: [episodes, feasible, scores, violations]
+  Tuned.finalists: [repeats, trial]
+  Tuned.finalists.repeats: [error, marks, number, seconds, settings, state, steps, training_seconds]
+  Tuned.finalists.repeats.marks: [excess, score, violations]
