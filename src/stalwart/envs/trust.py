@@ -16,6 +16,7 @@ from stalwart.envs.fmu.env import FmuEnv
 from stalwart.envs.fmu.model import SUFFIX
 from stalwart.envs.imports import absolute, load_object
 from stalwart.envs.suites import needs_trust, suite_of
+from stalwart.envs.tcp.addresses import is_tcp
 from stalwart.envs.zoo_wrappers import WRAPPERS
 from stalwart.errors import SECRET, InputError
 from stalwart.policy.controller import AnyPolicy
@@ -90,8 +91,9 @@ def refuse(risks: list[Risk], holder: str, other_cure: str = "") -> None:
     if risks:
         named = ", ".join(_describe(*risk) for risk in risks[:5])
         raise InputError(
-            f"{holder} names {named}, which could run code, open files or fill memory, and it is "
-            f"not known to be your own. If you trust it, add --trust (trust=True){other_cure}."
+            f"{holder} names {named}, which could run code, open files or connections, or fill "
+            "memory, and it is not known to be your own. If you trust it, add --trust "
+            f"(trust=True){other_cure}."
         )
 
 
@@ -125,6 +127,8 @@ def _is_made_by(reference: str, function: EnvFunction) -> bool:
 
 def _family(reference: str) -> str:
     """An id without its module, namespace and version. A game's ids are all one family."""
+    if is_tcp(reference):  # A simulator is the same at another address.
+        return "tcp://"
     name = re.split("[:/]", reference)[-1]
     return re.sub(r"(NoFrameskip|Deterministic)?-v\d+$", "", name).lower()
 
