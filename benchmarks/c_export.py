@@ -30,7 +30,6 @@ RUNS = {
     "ppo, Atari": ("ppo", "PongNoFrameskip-v4", 2_000, {"eval": {"episodes": 1}}),
 }
 TOLERANCE = 1e-5
-BOARD_FLASH = 4_000_000
 
 
 def trained(folder: Path) -> Iterator[tuple[str, Path]]:
@@ -50,19 +49,15 @@ def measure(label: str, path: Path, episodes: int, folder: Path) -> bool:
     began = time.perf_counter()
     (export,) = write_exports(path, folder / "p.c", None, None, False)
     seconds, policy, costs = time.perf_counter() - began, stalwart.load(path), export.costs
-    is_large = costs.flash > BOARD_FLASH
     with closing(factory_for(policy, None)()) as env, Compiled(policy, folder) as c:
-        gaps = np.vstack([c.play(env, seed) for seed in range(1 if is_large else episodes)])
+        gaps = np.vstack([c.play(env, seed) for seed in range(episodes)])
     action, outputs = gaps.max(axis=0)
     cells = [label, policy.recipe.id, f"{len(gaps):,}", f"{action:.1e}", f"{outputs:.1e}"]
     cells += [f"{number:,}" for number in (costs.multiplications, costs.flash, costs.ram)]
     statuses = [c.self_test]
-    if is_large:
-        cells += ["", "", "", ""]
-    else:
-        for board in (on_cortex_m4(folder, self_test) for self_test in (False, True)):
-            cells += [f"{board.flash:,}", f"{board.variables + board.stack:,}"]
-            statuses.append(board.status)
+    for board in (on_cortex_m4(folder, self_test) for self_test in (False, True)):
+        cells += [f"{board.flash:,}", f"{board.variables + board.stack:,}"]
+        statuses.append(board.status)
     verdict = "failed" if any(statuses) else "passed"
     print(f"| {' | '.join([*cells, verdict, f'{seconds:.1f}'])} |", flush=True)
     return max(action, outputs) <= TOLERANCE and not any(statuses)
