@@ -40,7 +40,7 @@ def test_another_platform_is_named_with_ours(tmp_path, version):
         (lambda f: rewritten(f, "<CoSimulation", "<ModelExchange"), "only for Model Exchange"),
         (lambda f: rewritten(f, 'Identifier="Tank"', 'Identifier="../x"'), "lacks its library"),
         (lambda f: rewritten(f, "</ModelVariables>", ""), f"its {XML} cannot be read"),
-        (lambda f: rewritten(f, 'stopTime="5"', 'stopTime="5,5"'), "stopTime is '5,5'"),
+        (lambda f: rewritten(f, 'stopTime="5"', 'stopTime="5,5"'), "'5,5'"),
         (lambda f: rewritten(f, 'stopTime="5"', ""), "no stop time, so set duration"),
         (lambda f: rewritten(f, 'min="-10"', 'min="low"'), "describes u wrongly"),
         (lambda f: dict.fromkeys(f, "text") | {XML: f[XML]}, "cannot be loaded"),

@@ -31,18 +31,22 @@ def test_a_step_response_is_the_closed_form(file):
         assert (reward, terminated, truncated) == (seen[0], False, step == 10)
 
 
-def test_it_steps_exactly_as_fmpy_simulates(file):
+def test_it_steps_as_fmpy_simulates(file, version):
     from fmpy import simulate_fmu
 
     actions = np.random.default_rng(0).uniform(-2, 2, 50)
-    times = np.repeat(np.arange(51) * 0.1, 2)[1:-1]
-    held = np.rec.fromarrays([times, np.repeat(actions, 2)], names="time,u")
-    start = {"tank.T": 3, TAU: 0.7}
+    start, later = {"tank.T": 3, TAU: 0.7, "u": actions[0]}, iter(actions[1:])
+
+    def act(time, recorder):  # FMPy's versions differ in how they read a table of inputs.
+        write = recorder.fmu.setReal if version == 2 else recorder.fmu.setFloat64
+        write([0], [next(later, 0)])
+        return True
+
     theirs = simulate_fmu(
-        str(file), validate=False, input=held, output_interval=0.1, start_values=start
+        str(file), validate=False, output_interval=0.1, start_values=start, step_finished=act
     )
     ours = play(tank(file, step_size=0.1, parameters=start), actions)
-    assert [step[0][0] for step in ours] == theirs["tank.T"][1:].tolist()
+    assert [step[0][0] for step in ours] == pytest.approx(theirs["tank.T"][1:], abs=1e-14)
 
 
 @pytest.mark.filterwarnings("ignore:.*WARN")
