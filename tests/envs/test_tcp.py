@@ -253,8 +253,8 @@ def hang_up(connection, _):
 
 
 FAULTS = {
-    "hangs": (lambda *_: b"", "did not answer OP within 0.5 seconds"),
-    "drips": (drip, "did not answer OP within 0.5 seconds. It sent no newline"),
+    "hangs": (lambda *_: b"", "did not answer OP within 1 second"),
+    "drips": (drip, "did not answer OP within 1 second. It sent no newline"),
     "floods": (flood, "bad answer to OP: it is longer than 1,048,576 bytes"),
     "hangs up": (hang_up, "closed the connection before it answered OP"),
     "garbles": (lambda *_: b"\x1b[2J{\n", r"bad answer to OP: it is not JSON .* sent: \?\[2J\{$"),
@@ -268,7 +268,8 @@ FAULTS = {
 def test_a_fault_is_told_with_the_address_and_the_message(serve, cli, fault, op):
     simulator, (spoil, cause) = serve(), FAULTS[fault]
     simulator.spoil = lambda link, asked, answer: spoil(link, answer) if asked["op"] == op else None
-    result = cli.here("check", f"{simulator.address}?timeout=0.5")
+    is_waited_for = "within" in cause or (fault, op) == ("hangs up", "spaces")
+    result = cli.here("check", simulator.address + "?timeout=1" * is_waited_for)
     assert result.status == (2 if op == "spaces" else 1)
     assert re.search(f"at {simulator.address} .*{cause.replace('OP', op)}", result.err)
     assert "Traceback" not in result.err
@@ -329,7 +330,9 @@ def test_sac_resumes_exactly_after_the_simulator_in_c_is_killed(example, tmp_pat
                 process.kill()
                 process.wait()
 
-        with pytest.raises(EnvError, match=f"{address} closed the connection .* step"):
+        with pytest.raises(
+            EnvError, match=f"{address} closed the connection .* step.\n.* step 488"
+        ):
             train(address, out=tmp_path / "broken", callback=kill)
     # The last regular checkpoint was at 448. One round had been played ahead.
     assert Ledger.of(load_checkpoint(tmp_path / "broken/checkpoint")).steps == 488

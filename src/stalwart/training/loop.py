@@ -10,6 +10,7 @@ from stalwart.agents.optimizers import learning_rate
 from stalwart.agents.robust.base import robust_of
 from stalwart.agents.schedules import Clock
 from stalwart.envs.global_randomness import global_randomness_kept
+from stalwart.envs.tcp.connection import SimulatorError
 from stalwart.errors import EnvError, NonFiniteError, RunError
 from stalwart.evaluation.evaluator import Evaluator
 from stalwart.evaluation.player import Player
@@ -18,6 +19,7 @@ from stalwart.experiment.robust import attacked_return
 from stalwart.experiment.warm_start import WarmStart
 from stalwart.policy.file import write_policy
 from stalwart.policy.policy import Policy
+from stalwart.processes import quote
 from stalwart.resources import available_cores
 from stalwart.runners.base import Runner
 from stalwart.runners.signals import Stop, StopSignals
@@ -103,6 +105,12 @@ class Loop:
                 self._run_due_tasks()
                 for observer in observers:
                     observer.after_chunk()
+        except SimulatorError as error:
+            self._save()
+            command = f"stalwart resume {quote(self._records.folder.path)}"
+            raise SimulatorError(
+                f"{error}\nThe run is saved at step {self._ledger.steps:,}. To continue: {command}"
+            ) from None
         except (Stop, EnvError):
             self._save()
             raise

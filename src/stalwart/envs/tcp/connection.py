@@ -89,7 +89,7 @@ class Connection:
                 self._socket.sendall(rest)
                 self._socket.setblocking(False)
         except TimeoutError:
-            self._fail(f"did not read {op} within {self.timeout:g} seconds.")
+            self._fail(f"did not read {op} within {self._patience}.")
         except OSError:
             self._hang_up()
 
@@ -116,6 +116,10 @@ class Connection:
             self.drain(_SECONDS_TO_DRAIN)
         self._socket.close()
 
+    @property
+    def _patience(self) -> str:
+        return f"{self.timeout:g} second{'s' * (self.timeout != 1)}"
+
     def _read_line(self) -> bytes:
         """With whatever came after it. One deadline holds for all its pieces."""
         deadline, pieces, size = time.monotonic() + self.timeout, list[bytes](), 0
@@ -130,7 +134,7 @@ class Connection:
             if time.monotonic() > deadline:
                 begun = f"It sent no newline after: {quoted(b''.join(pieces))}"
                 self._fail(
-                    f"did not answer {self._op} within {self.timeout:g} seconds. "
+                    f"did not answer {self._op} within {self._patience}. "
                     + (
                         begun
                         if size
