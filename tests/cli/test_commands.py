@@ -29,6 +29,18 @@ def test_help_imports_nothing_heavy(cli):
     assert all(command in result.out for command in ("train", "resume", "eval", "list"))
 
 
+def test_help_cuts_no_summary_short_on_a_narrow_terminal(cli):
+    lines = cli("--help", env={"COLUMNS": "80"}).out.partition("Commands:\n")[2].splitlines()
+    assert len(lines) > 10
+    assert [line for line in lines if line.endswith("...")] == []
+
+
+@pytest.mark.parametrize("command", ["certify", "verify", "landscape", "export"])
+def test_help_offers_no_controller_where_a_network_is_needed(cli, command):
+    assert "file.py:Controller" in cli.here("watch", "--help").out
+    assert "file.py:Controller" not in cli.here(command, "--help").out
+
+
 def test_version(cli):
     assert cli.here("--version").out == f"stalwart {importlib.metadata.version('stalwart')}\n"
 

@@ -28,7 +28,7 @@ def import_model(
     ] = None,
     trust: Trust = False,
 ) -> Report:
-    """Turn a Stable-Baselines3 model or an ONNX controller into a policy file."""
+    """Turn a Stable-Baselines3 or ONNX model into a policy file."""
     from stalwart.interop.loading import load_trained, policy_destination
 
     policy_destination(out)
@@ -52,7 +52,10 @@ def export(
     names: Names = None,
     trust: Trust = False,
 ) -> Report:
-    """Write a policy as C99 or as an ONNX model: raw observations in, actions out."""
+    """Write a policy as C99 or as an ONNX model.
+
+    Either takes raw observations, and gives the environment's own actions.
+    """
     from stalwart.interop.exporting import largest_difference, write_exports
     from stalwart.interop.loading import seeds_in
 
