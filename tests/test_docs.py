@@ -4,6 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from stalwart.cli import app
 from stalwart.experiment.request import settings_from
 from stalwart.experiment.settings import Layers
 from tests.support.c_programs import needs
+from tests.support.simulators import running
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -93,14 +95,20 @@ def follow(cli, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "tanks", raising=False)
     shutil.copy(ROOT / "examples/tanks.py", tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    stack, simulators = ExitStack(), []
 
     def run(line):
-        name, *words = shlex.split(line, comments=True)
+        # An address is always replaced by that of the simulator which the page has started.
+        name, *words = shlex.split(
+            re.sub(r"tcp://\S+", lambda _: simulators[0], line), comments=True
+        )
+        if name == "./ball_and_beam":
+            simulators.append(stack.enter_context(running(name))[1])
         if name == "cc":
             return subprocess.check_output(line, shell=True, text=True)
         # `watch` needs a screen, and an audit that must find its own range is slow.
         if name == "stalwart" and words[0] != "watch" and (words[0] != "audit" or "--eps" in words):
-            assert "tcp://" not in line, "Only a simulator that a test has started may be reached."
             fewer = ["--seeds", "1"] * ("--seeds" in words)
             result = cli.here(*words, *BRIEFLY.get(words[0], "").split(), *fewer)
             assert result.status == 0, (words, result.err)
@@ -117,12 +125,16 @@ def follow(cli, tmp_path, monkeypatch):
                 printed += "".join(map(run, block.replace("\\\n", "").splitlines()))
         return printed
 
-    return follow
+    with stack:
+        yield follow
 
 
 @pytest.mark.parametrize(
     "page",
-    ["../README.md", "runs.md", "inspecting.md", pytest.param("deploying.md", marks=needs("cc"))],
+    [
+        *("../README.md", "runs.md", "inspecting.md"),
+        *(pytest.param(page, marks=needs("cc")) for page in ("deploying.md", "simulators.md")),
+    ],
 )
 def test_a_page_runs_from_top_to_bottom(follow, page):
     if page in ("deploying.md", "inspecting.md"):
