@@ -11,33 +11,35 @@ import pyarrow
 import pyarrow.ipc
 import pyarrow.parquet
 
-from stalwart.interop.datasets.columns import MOST_COMPRESSION, SPARE_BYTES, Column, Episode
+from stalwart.interop.datasets.columns import Column, Episode
 from stalwart.interop.datasets.metadata import DamageError
 from stalwart.policy.spaces import Route
 
 _OF_OBSERVATIONS = ("observations", "infos")  # The other columns are padded to their length.
+_SPARE_VALUES = 2**23
 _MARK = b"ARROW1\0\0"
 # By their numbers in Arrow's Message.fbs: header, a dictionary's data, and compression.
 _WAY_TO_COMPRESSION = {"record batch": (2, 3), "dictionary": (2, 1, 3)}
 
 
-def episodes(folder: Path, count: int, suffix: str) -> Iterator[Episode]:
+def episodes(folder: Path, count: int, suffix: str, values: int) -> Iterator[Episode]:
+    """The steps that are declared in all need at most so many `values`."""
     for index in range(count):
         if not (path := folder / str(index) / f"part-0.{suffix}").is_file():
             raise DamageError(f"it declares {count:,} episodes, but {path} is missing")
-        table = (_read_parquet if suffix == "parquet" else _read_arrow)(path)
+        table = _read_parquet(path, values) if suffix == "parquet" else _read_arrow(path)
         table.validate(full=True)
         yield partial(_column, table)
 
 
-def _read_parquet(path: Path) -> Any:
+def _read_parquet(path: Path, values: int) -> Any:
     with pyarrow.OSFile(str(path)) as opened:
         file = pyarrow.parquet.ParquetFile(opened)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         columns = (group.column(index) for group in groups for index in range(group.num_columns))
-        size = sum(max(4 * each.num_values, each.total_uncompressed_size) for each in columns)
-        if size > max(MOST_COMPRESSION * opened.size(), SPARE_BYTES):
-            raise DamageError(f"{path} has {opened.size():,} bytes, but unpacks to {size:,}")
+        held = sum(max(each.num_values, each.total_uncompressed_size // 8) for each in columns)
+        if held > 2 * values + 8 * opened.size() + _SPARE_VALUES:  # The rest may be in `infos`.
+            raise DamageError(f"{path} unpacks to {held:,} values, far more than its steps need")
         return file.read(use_threads=False)
 
 

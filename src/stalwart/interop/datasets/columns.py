@@ -12,9 +12,6 @@ from stalwart.policy import spaces
 from stalwart.policy.spaces import Route
 
 _BLOCK_VALUES = 2**19
-MOST_COMPRESSION = 1_100  # Deflate cannot pass 1,032.
-SPARE_BYTES = 2**26
-"""What a part of a file may unpack to, however little it holds."""
 
 
 class Column(Protocol):

@@ -11,13 +11,15 @@ import h5py
 import numpy as np
 from h5py import h5d, h5l, h5z
 
-from stalwart.interop.datasets.columns import MOST_COMPRESSION, SPARE_BYTES, Column, Episode
+from stalwart.interop.datasets.columns import Column, Episode
 from stalwart.interop.datasets.metadata import DamageError
 from stalwart.policy.spaces import Route
 
 FILE = "main_data.hdf5"
 _COMPRESSORS = {h5z.FILTER_DEFLATE, h5z.FILTER_LZF}
 _BUILT_IN_FILTERS = {*_COMPRESSORS, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}
+_MOST_COMPRESSION = 1_100  # Deflate cannot pass 1,032.
+_SPARE_BYTES = 2**26  # A chunk may be this large, however small its array is.
 _CHUNK_BYTES = 2**18
 
 
@@ -88,7 +90,7 @@ class _Compressed:
     def _check(self, corner: tuple[int, ...]) -> None:
         array = self._array
         size = math.prod(array.chunks) * array.id.get_type().get_size()
-        if size > max(array.nbytes, SPARE_BYTES):
+        if size > max(array.nbytes, _SPARE_BYTES):
             raise DamageError(f"{array.name} has chunks of {size // 10**6:,} MB, for far less data")
         stored = array.id.get_chunk_info_by_coord(corner)
         if not stored.size:
@@ -128,6 +130,6 @@ def _require_plain(array: Any) -> set[int]:
         raise DamageError(f"{array.name} is empty")
     # What was never written would read as zeros, however much of it is declared.
     size = array.size and max(array.size, math.prod(array.chunks or ())) * array.dtype.itemsize
-    if size > array.id.get_storage_size() * (MOST_COMPRESSION if filters & _COMPRESSORS else 1):
+    if size > array.id.get_storage_size() * (_MOST_COMPRESSION if filters & _COMPRESSORS else 1):
         raise DamageError(f"{array.name} declares the shape {array.shape}, but holds fewer numbers")
     return filters

@@ -42,7 +42,7 @@ def read_datasets(
     has_lives = bool(game and game.terminal != "game")
     reader = _Reader(Dataset.empty(task, steps, episodes), task, fills_replay, has_lives)
     for path, metadata in zip(paths, declared, strict=True):
-        with _naming(path), closing(_episodes(data_folder(path), metadata)) as found:
+        with _naming(path), closing(_episodes(data_folder(path), metadata, size)) as found:
             reader.add_all(found, metadata)
     if game and game.clip_rewards:
         np.sign(reader.dataset.rewards, out=reader.dataset.rewards)
@@ -64,7 +64,8 @@ def _declared(path: Path, task: Task, factory: EnvFactory, fills_replay: bool) -
     return metadata
 
 
-def _episodes(folder: Path, metadata: Metadata) -> Generator[Episode, None, None]:
+def _episodes(folder: Path, metadata: Metadata, size: int) -> Generator[Episode, None, None]:
+    """Each of their values takes at least a byte of the `size` that has been set aside."""
     if metadata.data_format == "hdf5":
         from stalwart.interop.datasets import hdf5
 
@@ -72,7 +73,7 @@ def _episodes(folder: Path, metadata: Metadata) -> Generator[Episode, None, None
     else:
         from stalwart.interop.datasets import arrow
 
-        yield from arrow.episodes(folder, metadata.total_episodes, metadata.data_format)
+        yield from arrow.episodes(folder, metadata.total_episodes, metadata.data_format, size)
 
 
 @contextmanager
