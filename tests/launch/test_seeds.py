@@ -44,17 +44,23 @@ def test_seeds_are_ordinary_runs_that_stop_and_resume_together(cli, tmp_path):
     assert result["ci95"][0] < min(scores) < max(scores) < result["ci95"][1]
 
 
-def test_the_rate_of_resumed_seeds_counts_only_new_steps(monkeypatch, capsys):
+def test_the_rate_of_resumed_seeds_counts_only_new_steps_and_not_compiling(monkeypatch, capsys):
     (ours, theirs), display = Pipe(), Lines()
     worker = _ToParent(theirs, "seed-0")
     with worker.live(4_000):
+        worker.update(Status(4_010, 0.401, None))
         worker.update(Status(5_000, 0.5, None))
-    _, status = ours.recv()
+    (_, first), (_, status) = ours.recv(), ours.recv()
     monkeypatch.setattr(time, "monotonic", lambda: 0)
     with display.live(0):
-        monkeypatch.setattr(time, "monotonic", lambda: 10)
+        monkeypatch.setattr(time, "monotonic", lambda: 60)
+        display.update(_combined([first], 2))
+        monkeypatch.setattr(time, "monotonic", lambda: 70)
         display.update(_combined([status, status], 2))
-    assert "10,000 steps · 200 steps/s · 0:00:50 left" in capsys.readouterr().err
+    assert capsys.readouterr().err.splitlines() == [
+        " 20% · 4,010 steps",
+        " 50% · 10,000 steps · 199 steps/s · 0:00:50 left",
+    ]
 
 
 def test_each_seed_is_the_run_that_it_gives_alone(tmp_path):

@@ -33,20 +33,28 @@ class Display:
 
 
 class _Forecast:
-    """The rate and the time left, by the clock, from this process's progress so far."""
+    """The rate and the time left, by the clock, from this process's progress so far.
+
+    The clock starts once there are new steps, since starting and compiling are not repeated.
+    """
 
     def __init__(self, steps: int) -> None:
-        self._began, self._steps = time.monotonic(), steps
+        self._steps = steps
+        self._began: float | None = None
 
     def describe(self, status: Status) -> str:
-        new_steps = status.steps - status.earlier_steps - self._steps
-        rate = new_steps / max(time.monotonic() - self._began, 1e-9)
+        now, steps = time.monotonic(), status.steps - status.earlier_steps
+        if self._began is None and steps > self._steps:
+            self._began, self._steps = now, steps
+        seconds = 0 if self._began is None else now - self._began
+        rate = (steps - self._steps) / seconds if seconds else 0
         parts = [f"{status.steps:,} steps"]
         if status.recent_return is not None:
             parts.append(
                 f"return {status.recent_return:,.{1 if abs(status.recent_return) >= 10 else 3}f}"
             )
-        parts.append(f"{rate:,.0f} steps/s")
+        if rate:
+            parts.append(f"{rate:,.0f} steps/s")
         if rate and status.share_done:
             left = status.steps * (1 / status.share_done - 1) / rate
             parts.append(f"{clock_time(left)} left")
@@ -63,9 +71,10 @@ class Lines(Display):
         yield
 
     def update(self, status: Status) -> None:
+        text = self._forecast.describe(status)
         if time.monotonic() - self._shown_at >= SECONDS_BETWEEN_LINES:
             self._shown_at = time.monotonic()
-            self.say(f"{status.share_done:4.0%} · {self._forecast.describe(status)}")
+            self.say(f"{status.share_done:4.0%} · {text}")
 
 
 class Bar(Display):
