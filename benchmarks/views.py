@@ -55,7 +55,7 @@ def timed_run(folder: Path, steps: int, config: dict[str, Any]) -> tuple[stalwar
 
 
 def logging_table(folder: Path, seconds: float) -> None:
-    print(f"| Run | Seconds | Steps | Episodes | {' | '.join(PARTS)} | All (goal: under 5%) |")
+    print(f"| run | seconds | steps | episodes | {' | '.join(PARTS)} | all |")
     print("|---" * (5 + len(PARTS)) + "|")
     trial, _ = timed_run(folder / "trial", 300_000, {})
     for index, (name, config) in enumerate(RUNS.items()):
@@ -70,9 +70,7 @@ def plotting_table(folder: Path, episodes: int) -> None:
     returns = np.linspace(0, 400, episodes) + random.normal(0, 50, episodes)
     rows = np.c_[returns, random.integers(10, 500, episodes), np.arange(episodes) / 97]
     np.savetxt(log, rows, "%.6f,%d,%.6f", header='#{"t_start": 0}\nr,l,t', comments="")
-    print(
-        "\n| Episodes | Output | Seconds (goal: under 10) | MB (goal: under 8) |\n|---|---|---|---|"
-    )
+    print("\n| episodes | output | seconds | MB |\n|---|---|---|---|")
     for out in (folder / "plot.html", folder / "plot.png"):
         began = time.perf_counter()
         command = [sys.executable, "-m", "stalwart", "plot", log, "--out", out]

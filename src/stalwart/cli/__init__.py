@@ -24,7 +24,7 @@ from stalwart.cli.threats import ManyValued
 from stalwart.errors import InputError, RunError, redact
 
 app = typer.Typer(
-    help="Train reinforcement-learning agents on any Gymnasium environment.",
+    help="Train reinforcement-learning agents, and audit, harden and export their policies.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
