@@ -1,6 +1,7 @@
 """The table of attacks. The command line reads it for its help, so it imports nothing heavy."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -119,10 +120,10 @@ def objection(name: str, victim: "Victim") -> str | None:
 
 def left_out(victim: "Victim") -> dict[str, str]:
     """The attacks that would apply if the environment allowed copies, each with what it needs."""
-    found = {}
+    found, lack_of = {}, cache(lambda need: need(victim))  # Some take seconds to find.
     for name in SLOW:
         needs = ATTACKS[name].needs
-        lacks = ((need, need(victim)) for need in needs[: needs.index(_copies) + 1])
+        lacks = ((need, lack_of(need)) for need in needs[: needs.index(_copies) + 1])
         need, lack = next((pair for pair in lacks if pair[1]), (None, None))
         if lack and need in (_local, _copies):
             found[name] = lack
