@@ -68,6 +68,13 @@ def _local(victim: "Victim") -> str | None:
     return f"to copy the environment, but {UNCOPYABLE}" if victim.factory.simulators else None
 
 
+def _saves(victim: "Victim") -> str | None:
+    from stalwart.auditing.state_copies import declared_obstacle
+
+    why = declared_obstacle(victim.factory)
+    return why and f"to copy the environment, but {why}"
+
+
 def _state(victim: "Victim") -> str | None:
     from stalwart.auditing.state_copies import obstacle
 
@@ -101,13 +108,13 @@ ATTACKS = {
     "steady": Attack("quick", [_limits, _steering], "auditing.steering:steady"),
     # An audit tries these in turn, and the first does the most for its cost.
     "lookahead": Attack(
-        "slow", [_steering, _local, _copies, _state], "auditing.lookahead:lookahead"
+        "slow", [_steering, _local, _copies, _saves, _state], "auditing.lookahead:lookahead"
     ),
     "learned": Attack(
         "slow", [_steering, _copies], "auditing.learned:learned", "auditing.learned:prepare"
     ),
     "sarsa": Attack("slow", [_gradients, _copies], "auditing.sarsa:sarsa"),
-    "beam": Attack("slow", [_vectors, _local, _copies, _state], "auditing.beam:beam"),
+    "beam": Attack("slow", [_vectors, _local, _copies, _saves, _state], "auditing.beam:beam"),
 }
 QUICK = [name for name, attack in ATTACKS.items() if attack.cost == "quick"]
 SLOW = [name for name, attack in ATTACKS.items() if attack.cost == "slow"]
@@ -122,10 +129,10 @@ def left_out(victim: "Victim") -> dict[str, str]:
     """The attacks that would apply if the environment allowed copies, each with what it needs."""
     found, lack_of = {}, cache(lambda need: need(victim))  # Some take seconds to find.
     for name in SLOW:
-        needs = ATTACKS[name].needs
-        lacks = ((need, lack_of(need)) for need in needs[: needs.index(_copies) + 1])
+        # Trying the state out a second time would be slow.
+        lacks = ((need, lack_of(need)) for need in ATTACKS[name].needs if need is not _state)
         need, lack = next((pair for pair in lacks if pair[1]), (None, None))
-        if lack and need in (_local, _copies):
+        if lack and need in (_local, _copies, _saves):
             found[name] = lack
     return found
 

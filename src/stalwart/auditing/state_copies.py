@@ -23,7 +23,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from stalwart.auditing.randomness import SharedGenerators, has_sticky_actions
 from stalwart.envs.conforming import Conforming
-from stalwart.envs.factory import Env
+from stalwart.envs.factory import Env, EnvFactory
 from stalwart.envs.fmu.ports import Inputs
 from stalwart.envs.fmu.simulation import Simulation, StepError
 from stalwart.envs.fmu.variables import Variables
@@ -100,14 +100,20 @@ def copy_episode(
             ours[key][row] = theirs[key][index]
 
 
+def declared_obstacle(factory: EnvFactory) -> str | None:
+    """Why its state cannot be copied, if it is an FMU that says so itself."""
+    if factory.is_built_in:
+        return None
+    with closing(factory()) as env:
+        fmus = (part for part in vars(env.unwrapped).values() if isinstance(part, Simulation))
+        return next((each.model.obstacle_to_copies for each in fmus), None)
+
+
 def obstacle(victim: Victim) -> str | None:
     """Why copies of the environment cannot stand for it, if a short trial shows that."""
     name, victim = victim.factory.name, RandomActions(victim.factory, seed=0)
     with open_arena(victim, 1) as arena, closing(victim.factory()) as other:
         [env] = arena.envs
-        for part in vars(env.unwrapped).values():
-            if isinstance(part, Simulation) and part.model.obstacle_to_copies:
-                return part.model.obstacle_to_copies
         other.reset(seed=1)
         shared, is_sticky = SharedGenerators(), has_sticky_actions(env)
         for step in range(TRIAL_STEPS):

@@ -216,6 +216,11 @@ def canonical_id(name: str) -> str:
         return canonical_tcp(name)
     if suite_of(name):
         return canonical_in_suite(name)
+    if name.lower().endswith(".fmu"):
+        raise InputError(
+            f"{name} has no reward. Name it in a subclass of stalwart.extend.FmuEnv, and give "
+            "that, as in plant.py:Plant."
+        )
     if ":" in name or name in gymnasium.registry:
         return name
     if name.endswith(".py"):

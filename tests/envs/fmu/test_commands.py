@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 import sys
 from dataclasses import replace
 
@@ -145,14 +146,23 @@ def test_a_planning_attack_uses_saved_states(trained):
     assert found.attacks["beam"] < found.natural
 
 
+@pytest.mark.filterwarnings("ignore:The policy has collapsed")
 @pytest.mark.parametrize(
     ("options", "flag"),
     [({"saves": False}, "canGetAndSetFMUState"), ({"serializes": False}, "canSerializeFMUState")],
 )
-def test_a_planning_attack_says_what_the_fmu_lacks(tmp_path, trained, options, flag):
+def test_a_planning_attack_says_what_the_fmu_lacks(cli, tmp_path, trained, options, flag):
     plant = write_plant(tmp_path, **options)
     with pytest.raises(InputError, match=rf"needs to copy the environment, but tank.fmu.*{flag}"):
         stalwart.attack(trained.policy, stalwart.Threat(0.5), attacks=["beam"], env=plant)
+    controller = plant.replace(":Tank", ":full")
+    result = cli.here("attack", controller, "--env", plant, "--eps", 1, "--budget", 0.001)
+    assert re.search(rf"(?s)lookahead and beam attacks are left out.*{flag}", result.err)
+
+
+def test_a_bare_fmu_is_pointed_to_its_class(cli):
+    result = cli.here("train", "ppo", "tank.fmu")
+    assert (result.status, "stalwart.extend.FmuEnv" in result.err) == (2, True)
 
 
 class TestTrust:
