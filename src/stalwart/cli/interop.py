@@ -63,7 +63,7 @@ def export(
     reports = list(map(_exported, exports))
     if not (runs := seeds_in(policy)):
         return Report(reports[0].fields | {"out": str(out)}, reports[0].text)
-    each = {str(run): report.fields for run, report in zip(runs, reports, strict=True)}
+    each = [{"run": str(run), **report.fields} for run, report in zip(runs, reports, strict=True)]
     fields = {"out": str(out), "difference": largest_difference(exports), "runs": each}
     return Report(fields, "\n\n".join(report.text for report in reports))
 

@@ -80,7 +80,7 @@ def load_trained(
         return import_model(model, env, statistics, trust)
     if normalizer is not None:
         raise InputError(f"Only a Stable-Baselines3 zip takes a normaliser, and {path} is not one.")
-    if _is_onnx(folder.path):
+    if is_onnx(folder.path):
         from stalwart.interop.onnx.importing import import_onnx
 
         return import_onnx(folder.path, env)
@@ -194,7 +194,7 @@ def policy_destination(out: PathLike) -> Path:
     return file
 
 
-def _is_onnx(path: Path) -> bool:
+def is_onnx(path: Path) -> bool:
     """By its name, since the format has no mark. Version 0.1 let a policy file have that name."""
     if path.suffix.lower() != ".onnx" or path.is_dir():
         return False

@@ -54,9 +54,9 @@ def probes(policy: Policy, with_masks: bool) -> Iterator[Probe]:
         memory = probe.follow(policy, probe.outputs)[1].astype(np.float32)
 
 
-def gap(subject: str, ours: np.ndarray, theirs: np.ndarray, least_size: float = 1) -> float:
+def gap(subject: str, ours: np.ndarray, theirs: np.ndarray) -> float:
     """The largest difference, relative to the size of `ours`. Whole numbers must be equal."""
-    size = max(float(abs(ours).max(initial=0)), least_size)
+    size = max(float(abs(ours).max(initial=0)), 1)
     found = float(abs(ours.astype(float) - theirs).max(initial=0)) / size
     is_real = ours.dtype.kind == "f"
     if not found <= (max(TOLERANCE, float(np.finfo(ours.dtype).eps)) if is_real else 0):

@@ -4,11 +4,13 @@ import hashlib
 import random
 import re
 import select
+import shlex
 import shutil
 import socket
 import subprocess
 import sys
 import unicodedata
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +21,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 import stalwart
 from stalwart import files
-from stalwart.interop.c import exporting, text
+from stalwart.interop.c import checking, exporting, text
 from stalwart.policy.layers import Activation, Custom, Dense, Network
 from stalwart.policy.task import Recipe
 from tests.support.c_programs import STRICT, needs, needs_gcc, run
@@ -79,8 +81,41 @@ def test_any_names_give_a_header_that_compiles_to_nothing_but_indices(tmp_path):
     run("g++ -std=c++11 -Wall -Wextra -Werror -fsyntax-only -DP_SELF_TEST -x c++ p.c", tmp_path)
     enums = re.findall(r"enum \{(.*?)\};", run("gcc -std=c99 -E -P p.h", tmp_path), re.DOTALL)
     for enum, size in zip(enums, (len(sees), len(does)), strict=True):
-        entries = [re.fullmatch(r"\s*P_\w{1,61} = (\d+)\s*", each) for each in enum.split(",")]
+        entries = [re.fullmatch(r"\s*P_\w{1,280} = (\d+)\s*", each) for each in enum.split(",")]
         assert [int(entry[1]) for entry in entries] == list(range(size))
+
+
+@needs_gcc
+def test_no_identifier_belongs_to_another_feature_than_it_seems_to(tmp_path):
+    long = "vehicle.powertrain.engine.cylinderBank.temperature"
+    spelled = "VEHICLE_POWERTRAIN_ENGINE_CYLINDERBANK_TEMPERATURE"
+    expected = {
+        "t": "T_AT_0",
+        "T": "T_AT_1_AT_1",
+        "T_1": "T_1",
+        "t at 1": "T_AT_1",
+        "%": "AT_4",
+        "ẋ": "X_AT_5",
+        "x": "X_AT_6",
+        f"{long}[2]": f"{spelled}_2",
+        long: spelled,
+    }
+    policy = linear_policy(env_of(Box(0, 1, (len(expected),)), Discrete(2)))
+    stalwart.export(policy, tmp_path / "p.c", names=list(expected))
+    found = re.findall(r"P_OBS_(\w+) = (\d+)", (tmp_path / "p.h").read_text(encoding="utf-8"))
+    assert found == [(name, str(index)) for index, name in enumerate(expected.values())]
+
+
+@needs_gcc
+def test_no_file_name_makes_a_public_name_that_is_cut_short_or_already_in_use(tmp_path, pole):
+    stem = "a_rather_long_name_for_the_coolant_valve_controller_seed_1"
+    stalwart.export(pole, tmp_path / f"{stem}.c")
+    assert f"int {stem}_act(" in (tmp_path / f"{stem}.h").read_text()
+    words = set(re.findall(r"\w+", "".join(path.read_text() for path in tmp_path.iterdir())))
+    public = {word for word in words if word.lower().startswith(f"{stem}_")}
+    endings = tuple(word[len(stem) :] for word in public)
+    assert "_MEMORY" in endings
+    assert not [word for word in words - public if word.endswith(endings)]
 
 
 def test_every_float_survives_as_text():
@@ -152,6 +187,17 @@ def test_an_environment_names_its_actions_and_a_simulator_is_not_called_unasked(
 
 
 @needs_gcc
+@pytest.mark.parametrize("trust", [False, True])
+@pytest.mark.parametrize("end", ["raise SystemExit(0)", "import no_such_module", "1 / 0"])
+def test_an_environment_needs_trust_and_may_fail(tmp_path, pole, end, trust):
+    (plant := tmp_path / "plant.py").write_text(f"open(__file__ + '.ran', 'w').close()\n{end}\n")
+    stalwart.save(replace(pole, recipe=Recipe(f"{plant}:Plant")), tmp_path / "p.safetensors")
+    with pytest.warns(UserWarning, match="could not be asked"):
+        assert stalwart.export(tmp_path / "p.safetensors", tmp_path / "p.c", trust=trust) < 1e-5
+    assert (tmp_path / "plant.py.ran").exists() == trust
+
+
+@needs_gcc
 def test_the_self_test_notices_any_changed_constant_and_changed_code(tmp_path, pole):
     idle = Dense(np.float32(np.eye(4, 2)), np.float32([0, -1e6]))  # Its second unit never fires.
     layers = idle, Activation("relu"), Dense(np.float32([[1, -1], [7, 8]]), np.zeros(2, np.float32))
@@ -199,6 +245,37 @@ def test_c_that_differs_is_not_written(tmp_path, pole, monkeypatch, old, new, me
     with pytest.raises(stalwart.RunError, match=message):
         stalwart.export(pole, tmp_path / "p.c")
     assert contents(tmp_path) == {}
+
+
+@needs_gcc
+def test_a_small_action_is_checked_beside_a_large_one(tmp_path, monkeypatch):
+    def template(*args, real=text.template, **values):
+        return real(*args, **values).replace("centre[i] + ", "(i ? centre[i] : 0.0f) + ")
+
+    monkeypatch.setattr(text, "template", template)
+    does = Box(np.float32([0, 0]), np.float32([1e-5, 1e3]))
+    with pytest.raises(stalwart.RunError, match="action differs"):
+        stalwart.export(linear_policy(env_of(Box(-1, 1), does)), tmp_path / "p.c")
+
+
+@needs_gcc
+@pytest.mark.parametrize(
+    ("low", "width", "dtype", "is_refused"),
+    [
+        (2.4e9, 200, np.float64, True),
+        (-1e6, 1, np.float64, True),
+        (2**30, 500, np.int64, True),
+        (299.9, 0.2, np.float64, False),
+        (2.4e9, 0, np.float64, False),
+        (2.4e9, 512, np.float32, False),
+        (10**6, 3, np.int32, False),
+    ],
+)
+def test_an_action_that_floats_cannot_resolve_is_refused(tmp_path, low, width, dtype, is_refused):
+    policy = linear_policy(env_of(Box(-1, 1), Box(low, low + width, (1,), dtype)))
+    with pytest.raises(stalwart.InputError, match="apart") if is_refused else nullcontext():
+        stalwart.export(policy, tmp_path / "p.c")
+    assert bool(contents(tmp_path)) != is_refused
 
 
 @pytest.mark.parametrize("name", ["p.c", "p.h"])
@@ -258,6 +335,15 @@ def test_without_a_compiler_or_onnx_it_is_written_and_said_to_be_unchecked(cli, 
     assert sorted(contents(cli.folder)) == ["p.c", "p.h"]
 
 
+@pytest.mark.usefixtures("no_compiler")
+@pytest.mark.parametrize("code", ["import time; time.sleep(9999)", "exit(1)", "exit(0)"])
+def test_a_compiler_that_hangs_or_makes_nothing_is_passed_over(tmp_path, pole, monkeypatch, code):
+    monkeypatch.setenv("CC", shlex.join([sys.executable, "-c", code]))
+    monkeypatch.setattr(checking, "_SECONDS_OF_TRIAL", 0.5)
+    with pytest.warns(UserWarning, match="not checked"):
+        assert stalwart.export(pole, tmp_path / "p.c") is None
+
+
 @needs("gcc", "arm-none-eabi-gcc")
 def test_a_compiler_for_the_target_in_cc_is_passed_over(tmp_path, pole, monkeypatch):
     monkeypatch.setenv("CC", "arm-none-eabi-gcc --specs=nosys.specs")
@@ -284,7 +370,8 @@ def test_a_folder_of_seeds_gives_an_export_for_each_run(cli):
     for seed, agent in enumerate(("sac", "td3")):
         shutil.copytree(STORED / agent, cli.folder / f"runs/seed-{seed}")
     said = cli.here("export", "runs", "out/p.c", "--json").json
-    assert [Path(run["out"]).name for run in said["runs"].values()] == ["p_seed_0.c", "p_seed_1.c"]
-    assert said["difference"] == max(run["difference"] for run in said["runs"].values())
+    names = [(Path(run["run"]).name, Path(run["out"]).name) for run in said["runs"]]
+    assert names == [("seed-0", "p_seed_0.c"), ("seed-1", "p_seed_1.c")]
+    assert said["difference"] == max(run["difference"] for run in said["runs"])
     assert b"TD3" in (written := contents(cli.folder / "out"))["p_seed_1.h"]
     assert len(written) == 4

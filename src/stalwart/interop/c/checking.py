@@ -18,7 +18,7 @@ from stalwart.interop.c.text import template
 from stalwart.interop.probing import Probe, gap
 
 COMPILERS = ("cc", "gcc", "clang")
-_SECONDS = 600
+_SECONDS, _SECONDS_OF_TRIAL = 600, 60
 _ROOM_ON_STACK = 2**18  # Any system's main thread has more.
 _ROUNDING = 1e-6  # Of an action between -1 and 1.
 
@@ -37,7 +37,7 @@ def check(
         (folder / "questions").write_bytes(b"".join(_questions(step, r) for _, r in recorded))
         flags = [f"-D{p.macro}_STATIC_BUFFERS"] * (p.buffer_bytes > _ROOM_ON_STACK)
         main = template("check.c.in", name=p.name, NAME=p.macro, source=source)
-        _build_and_run([*compiler, *flags], main, folder)
+        _build_and_run([*compiler, *flags], main, folder, _SECONDS)
         answers = np.fromfile(folder / "answers", np.float32)
     batches = answers[1:].reshape(len(recorded), len(recorded[0][1].outputs), -1)
     gaps = [_compare(step, *pair, batch) for pair, batch in zip(recorded, batches, strict=True)]
@@ -52,22 +52,22 @@ def _find_compiler(folder: Path) -> list[str] | None:
     for command in filter(None, (os.environ.get("CC", "").strip(), *COMPILERS)):
         with suppress(RunError, ValueError):
             words = shlex.split(command, posix=os.name == "posix")
-            _build_and_run(words, trial, folder)
+            _build_and_run(words, trial, folder, _SECONDS_OF_TRIAL)
             return words
     return None
 
 
-def _build_and_run(compiler: list[str], main: str, folder: Path) -> None:
+def _build_and_run(compiler: list[str], main: str, folder: Path, seconds: float) -> None:
     (folder / "main.c").write_text(main, encoding="utf-8")
     build = [*compiler, "-std=c99", "-O1", "main.c", "-o", "main.exe", "-lm"]
-    _run(f"Compiling the C with {compiler[0]}", build, folder)
-    _run("Running the C", [str(folder / "main.exe")], folder)
+    _run(f"Compiling the C with {compiler[0]}", build, folder, seconds)
+    _run("Running the C", [str(folder / "main.exe")], folder, seconds)
 
 
-def _run(doing: str, command: list[str], folder: Path) -> None:
+def _run(doing: str, command: list[str], folder: Path, seconds: float) -> None:
     try:
         done = subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise RunError(f"{doing} failed: {error}. Nothing was written.") from None
@@ -96,14 +96,13 @@ def _compare(step: Step, probe: Probe, ours: Records, answers: np.ndarray) -> fl
     # A quantity that lies halfway between two whole numbers may be rounded to either.
     nudge = _ROUNDING * (np.arange(step.layout.width) >= len(step.layout.choices))
     either = np.clip(action, flat_action(step, chosen - nudge), flat_action(step, chosen + nudge))
-    expected, is_box = (
-        np.where(is_rounded(step), either, flat_action(step, chosen)),
-        step.actions.is_box,
-    )
-    size = max(half_ranges(step).max(), 1)
+    expected = np.where(is_rounded(step), either, flat_action(step, chosen))
+    # Each entry is judged by its own size, or one in metres would hide one in microns.
+    size, is_box = np.maximum(half_ranges(step), abs(expected).max(axis=0)), step.actions.is_box
+    size[size == 0] = 1
     return max(
         difference,
         gap("In C, the choice", expected[:, ~is_box].astype(int), action[:, ~is_box]),
-        gap("In C, the action", expected[:, is_box], action[:, is_box], size),
+        gap("In C, the action", (expected / size)[:, is_box], (action / size)[:, is_box]),
         gap("In C, the memory", next_memory, memory),
     )

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from stalwart.formatting import count
 from stalwart.interop.c.costs import Costs
 from stalwart.interop.c.naming import Names
 from stalwart.interop.c.step import Step
-from stalwart.interop.c.text import comment, paragraph, template, word
+from stalwart.interop.c.text import WIDTH, comment, paragraph, template, word
 from stalwart.policy.observations import is_image
 from stalwart.policy.secrets import as_settings, shareable
 from stalwart.policy.spaces import NO_BOUND, Leaf, Route
@@ -112,18 +113,29 @@ def _range(flat: Flat, leaf: Leaf, span: slice) -> str:
 
 
 def _enum(prefix: str, entries: list[Entry]) -> str:
-    lines, taken = [], set[str]()
-    for entry in entries:
-        name = word(re.sub(r"^(obs|action)[.\[]", "", entry.name)).upper() or str(entry.place)
-        while name in taken:
-            name += f"_{entry.place}"
-        taken.add(name)
-        lines.append(f"{prefix}_{name} = {entry.place}{',' * (entry is not entries[-1])}")
-    width = max(map(len, lines))
+    lines = [
+        f"{prefix}_{name} = {entry.place}{',' * (entry is not entries[-1])}"
+        for name, entry in zip(_identifiers(entries), entries, strict=True)
+    ]
+    width = min(max(map(len, lines)), WIDTH // 2)
     return "\n".join(
         f"    {line:{width}} /* {comment(entry.name)}: {entry.values} */"
         for line, entry in zip(lines, entries, strict=True)
     )
+
+
+def _identifiers(entries: list[Entry]) -> Iterator[str]:
+    """Names that C would spell alike, such as `t` and `T`, all get their places.
+
+    If one kept the plain spelling, code that meant the other would compile.
+    """
+    words = [word(re.sub(r"^(obs|action)[.\[]", "", entry.name)).upper() for entry in entries]
+    uses = Counter(words)
+    for name, entry in zip(words, entries, strict=True):
+        placed = f"{name}_AT_{entry.place}".lstrip("_")
+        while placed in uses:
+            placed += f"_AT_{entry.place}"
+        yield name if name and uses[name] == 1 else placed
 
 
 def _mask(step: Step) -> str:

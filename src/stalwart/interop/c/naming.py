@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from stalwart.envs.factory import Env, EnvLike
+from stalwart.envs.factory import Env, EnvLike, env_error
 from stalwart.envs.tcp.addresses import is_tcp
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError, RunError
@@ -53,10 +53,11 @@ def names_for(policy: Policy, env: EnvLike, given: str | Sequence[str] | None) -
     try:
         with closing(factory_for(policy, env)()) as made:
             return _own_names(made, policy, given)
-    except (InputError, RunError) as error:
+    except (Exception, SystemExit) as error:  # Its code may do anything, and names are optional.
         if env is not None:
             raise
-        cause = str(error).strip().splitlines()[-1]
+        told = error if isinstance(error, InputError | RunError) else env_error("Making it", error)
+        cause = str(told).strip().splitlines()[-1]
         warnings.warn(
             "The environment could not be asked for its features' names, so the header gives "
             f"their places. Name them with --names (names=). {cause}",

@@ -24,6 +24,7 @@ from stalwart.scenarios.flat import Flat
 OBSERVATION, MEMORY, ACTION, OUTPUTS = map(Pointer, ("observation", "memory", "action", "outputs"))
 _LARGEST = float(np.finfo(np.float32).max)
 _LARGEST_WHOLE = 2**24
+_FEWEST_FLOATS = 1000  # In the range of an action.
 
 
 class Step:
@@ -198,6 +199,8 @@ class Step:
         p, n = self.program, self.layout.continuous
         if not n:
             return
+        for box in self._boxes:
+            _require_resolved(box)
         centre, radius = np.concatenate([b.centre for b in self._boxes]), self.layout.half_ranges
         if self.is_rescaled:
             centre, radius = np.zeros(n), np.ones(n)
@@ -223,6 +226,19 @@ def _choices(p: Program, name: str, leaves: list[spaces.Leaf]) -> Pointer:
                 f"{leaf!s:.200} has such values. Count its options from nearer to 0."
             )
     return p.choices(name, *np.hstack([spaces.choices(leaf) for leaf in leaves]))
+
+
+def _require_resolved(box: ContinuousPart) -> None:
+    """Refuse a range that is so narrow, for its distance from 0, that floats are coarse in it."""
+    apart = np.spacing(np.float32(abs(box.centre) + box.radius))
+    is_coarse = (box.radius > 0) & (apart > 2 * box.radius / _FEWEST_FLOATS)
+    if box.is_whole:
+        is_coarse &= apart > 1
+    if is_coarse.any() and not np.can_cast(box.low.dtype, np.float32):
+        raise InputError(
+            f"C gives floats, which are {apart[is_coarse].max():.3g} apart in the range of the "
+            f"action {box.space!s:.200}. Measure it from nearer to its range, or export to ONNX."
+        )
 
 
 def _inner_bounds(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ import numpy as np
 
 WIDTH = 100
 _LONGEST_COMMENT = 400
-_LONGEST_WORD = 40
+_LONGEST_WORD = 250  # No file has a longer name, and compilers read this much of one.
 _PER_LINE = 6
 _CHUNK = 10_000 * _PER_LINE
 

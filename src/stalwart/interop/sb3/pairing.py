@@ -5,6 +5,7 @@ and both keep a raw one, so the right statistics can often be recognised by thei
 """
 
 import re
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,9 @@ from gymnasium.spaces import Box
 
 from stalwart.errors import InputError
 from stalwart.interop.refusals import errors_naming
-from stalwart.interop.sb3.model import Batch, Model, last_observations, read_settings
+from stalwart.interop.sb3.model import Batch, Model, last_observations, read_model, read_settings
 from stalwart.interop.sb3.statistics import Statistics, read_statistics
-from stalwart.interop.sb3.zoo_folder import ZooSettings
+from stalwart.interop.sb3.zoo_folder import ZooSettings, read_zoo_settings
 from stalwart.policy import spaces
 
 NO_FILE = Path("none")
@@ -63,6 +64,14 @@ def find_statistics(path: Path, model: Model, zoo: ZooSettings) -> Statistics:
         f"{cause} Name its own with `stalwart import --normalizer FILE`, or give "
         "`--normalizer none` if its observations were not normalised."
     )
+
+
+def statistics_file(path: Path) -> Path | None:
+    """The file that `find_statistics` takes, for a model that has been imported already."""
+    with errors_naming(path), warnings.catch_warnings(action="ignore"):
+        model = read_model(path)
+        zoo = read_zoo_settings(path, model.algorithm, trust=False)
+    return find_statistics(path, model, zoo).file
 
 
 def _is_normalized(model: Model) -> bool | None:

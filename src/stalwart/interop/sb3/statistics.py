@@ -28,6 +28,7 @@ class Statistics:
     limit: float = math.inf
     reward_unit: float = 1.0  # What rewards were divided by, and so what values are counted in.
     last_raw: Batch = field(default_factory=dict)  # The last observation that they were applied to.
+    file: Path | None = None
 
     def fit(self, space: Space) -> bool:
         """Whether they could be for `space`, or for the frames that were stacked into it."""
@@ -70,4 +71,5 @@ def read_statistics(path: Path) -> Statistics:
         limit=float(as_array(state["clip_obs"])),
         reward_unit=float(moments(state["ret_rms"])[1]) if state["norm_reward"] else 1.0,
         last_raw=as_batch(state.get("old_obs")),
+        file=path,
     )
