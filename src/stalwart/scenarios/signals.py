@@ -7,13 +7,13 @@ from typing import Any, Literal, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Tuple
 
 from stalwart.envs.conforming import layers
 from stalwart.envs.factory import Env
 from stalwart.errors import InputError
 from stalwart.policy.observations import is_image
-from stalwart.policy.spaces import Leaf, Route
+from stalwart.policy.spaces import Leaf, Route, Space
 from stalwart.scenarios.flat import Flat
 
 # By Gymnasium's class, which names them only in its documentation.
@@ -132,6 +132,8 @@ def _own_names(env: Env, count: int) -> list[str] | None:
         isinstance(layer, gymnasium.ObservationWrapper) for layer in layers(env)
     ):
         return None
+    if not _is_sorted(core.observation_space):
+        return None
     kind, names = type(core), (env.metadata or {}).get("observation_names")
     if names is None and kind.__module__.startswith("gymnasium."):
         names = _NAMES.get(kind.__name__)
@@ -143,7 +145,15 @@ def _own_action_names(env: Env, count: int) -> list[str] | None:
         isinstance(layer, gymnasium.ActionWrapper) for layer in layers(env)
     ):
         return None
-    return _distinct((env.metadata or {}).get("action_names"), count)
+    names = (env.metadata or {}).get("action_names")
+    return _distinct(names, count) if _is_sorted(env.action_space) else None
+
+
+def _is_sorted(space: Space) -> bool:
+    """If its keys are not, a list of names might follow their order or the sorted one."""
+    if isinstance(space, Dict):
+        return list(space) == sorted(space, key=str) and all(map(_is_sorted, space.values()))
+    return not isinstance(space, Tuple) or all(map(_is_sorted, space))
 
 
 def _distinct(names: Any, count: int) -> list[str] | None:

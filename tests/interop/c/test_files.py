@@ -107,6 +107,23 @@ def test_no_identifier_belongs_to_another_feature_than_it_seems_to(tmp_path):
 
 
 @needs_gcc
+def test_names_are_not_laid_over_keys_in_an_order_that_their_author_may_not_have_meant(tmp_path):
+    def entries(keys, **options):
+        space = Dict(all=Dict([(key, Discrete(2)) for key in keys]))
+        plant = env_of(space, space)
+        plant.metadata = {"observation_names": ["x", "y"], "action_names": ["u", "v"]}
+        stalwart.export(linear_policy(plant), tmp_path / "p.c", env=plant, **options)
+        return re.findall(r"P_(\w+) = \d,? +/\* (.*)whole", (tmp_path / "p.h").read_text())
+
+    assert entries("ab")[::3] == [
+        ("OBS_X", "x: under the key all.a, "),
+        ("ACTION_V", "v: under the key all.b, "),
+    ]
+    assert entries("ba")[::3] == [("OBS_ALL_A", "all.a: "), ("ACTION_ALL_B", "action.all.b: ")]
+    assert entries("ba", names="b,a")[0] == ("OBS_B", "b: under the key all.a, ")
+
+
+@needs_gcc
 def test_no_file_name_makes_a_public_name_that_is_cut_short_or_already_in_use(tmp_path, pole):
     stem = "a_rather_long_name_for_the_coolant_valve_controller_seed_1"
     stalwart.export(pole, tmp_path / f"{stem}.c")

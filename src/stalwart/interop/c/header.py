@@ -82,7 +82,7 @@ def _readings(flat: Flat, features: list[str]) -> Iterator[Entry]:
             yield Entry(span.start, _dotted(route) or "image", layout)
         else:
             for index in range(span.start, span.stop):
-                yield Entry(index, next(names), _range(flat, leaf, slice(index, index + 1)))
+                yield _entry(flat, route, leaf, index, next(names))
 
 
 def _actions(flat: Flat, names: list[str]) -> Iterator[Entry]:
@@ -91,7 +91,14 @@ def _actions(flat: Flat, names: list[str]) -> Iterator[Entry]:
             is_alone = route and span.stop - span.start == 1
             by_key = _dotted(("action", *route)) + ("" if is_alone else f"[{index - span.start}]")
             name = by_key if names[index] == f"action[{index}]" else names[index]
-            yield Entry(index, name, _range(flat, leaf, slice(index, index + 1)))
+            yield _entry(flat, route, leaf, index, name)
+
+
+def _entry(flat: Flat, route: Route, leaf: Leaf, index: int, name: str) -> Entry:
+    """With its key, unless its name is made of that, so that names in the wrong order show."""
+    key, values = _dotted(route), _range(flat, leaf, slice(index, index + 1))
+    is_plain = not key or re.fullmatch(rf"(obs\.|action\.)?{re.escape(key)}(\[\d+])?", name)
+    return Entry(index, name, values if is_plain else f"under the key {comment(key)}, {values}")
 
 
 def _dotted(route: Route) -> str:
