@@ -48,9 +48,9 @@ json:
     returns.worst, returns.worst.ci95, returns.worst.episodes_ci95, returns.worst.value, runs, runs.attacks,
     runs.eps, runs.limits, runs.natural, runs.radii, runs.radii.values, runs.run, runs.scores, runs.worst]
   audit: [conditions, differences, env, episodes, experiments, page, policies, policies.breaks_at,
-    policies.collapsed, policies.delay, policies.dropped, policies.hashed, policies.label, policies.levels,
-    policies.levels.attacks, policies.levels.certified_rate, policies.levels.eps, policies.levels.faults,
-    policies.levels.faults.bias, policies.levels.faults.noise, policies.levels.largest_deviation,
+    policies.collapsed, policies.delay, policies.dropped, policies.hashed, policies.label, policies.left_out,
+    policies.levels, policies.levels.attacks, policies.levels.certified_rate, policies.levels.eps,
+    policies.levels.faults, policies.levels.faults.bias, policies.levels.faults.noise, policies.levels.largest_deviation,
     policies.levels.radii, policies.levels.radii.values, policies.levels.scores, policies.levels.worst,
     policies.natural, policies.nominal, policies.nominal.close_calls, policies.nominal.diverged, policies.nominal.ended_early,
     policies.nominal.episodes, policies.nominal.limits, policies.nominal.return_ci95, policies.nominal.return_mean,
@@ -85,7 +85,7 @@ json:
     runs.worst_seed]
   export: [difference, out]
   export c: [difference, flash, header, memory, multiplications, out, ram, sha256, stack]
-  export seeds: [difference, out, runs, runs.seeds/seed-0, runs.seeds/seed-0.difference, runs.seeds/seed-0.out]
+  export seeds: [difference, out, runs, runs.difference, runs.out, runs.run]
   import: [agent, env, normalized, out, steps]
   landscape: [out]
   list: [agents, agents.a2c, agents.a2c.presets, agents.a2c.summary, agents.a3c, agents.a3c.presets,
@@ -370,9 +370,9 @@ records:
   Audit.differences.limits: [limit, only_other, only_this, p_value]
   Audit.experiments: [breaks_at, difference, held, iqm, label, runs]
   Audit.experiments.difference: [ci95, episodes_ci95, value]
-  Audit.policies: [breaks_at, collapsed, delay, dropped, hashed, label, levels, natural, nominal,
-    random, region, repeats, sensitivity, sha256, sweeps, together, uncertified_because, verdicts,
-    wrappers]
+  Audit.policies: [breaks_at, collapsed, delay, dropped, hashed, label, left_out, levels, natural,
+    nominal, random, region, repeats, sensitivity, sha256, sweeps, together, uncertified_because,
+    verdicts, wrappers]
   Audit.policies.levels: [attacks, certified_rate, eps, faults, largest_deviation, radii, scores,
     worst]
   Audit.policies.region: [name, other, rows]
