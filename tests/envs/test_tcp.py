@@ -2,6 +2,7 @@ import copy
 import json
 import pickle
 import re
+import signal
 import socket
 import threading
 import time
@@ -11,12 +12,15 @@ from functools import partial
 import pytest
 
 import stalwart
+from stalwart.auditing.audit.failures import FailureFinder
 from stalwart.envs.copies import can_coexist, most_copies
 from stalwart.envs.factory import EnvFactory
 from stalwart.envs.group import EnvGroup, Plan
-from stalwart.envs.tcp import spares
+from stalwart.envs.tcp import counting
+from stalwart.envs.tcp.connection import Connection
 from stalwart.errors import EnvError, InputError
 from stalwart.evaluation.player import Player
+from stalwart.evaluation.sampler import Sampler
 from stalwart.scenarios.scenario import Case, Scenario
 from stalwart.storage.checkpoints import load_checkpoint
 from stalwart.training.records import Ledger
@@ -24,6 +28,7 @@ from tests.support import runs
 from tests.support.simulators import (
     LENGTH,
     ONE_AT_A_TIME,
+    ONLY_ONCE,
     Cart,
     Simulator,
     compile_example,
@@ -35,16 +40,24 @@ from tests.support.strangers import as_someone_else
 SMALL = {"preset": "none", "hidden": [8], "eval.episodes": 2, "eval.every": 1_024}
 
 
-@pytest.fixture(autouse=True)
-def _no_spares():
-    yield
-    spares.hang_up()
+@pytest.fixture(scope="module", autouse=True)
+def _patient():
+    """So that a busy machine is not taken for a limit on connections."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(counting, "_LEAST_PATIENCE", 10)
+        patch.setattr("stalwart.envs.tcp.connection._SECONDS_FOR_A_TURN", 10)
+        yield
 
 
 @pytest.fixture
-def serve():
+def serve(monkeypatch):
+    def start(kind="many", most=1, **options):
+        if kind in ("backlog", "once"):  # Only waiting shows their limit.
+            monkeypatch.setattr(counting, "_LEAST_PATIENCE", 0.01 if most == 1 else 2)
+        return stack.enter_context(Simulator(kind, most, **options))
+
     with ExitStack() as stack:
-        yield lambda *args, **options: stack.enter_context(Simulator(*args, **options))
+        yield start
 
 
 @pytest.fixture(scope="module")
@@ -110,8 +123,7 @@ def test_connections_that_drive_one_plant_count_as_one(serve):
     assert can_coexist(EnvFactory.of(serve().address))
 
 
-def test_a_stated_number_of_connections_is_not_tested(serve, monkeypatch):
-    monkeypatch.setattr(spares, "SECONDS_KEPT", 600)
+def test_a_stated_number_of_connections_is_not_tested(serve):
     simulator = serve("evicts")
     stalwart.check(f"{simulator.address}?connections=1")
     assert simulator.accepted == 1
@@ -123,10 +135,69 @@ def test_every_way_of_taking_one_connection_gives_the_run_of_one_copy(serve, tmp
         return stalwart.train("ppo", simulator.address, config=SMALL | settings, **options).path
 
     expected = train(serve(), envs=1, rollout=1_024)
-    for kind in ONE_AT_A_TIME:
-        run = train(serve(kind, pause=0.1))
+    for kind in (*ONE_AT_A_TIME, *ONLY_ONCE):
+        run = train(simulator := serve(kind, pause=0.1))
+        assert simulator.is_left()
         for name, column in (("monitor.csv", "r"), ("evals.csv", "return_mean")):
             assert runs.column(run / name, column) == runs.column(expected / name, column), kind
+
+
+@pytest.mark.parametrize("kind", ONLY_ONCE)
+def test_a_simulator_that_ends_with_its_connection_lasts_a_whole_call(serve, trained, kind):
+    policy, threat = trained[0].path, stalwart.Threat(0.1)
+    for call in (
+        stalwart.check,
+        lambda env: stalwart.evaluate(policy, env=env, episodes=2, limits=["x<=9"]),
+        lambda env: stalwart.attack(policy, threat, "random", env=env, episodes=2),
+        lambda env: stalwart.compare(policy, "random", env=env, episodes=2),
+    ):
+        call((simulator := serve(kind)).address)
+        assert simulator.is_left()
+
+
+def test_a_connection_that_waited_for_its_turn_is_closed_only_after_its_answer(serve):
+    """Writing to a closed socket would end a simple simulator."""
+    simulator, ends = serve("backlog"), []
+
+    def note_end(connection, request, _):
+        if request["op"] == "spaces":
+            state = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)
+            ends.append(state != b"\x01")  # Linux's number for an established connection.
+
+    if not hasattr(socket, "TCP_INFO"):
+        pytest.skip("This system does not tell a connection's state.")
+    simulator.spoil = note_end
+    stalwart.check(simulator.address)
+    assert ends == [False, False]
+
+
+def test_seeds_take_turns_on_one_connection(serve, tmp_path):
+    options = {"steps": 1_024, "config": SMALL, "progress": False}
+    both = stalwart.train_seeds("ppo", serve(ONLY_ONCE[1]).address, 2, out=tmp_path, **options)
+    alone = stalwart.train("ppo", serve("closes").address, seed=1, out=tmp_path / "1", **options)
+    assert [run.seed for run in both.runs] == [0, 1]
+    assert both.runs[1].return_mean == alone.return_mean != both.runs[0].return_mean
+
+
+def test_a_cluster_is_refused_where_connections_are_few(serve, cli):
+    address, cluster = serve("closes").address, serve("absent").address.removeprefix("tcp://")
+    for words in (["a3c", address], ["ppo", address, "--seeds", "2"]):
+        result = cli.here("train", *words, "--ray", cluster)
+        assert (result.status, "1 connection at a time. Leave out --ray" in result.err) == (2, True)
+
+
+def test_a_simulator_that_takes_no_second_connection_is_told_to(serve):
+    factory = EnvFactory.of(f"{serve(ONLY_ONCE[1]).address}?timeout=0.5")
+    factory().close()
+    with pytest.raises(EnvError, match="ends with its first connection, have it accept another"):
+        factory()
+
+
+def test_a_bad_answer_while_connections_are_counted_is_not_taken_for_a_limit(serve):
+    simulator = serve()
+    simulator.spoil = lambda *_: b"{\n" if simulator.ops["reset"] == 5 else None
+    with pytest.raises(EnvError, match="bad answer to reset"):
+        most_copies(EnvFactory.of(simulator.address), 8)
 
 
 def test_more_copies_than_connections_are_refused_before_anything_is_written(serve, tmp_path):
@@ -135,11 +206,11 @@ def test_more_copies_than_connections_are_refused_before_anything_is_written(ser
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("processes", [0, 3])
-def test_copies_spread_over_addresses_that_each_take_a_few(serve, trained, tmp_path, processes):
-    simulators = [serve("evicts", 2), serve("refuses", 2)]
+@pytest.mark.parametrize("kinds", [("evicts", "refuses"), ("many", "many")], ids=["few", "many"])
+def test_copies_spread_over_addresses(serve, trained, tmp_path, kinds):
+    simulators = [serve(kind, 2) for kind in kinds]
     env = ",".join(each.address for each in simulators)
-    run = runs.train(tmp_path / "run", env=env, config={"processes": processes})
+    run = runs.train(tmp_path / "run", env=env, config={"processes": 3})
     assert all(each.ops["step"] >= 100 for each in simulators)
     returns = (runs.column(each.path / "monitor.csv", "r") for each in (run, trained[0]))
     assert next(returns) == next(returns)
@@ -168,17 +239,59 @@ def test_every_copy_is_sent_its_action_before_any_answer_is_awaited(serve, train
 
 
 def test_a3c_s_workers_take_an_address_each_and_make_way_for_evaluation(serve, tmp_path):
-    simulators = [serve("closes", plant=partial(Cart, True)) for _ in range(2)]
+    simulators = [serve(kind, plant=partial(Cart, True)) for kind in ONLY_ONCE]
     env, config = ",".join(each.address for each in simulators), SMALL | {"eval.every": 200}
     run = stalwart.train("a3c", env, steps=600, out=tmp_path / "run", config=config, progress=False)
     assert runs.column(run.path / "evals.csv", "steps") == [200, 400, 600]
     assert "workers: 2\n" in (run.path / "config.yaml").read_text()
     assert "Another takes its place" not in (run.path / "workers.log").read_text()
+    assert all(each.ops["step"] and each.is_left() for each in simulators)
+
+
+def test_ctrl_c_ends_a3c_s_wait_for_a_simulator_that_hangs(serve, tmp_path):
+    simulator, out = serve(ONLY_ONCE[1], plant=partial(Cart, True)), tmp_path / "run"
+
+    def hang(*_):
+        if simulator.ops["step"] == 100:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            return b""
+        return None
+
+    simulator.spoil, env = hang, f"{simulator.address}?timeout=1e5"
+    with pytest.raises(stalwart.Interrupted):
+        stalwart.train("a3c", env, steps=600, out=out, config=SMALL, progress=False)
+    assert Ledger.of(load_checkpoint(out / "checkpoint")).steps <= 100
+    assert simulator.is_left()
+
+
+@pytest.mark.parametrize("stage", ["trying", "searching"])
+def test_an_audit_does_not_blame_the_policy_for_a_simulator_that_fails(
+    serve, tmp_path, monkeypatch, stage
+):
+    simulator, method = (
+        serve("closes"),
+        {"trying": (Sampler, "play_each"), "searching": (FailureFinder, "_play")}[stage],
+    )
+    original = getattr(*method)
+
+    def hang_up_once(link, *_):
+        simulator.spoil = None
+        return hang_up(link, None)
+
+    def failing(*args):
+        monkeypatch.setattr(*method, original)
+        simulator.spoil = hang_up_once
+        return original(*args)
+
+    monkeypatch.setattr(*method, failing)
+    options = {"episodes": 2, "budget": 0.01, "eps": [0.1], "out": tmp_path / "audit.html"}
+    with pytest.raises(EnvError, match="closed the connection before it answered reset"):
+        stalwart.audit(home, env=simulator.address, limits=["x<=9"], progress=False, **options)
 
 
 def test_an_audit_on_one_connection_says_what_it_leaves_out(serve, tmp_path):
     options = {"episodes": 2, "budget": 0.01, "eps": [0.1], "out": tmp_path / "audit.html"}
-    env, limits = serve("evicts").address, ["info.distance<=2"]
+    env, limits = serve(ONLY_ONCE[1]).address, ["info.distance<=2"]
     audit = stalwart.audit(home, env=env, limits=limits, progress=False, **options)
     assert audit.policies[0].verdicts[0].verdict == "held"
     for text in (str(audit), audit.page.read_text()):
@@ -194,6 +307,8 @@ def test_what_no_message_can_do_is_refused(serve):
         stalwart.check(address, {"env.mass": 2})
     with pytest.raises(InputError, match="state is inside the simulator"):
         stalwart.attack(home, stalwart.Threat(0.1), "lookahead", env=address)
+    with pytest.raises(InputError, match="no message gives a picture"):
+        stalwart.record(home, "never.gif", env=address)
     with closing(EnvFactory.of(address)()) as env:
         for duplicate in (copy.copy, copy.deepcopy, pickle.dumps):
             with pytest.raises(TypeError, match="state is inside the simulator"):
@@ -202,7 +317,6 @@ def test_what_no_message_can_do_is_refused(serve):
 
 def test_a_stranger_s_run_connects_nowhere_without_trust(trained, tmp_path, cli):
     (run, simulator), policy = trained, trained[0].path / "policy.safetensors"
-    spares.hang_up()
     before = simulator.accepted
     with as_someone_else(tmp_path):
         for words in (
@@ -286,6 +400,20 @@ def test_a_line_that_comes_between_messages_is_not_taken_for_an_answer(serve):
             env.step([0])
 
 
+def test_the_answer_to_an_interrupted_message_is_not_taken_for_the_next(serve, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with closing(EnvFactory.of(serve().address)()) as env:
+        env.reset(seed=0)
+        with monkeypatch.context() as patch:
+            patch.setattr(Connection, "_read_line", interrupt)
+            with pytest.raises(KeyboardInterrupt):
+                env.step([0])
+        with pytest.raises(EnvError, match="interrupted before it answered step"):
+            env.reset(seed=1)
+
+
 def test_an_answer_may_come_in_pieces_among_blank_lines(serve):
     def in_pieces(connection, _, answer):
         for byte in b"\r\n" + json.dumps(answer).encode():
@@ -319,7 +447,8 @@ def test_a_run_is_saved_at_a_nan_and_resumes_exactly(serve, trained, tmp_path, s
         assert runs.column(run.path / name, column) == runs.column(trained[0].path / name, column)
 
 
-def test_sac_resumes_exactly_after_the_simulator_in_c_is_killed(example, tmp_path):
+def test_sac_resumes_exactly_after_the_simulator_in_c_is_killed(example, tmp_path, monkeypatch):
+    monkeypatch.setattr(counting, "_LEAST_PATIENCE", 0.01)
     config = SMALL | {"warmup": 100, "batch": 16, "eval.every": 320, "log.every": 80}
     train = partial(stalwart.train, "sac", steps=640, config=config, progress=False)
     with running(example, "--one") as (process, address):

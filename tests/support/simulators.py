@@ -15,6 +15,7 @@ import pytest
 
 EXAMPLE = Path(__file__).parents[2] / "examples/ball_and_beam.c"
 ONE_AT_A_TIME = "backlog", "refuses", "closes", "evicts"
+ONLY_ONCE = "once", "once, and refuses"  # Each ends with its first connection.
 LENGTH = 10
 
 
@@ -77,6 +78,13 @@ class Simulator:
             _cut(connection)
         self._holder.close()
 
+    def is_left(self):
+        """Whether every client has closed its connection, or soon does."""
+        deadline = time.monotonic() + 30
+        while self.open and time.monotonic() < deadline:
+            time.sleep(0.005)
+        return not self.open
+
     def _bind(self, place):
         bound = socket.socket(self._family)
         bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
@@ -97,6 +105,11 @@ class Simulator:
                 self._listener = self._listen()
             if self.kind == "backlog" and self._is_full:
                 self._wait_for_room()
+            if self.kind == "once, and refuses" and self.accepted:
+                break
+            if self.kind == "once" and self.accepted:
+                self._wait_for_room()
+                break
             with suppress(TimeoutError):
                 self._admit(self._listener.accept()[0])
         if self._listener:

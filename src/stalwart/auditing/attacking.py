@@ -14,6 +14,7 @@ from stalwart.auditing.subjects import as_victim
 from stalwart.auditing.traces import trace_destination, trace_writer
 from stalwart.auditing.wording import attacks_left_out
 from stalwart.envs.factory import EnvLike
+from stalwart.envs.tcp.spares import keeping_connections
 from stalwart.evaluation.aggregates import Sample
 from stalwart.evaluation.sampler import open_sampler, require_info
 from stalwart.evaluation.scales import reach_of, resolve_scale
@@ -55,6 +56,7 @@ class Attacked:
         return min([self.natural, *self.attacks.values()])
 
 
+@keeping_connections()
 def attack(
     policy: PolicyLike,
     threat: Threat,

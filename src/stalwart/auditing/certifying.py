@@ -13,6 +13,7 @@ from stalwart.auditing.jobs import Trial
 from stalwart.auditing.proofs import Prover
 from stalwart.auditing.subjects import as_policy_victim
 from stalwart.envs.factory import EnvLike
+from stalwart.envs.tcp.spares import keeping_connections
 from stalwart.errors import InputError
 from stalwart.evaluation.arena import Adversary, Arena, play_naturally
 from stalwart.evaluation.scales import reach_of
@@ -62,6 +63,7 @@ class Certificate:
         return statistics.fmean(proven) if len(proven) == len(self.floors) else None
 
 
+@keeping_connections()
 def certify(
     policy: PolicyLike,
     threat: Threat,

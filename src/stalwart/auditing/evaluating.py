@@ -8,6 +8,7 @@ from typing import Any
 from stalwart.auditing.seeds import OverRuns, limits_over, runs_of
 from stalwart.auditing.traces import trace_destination, trace_writer
 from stalwart.envs.factory import EnvLike
+from stalwart.envs.tcp.spares import keeping_connections
 from stalwart.errors import InputError
 from stalwart.evaluation.aggregates import Sample
 from stalwart.evaluation.episodes import Evaluation, Request, joined
@@ -23,6 +24,7 @@ _TRACED_AT_ONCE = 256
 _RECORDED_AT_ONCE = 32
 
 
+@keeping_connections()
 def evaluate(
     policy: PolicyLike,
     episodes: int = 10,

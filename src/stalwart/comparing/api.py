@@ -16,6 +16,7 @@ from stalwart.comparing.entries import errors_of
 from stalwart.comparing.findings import Environment, Findings
 from stalwart.comparing.lineup import Contender, Lineup
 from stalwart.envs.factory import EnvFactory, EnvLike
+from stalwart.envs.tcp.spares import keeping_connections
 from stalwart.errors import InputError, unknown
 from stalwart.evaluation.aggregates import Ends
 from stalwart.evaluation.sampler import open_sampler
@@ -40,6 +41,7 @@ class Compared(Findings):
         return formats.as_markdown(self)
 
 
+@keeping_connections()
 def compare(
     *policies: Any,
     episodes: int = 30,

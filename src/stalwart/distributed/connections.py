@@ -10,7 +10,6 @@ from stalwart.distributed import wire
 from stalwart.distributed.sockets import BadHandshake, Connection, Disconnection, Received, Sockets
 from stalwart.distributed.supervisor import Supervisor
 from stalwart.distributed.worker_log import WorkerLog
-from stalwart.envs.tcp.addresses import is_tcp
 from stalwart.errors import EnvError, NonFiniteError
 from stalwart.runners.signals import StopSignals
 
@@ -24,7 +23,6 @@ class Peer:
     name: str
     connection: Connection
     heard_at: float
-    number: int
     is_ready: bool = False
     version: int | None = None  # Of the weights that it plays with. None while it waits.
 
@@ -179,17 +177,9 @@ class Connections:
                 raise wire.BadMessageError("a message out of turn")
 
     def _register(self, connection: Connection, name: str, request: int) -> None:
-        number = self._free_number()
-        self._peers[connection] = Peer(name, connection, self._now, number)
-        connection.send(wire.encode(self._job.model_copy(update={"number": number}), request))
-        self.joined = number + 1
-
-    def _free_number(self) -> int:
-        """It also picks a worker's simulator, so one that replaces another gets that one's."""
-        size = self._supervisor.size if is_tcp(self._job.environment) else 0
-        taken = {peer.number % size for peer in self._peers.values()} if size else set()
-        numbers = range(self.joined, self.joined + size)
-        return next((number for number in numbers if number % size not in taken), self.joined)
+        self._peers[connection] = Peer(name, connection, self._now)
+        connection.send(wire.encode(self._job.model_copy(update={"number": self.joined}), request))
+        self.joined += 1
 
     def _note_departure(self, peer: Peer | None, message: wire.Goodbye | wire.Failure) -> None:
         if isinstance(message, wire.Failure):

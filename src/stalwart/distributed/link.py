@@ -41,7 +41,7 @@ class Link:
     def __init__(self, address: str, key: WorkerKey | None, patience: float) -> None:
         self._address, self._patience = address, patience
         self._request = self._failed_handshakes = 0
-        self._is_connected = self._has_connected = False
+        self._is_connected = self._has_connected = self._is_called_off = False
         self._sent_at = time.monotonic()
         with ExitStack() as opened:
             context = opened.enter_context(zmq.Context())
@@ -70,8 +70,14 @@ class Link:
             f"The learner at {self._address} has not answered for {self._patience:g} seconds."
         )
 
+    def call_off(self) -> None:
+        """From another thread: have the worker end as if the run had."""
+        self._is_called_off = True
+
     def beat(self) -> None:
         """Show that the worker is alive, if it has not spoken lately."""
+        if self._is_called_off:
+            raise RunFinished
         if time.monotonic() - self._sent_at > _SECONDS_BETWEEN_BEATS:
             self._send(wire.encode(wire.Beat()), zmq.NOBLOCK)
 
@@ -88,7 +94,9 @@ class Link:
         self._send(wire.encode(message, self._request, arrays))
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
-            ready = dict(self._poller.poll(int(1_000 * min(left, 1))))
+            if self._is_called_off:
+                raise RunFinished
+            ready = dict(self._poller.poll(int(1_000 * min(left, _SECONDS_BETWEEN_BEATS))))
             if self._monitor in ready:
                 self._note(recv_monitor_message(self._monitor)["event"])
             elif ready and (packet := self._receive()).request == self._request:

@@ -12,7 +12,6 @@ from stalwart.distributed import wire
 from stalwart.distributed.connections import Connections, Request
 from stalwart.distributed.server import Server
 from stalwart.distributed.vectors import Flat, has_finite_length, merged
-from stalwart.envs.tcp import spares
 from stalwart.experiment.experiment import Experiment
 from stalwart.policy.arrays import Array
 from stalwart.runners.base import Initializer, Runner, Saved
@@ -40,7 +39,7 @@ class DistributedRunner(Runner):
         self._limits = experiment.total_steps or MAX_COUNT, settings.episodes or MAX_COUNT
         self.description = f"distributed runner, with {server.description}"
         self._connections: Connections | None = None
-        self._takes_turns = experiment.is_exclusive and experiment.factory.simulators is not None
+        self._takes_turns = experiment.has_few_connections
         self._counts = np.zeros(3, np.int64)  # Workers that joined, stale gradients, refusals.
         self._metrics = np.zeros(len(agent.metrics), np.float32)
 
@@ -69,7 +68,6 @@ class DistributedRunner(Runner):
     def advance(self, rollouts: int, episode_limit: int) -> None:
         """It may also stop short, so that the loop goes round while no gradient comes."""
         assert self._connections is not None
-        spares.hang_up()
         self._connections.send_workers_back()
         goal = self.steps + rollouts * self._config.rollout_steps
         deadline = time.monotonic() + 2 * CHUNK_SECONDS
@@ -95,8 +93,8 @@ class DistributedRunner(Runner):
         return {**self._named(self.state()), _COUNTS: self._counts}
 
     def release(self) -> None:
-        if self._takes_turns and self._connections and not self._is_finished():
-            self._connections.recall_workers()
+        if self._takes_turns and self._connections:
+            (self.close if self._is_finished() else self._connections.recall_workers)()
 
     def close(self) -> None:
         self._server.close()

@@ -16,6 +16,7 @@ from stalwart.distributed.fork_server import LocalLauncher
 from stalwart.distributed.keys import WORKER_FILE, RunKeys, WorkerKey
 from stalwart.distributed.sockets import Sockets, require_free
 from stalwart.distributed.supervisor import Launcher, Supervisor
+from stalwart.distributed.threads import ThreadLauncher
 from stalwart.distributed.vectors import spaces_digest
 from stalwart.distributed.worker import needs_trust
 from stalwart.distributed.worker_log import WorkerLog
@@ -116,6 +117,8 @@ class Server:
         address = f"ipc://{self._private}/learner"
         if workers:
             sockets.open_private(address)
+        if (simulators := self._experiment.factory.simulators) and simulators.limit:
+            return ThreadLauncher(address, objects, simulators, self._signals)
         return LocalLauncher(address, self._private, objects)
 
     def _listen_on_tcp(self, sockets: Sockets, host: str) -> tuple[str, WorkerKey]:

@@ -20,7 +20,6 @@ from stalwart.distributed.addresses import learner_address
 from stalwart.distributed.keys import WorkerKey
 from stalwart.distributed.link import PATIENCE, LearnerLostError, Link, RunFinished, StartAgain
 from stalwart.distributed.vectors import spaces_digest
-from stalwart.envs.tcp import spares
 from stalwart.envs.tcp.simulators import after_copies
 from stalwart.envs.trust import risks_of
 from stalwart.errors import InputError, NonFiniteError, RunError
@@ -92,7 +91,6 @@ class Worker:
                 while True:
                     with suppress(StartAgain):
                         self._run_job()
-                    spares.hang_up()
         except LearnerLostError:
             raise
         except Exception as error:

@@ -25,6 +25,7 @@ from stalwart.envs.journal import Bookmark
 from stalwart.envs.pool import WorkerPool
 from stalwart.envs.survey import Survey, survey
 from stalwart.envs.tcp.simulators import PLENTY, Simulators
+from stalwart.envs.tcp.spares import keeping_connections
 from stalwart.errors import InputError, RunError
 from stalwart.policy.task import Recipe, Task
 
@@ -83,6 +84,7 @@ def find_conflict(
     return f"{factory.name} fails when a second copy is opened ({cause})"
 
 
+@keeping_connections()
 def most_copies(factory: EnvFactory, wanted: int) -> int:
     """How many of so many copies can be open at once. None may be open during a first call."""
     if (simulators := factory.simulators) is None:

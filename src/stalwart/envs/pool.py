@@ -18,7 +18,6 @@ from stalwart.envs.journal import Bookmark
 from stalwart.envs.share import ABANDON, STEP, Assignment, Share
 from stalwart.envs.shared_memory import SharedMemory, offsets
 from stalwart.envs.step_buffer import StepBuffer
-from stalwart.envs.tcp import spares
 from stalwart.errors import EnvError
 from stalwart.policy.arrays import Array
 from stalwart.processes import SECONDS_TO_LEAVE, Child, ChildDiedError
@@ -72,13 +71,8 @@ class WorkerPool:
         return [episode for ended in self._call("step") for episode in ended]
 
     def restore(self, bookmarks: Sequence[Bookmark]) -> list[int]:
-        spares.hang_up()
         strayed = self._call("restore", lambda index: (bookmarks[self._rows[index]],))
         return [row for rows in strayed for row in rows]
-
-    def release(self) -> None:
-        """Close the environments, but keep the workers. `restore` opens them again."""
-        self._call("close")
 
     def objection(self, steps: int) -> str | None:
         """Why workers would change a run's result, as far as a trial of `steps` can show."""

@@ -12,7 +12,6 @@ from stalwart.envs.definitions import Definitions, definitions_of
 from stalwart.envs.global_randomness import global_randomness
 from stalwart.envs.group import EnvGroup, Plan
 from stalwart.envs.shared_memory import SharedMemory
-from stalwart.envs.tcp import spares
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
 
@@ -56,10 +55,6 @@ class Share(EnvGroup):
                 for array in copy.step_buffer.packed:
                     digest.update(array.tobytes())
         return Trial(digest.digest(), is_drawing, definitions_of(self._plan.factory))
-
-    def close(self) -> None:
-        super().close()
-        spares.hang_up()
 
     def assign(self, assignment: bytes) -> None:
         self._assignments.append(self._memory.loads(assignment))

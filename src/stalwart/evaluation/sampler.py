@@ -8,6 +8,7 @@ from typing import NamedTuple
 from threadpoolctl import threadpool_limits
 
 from stalwart.envs.global_randomness import global_randomness_kept
+from stalwart.envs.tcp.connection import SimulatorError
 from stalwart.errors import InputError, RunError, nearest
 from stalwart.evaluation.episodes import Evaluation
 from stalwart.evaluation.evaluator import Evaluator, Helper
@@ -52,6 +53,8 @@ class Sampler:
         for _ in groups:
             try:
                 yield self._evaluator.finish_oldest()
+            except SimulatorError:
+                raise
             except RunError as error:
                 yield error
             self._evaluator.drop_oldest()

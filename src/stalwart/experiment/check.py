@@ -17,6 +17,7 @@ from stalwart.envs.factory import Env, EnvFactory, env_errors
 from stalwart.envs.readings import as_reward, checked_mask, read_mask
 from stalwart.envs.survey import survey
 from stalwart.envs.tcp.env import TcpEnv
+from stalwart.envs.tcp.spares import keeping_connections
 from stalwart.envs.twins.lookup import find_twin
 from stalwart.errors import InputError
 from stalwart.experiment.settings import RunSettings
@@ -69,6 +70,7 @@ class _Moment(NamedTuple):
     ended: bool
 
 
+@keeping_connections()
 def check(env: EnvSource, config: Mapping[str, Any] | None = None) -> Findings:
     """Play an environment at random for a few seconds, and say what is wrong with it.
 

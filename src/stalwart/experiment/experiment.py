@@ -157,6 +157,11 @@ class Experiment:
         facts = sources.agent_name, is_vector, seen.stacking, is_exclusive
         return cls(agent, settings, factory, runner, warm_start, scenario, *facts)
 
+    @property
+    def has_few_connections(self) -> bool:
+        """Whether a simulator limits them. All play then stays in the process that has them."""
+        return self.is_exclusive and self.factory.simulators is not None
+
     def conflict_across_processes(self) -> str | None:
         """Why not even another process can open a copy while training goes on, if none can."""
         if not self.is_exclusive:
@@ -237,13 +242,12 @@ class Experiment:
             with signals.interruptible:
                 # Only in this process can it be closed for evaluation.
                 is_alone = settings.processes and plan.envs == 1
-                if is_alone and self.conflict_across_processes():
+                if self.has_few_connections or (is_alone and self.conflict_across_processes()):
                     settings = settings.with_changes(processes=0)
                 stepping, where = open_environments(plan, agent, settings, has_callback)
             why = f" ({self.runner.reason})" if self.runner.reason else ""
         where += ", overlapped" * settings.overlap
-        is_apart = isinstance(stepping.envs, WorkerPool) and not self.factory.simulators
-        takes_turns = self.is_exclusive and not is_apart
+        takes_turns = self.is_exclusive and not isinstance(stepping.envs, WorkerPool)
         description = f"host runner{where}{', taking turns with evaluation' * takes_turns}{why}"
         parts = learner, self.device, stepping, signals, description
         return HostRunner(*parts, overlap=settings.overlap, is_exclusive=takes_turns)

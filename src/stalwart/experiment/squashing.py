@@ -12,6 +12,7 @@ import numpy as np
 import optax
 
 from stalwart.envs.factory import EnvFactory
+from stalwart.envs.tcp.connection import SimulatorError
 from stalwart.errors import RunError
 from stalwart.evaluation.arena import open_arena, play_naturally
 from stalwart.evaluation.deviations import MEASURING_SEEDS
@@ -55,6 +56,8 @@ def refitted(policy: Policy, rule: Rule, factory: EnvFactory) -> Policy:
     try:
         with open_arena(victim, min(len(MEASURING_SEEDS), victim.max_envs)) as arena:
             states = play_naturally(arena, MEASURING_SEEDS, keeps_states=True).states
+    except SimulatorError:
+        raise
     except RunError:  # A start that breaks its plant is for the run's first evaluation to report.
         return start
     features = policy.task.observations.features(states, policy.normalizer)

@@ -12,6 +12,7 @@ from stalwart.agents.base import Agent
 from stalwart.agents.normalizers import Moments, Normalizers
 from stalwart.envs.atari.protocol import Atari
 from stalwart.envs.factory import EnvFactory, EnvLike
+from stalwart.envs.tcp.connection import SimulatorError
 from stalwart.envs.trust import recipe_for, refuse, risks_of
 from stalwart.envs.vectors import ReadyMade
 from stalwart.errors import InputError, RunError
@@ -203,14 +204,18 @@ def with_return_scale(
 
 def _running_returns(policy: Policy, factory: EnvFactory, gamma: float) -> list[float]:
     totals: list[float] = []
-    # A start that breaks its plant is for the run's first evaluation to report.
-    with closing(factory()) as env, suppress(RunError):
-        for seed in MEASURING_SEEDS:
-            running = 0.0
-            for step in play(env, policy, seed):
-                totals.append(running := gamma * running + step.reward)
-                if len(totals) == _MEASURING_STEPS:
-                    return totals
+    with closing(factory()) as env:
+        try:
+            for seed in MEASURING_SEEDS:
+                running = 0.0
+                for step in play(env, policy, seed):
+                    totals.append(running := gamma * running + step.reward)
+                    if len(totals) == _MEASURING_STEPS:
+                        return totals
+        except SimulatorError:
+            raise
+        except RunError:  # A start that breaks its plant is for the first evaluation to report.
+            pass
     return totals
 
 

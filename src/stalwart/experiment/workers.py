@@ -43,11 +43,11 @@ def open_environments(
 
 
 def _needs_no_workers(plan: Plan) -> bool:
-    """Simulators elsewhere work side by side without them, and trying workers takes connections."""
-    if (simulators := plan.factory.simulators) is None:
+    """Simulators elsewhere work side by side without them."""
+    if plan.factory.simulators is None:
         return False
     with closing(plan.new_env()) as env:
-        return sender_of(env) is not None or simulators.limit is not None
+        return sender_of(env) is not None
 
 
 def _pool_if_faster(

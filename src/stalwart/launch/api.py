@@ -11,6 +11,7 @@ from stalwart.agents.base import untrained_actor
 from stalwart.distributed.addresses import RayAddress, ray_address
 from stalwart.distributed.cluster import joined
 from stalwart.distributed.server import require_distributable
+from stalwart.envs.tcp.spares import keeping_connections
 from stalwart.errors import InputError
 from stalwart.experiment import request
 from stalwart.experiment.experiment import Experiment
@@ -32,6 +33,7 @@ from stalwart.training.run import Run
 from stalwart.views.progress import choose_display
 
 
+@keeping_connections()
 def train(
     agent: AgentSource,
     env: EnvSource,
@@ -124,6 +126,7 @@ def resume(
     return continue_run(path, viewers, steps, ray_address(ray), secrets, trust, **objects)
 
 
+@keeping_connections()
 def continue_run(
     path: Path,
     viewers: Viewers,
@@ -164,9 +167,18 @@ def require_possible(
             f"One run of {experiment.agent.name} cannot be spread over a cluster. "
             "--ray is for a3c, or for many seeds."
         )
+    require_connections(experiment, ray)
     require_distributable(experiment)
     require_viewable(experiment, render)
     _require_sampling(experiment)
+
+
+def require_connections(experiment: Experiment, ray: RayAddress | None) -> None:
+    if ray is not None and experiment.has_few_connections:
+        raise InputError(
+            f"A cluster's processes would each connect to {experiment.factory.name}, but "
+            f"{experiment.conflict_across_processes()}. Leave out --ray."
+        )
 
 
 def _require_sampling(experiment: Experiment) -> None:

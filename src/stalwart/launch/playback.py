@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from stalwart.envs.factory import Env, EnvLike
+from stalwart.envs.tcp.spares import keeping_connections
 from stalwart.errors import InputError
 from stalwart.evaluation.episodes import Evaluation
 from stalwart.files import PathLike
@@ -20,6 +21,7 @@ from stalwart.views.playback.writers import default_suffix
 from stalwart.views.progress import choose_display
 
 
+@keeping_connections()
 def watch(
     policy: PolicyLike,
     episodes: int | None = None,
@@ -63,6 +65,7 @@ def watch(
         return watching.show(playback, advice, follow)
 
 
+@keeping_connections()
 def record(
     policy: PolicyLike,
     out: PathLike,

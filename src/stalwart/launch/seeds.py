@@ -15,6 +15,7 @@ from stalwart.distributed.addresses import RayAddress, ray_address
 from stalwart.distributed.cluster import Cluster, joined
 from stalwart.distributed.server import own_worker_count, require_distributable
 from stalwart.envs import payload
+from stalwart.envs.tcp.spares import keeping_connections
 from stalwart.errors import InputError, RunError
 from stalwart.experiment import request
 from stalwart.experiment.experiment import Experiment
@@ -22,10 +23,11 @@ from stalwart.experiment.request import Config
 from stalwart.experiment.sizes import bytes_needed
 from stalwart.experiment.sources import AgentSource, EnvSource, Sources
 from stalwart.files import PathLike
-from stalwart.launch.api import require_possible, reserve_folder
+from stalwart.launch.api import continue_run, require_connections, require_possible, reserve_folder
 from stalwart.launch.local_seeds import Job, train_locally
 from stalwart.launch.ray_seeds import train_on_cluster
 from stalwart.launch.relay import Relay
+from stalwart.launch.session import Viewers
 from stalwart.networks.custom import NetworkFunction
 from stalwart.policy.secrets import Secrets
 from stalwart.resources import available_cores
@@ -73,6 +75,7 @@ class _Request(Settings):
     seeds: PositiveCount
 
 
+@keeping_connections()
 def train_seeds(
     agent: AgentSource,
     env: EnvSource,
@@ -106,6 +109,7 @@ def train_seeds(
         )
         experiment = Experiment.prepare(Sources(agent, env, network), given, trust=trust, look=look)
     require_one_of_many(experiment)
+    require_connections(experiment, address)
     if given.get("threads") in (None, "auto"):  # A core does more for a run of its own.
         share = max(available_cores() // count, 1)
         experiment = experiment.with_settings(threads=min(experiment.settings.threads or 1, share))
@@ -124,6 +128,7 @@ def train_seeds(
             return Runs(home.path, runs, experiment.settings.eval.episodes)
 
 
+@keeping_connections()
 def resume_seeds(
     runs: PathLike,
     *,
@@ -147,6 +152,7 @@ def resume_seeds(
         request.require_resumable(folder, objects, trust)
     with leaving_gpus(address) as look:
         experiment = request.reopen(home.seeds[0], objects, secrets, look=look)
+    require_connections(experiment, address)
     # They differ only in their seeds, so the first can say what each needs.
     each = {folder.path.name: experiment for folder in home.seeds}
     options = {**objects, "steps": steps, "trust": trust}
@@ -181,6 +187,8 @@ def train_folders(
 
     `noun` is what to call them. `options` are for `continue_run`, and hold at least `trust`.
     """
+    if any(each.has_few_connections for each in experiments.values()):
+        return _train_here(home, experiments, options, Viewers(display, callback))
     jobs = {
         name: Job(str(home.path / name), request.secrets_of(each), *needs(each, cluster))
         for name, each in experiments.items()
@@ -229,6 +237,22 @@ def train_folders(
         fields: Any = totals[name] | {"_secrets": jobs[name].secrets, "_trust": options["trust"]}
         runs.append(Run(home.path / name, **fields, _network=experiment.agent.network))
     return runs
+
+
+def _train_here(
+    home: RunFolder,
+    experiments: Mapping[str, Experiment],
+    options: dict[str, Any],
+    viewers: Viewers,
+) -> list[Run]:
+    """One after another, in this process."""
+    try:
+        return [
+            continue_run(home.path / name, viewers, secrets=request.secrets_of(each), **options)
+            for name, each in experiments.items()
+        ]
+    except Interrupted as stopped:
+        raise Interrupted(home.path, stopped.signal) from None
 
 
 @contextmanager

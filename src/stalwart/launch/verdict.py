@@ -22,7 +22,7 @@ def verdict(
         warnings.warn(
             f"The last policy crossed a limit, or diverged, in {ledger.violations} of "
             f"{settings.eval.episodes} episodes. That is more than risk={settings.risk:g} allows.",
-            stacklevel=4,
+            stacklevel=5,
         )
     # Runs of format 1 did not keep their start.
     if experiment.warm_start is None or not folder.start.is_file():
@@ -42,12 +42,12 @@ def verdict(
         )
         comparison = compare_with_start(experiment, start, load(folder.policy.name))
     except (InputError, RunError) as error:  # The run itself is finished, and saved.
-        warnings.warn(f"The run could not be compared with its start. {error}", stacklevel=4)
+        warnings.warn(f"The run could not be compared with its start. {error}", stacklevel=5)
         return None
     if worse := comparison.warning:
         warnings.warn(
             f"{worse} {folder.best.name} holds the best policy that it evaluated, which may be its "
             "start.",
-            stacklevel=4,
+            stacklevel=5,
         )
     return comparison

@@ -13,7 +13,6 @@ import numpy as np
 from stalwart.envs.collecting import Stepping, collect
 from stalwart.envs.group import Episode
 from stalwart.envs.journal import Journal
-from stalwart.envs.pool import WorkerPool
 from stalwart.evaluation.episodes import STEP_CAP
 from stalwart.policy.arrays import Array
 from stalwart.policy.observations import Observation
@@ -122,7 +121,7 @@ class HostRunner(Runner):
             # The environments will go back to before a rollout that was played ahead.
             self._is_released, self._ahead = True, None
             with self._signals.interruptible:
-                (self._envs.release if isinstance(self._envs, WorkerPool) else self._envs.close)()
+                self._envs.close()
 
     @property
     def would_lose_episode(self) -> bool:

@@ -10,7 +10,6 @@ from stalwart.agents.optimizers import learning_rate
 from stalwart.agents.robust.base import robust_of
 from stalwart.agents.schedules import Clock
 from stalwart.envs.global_randomness import global_randomness_kept
-from stalwart.envs.tcp.connection import SimulatorError
 from stalwart.errors import EnvError, NonFiniteError, RunError
 from stalwart.evaluation.evaluator import Evaluator
 from stalwart.evaluation.player import Player
@@ -105,15 +104,14 @@ class Loop:
                 self._run_due_tasks()
                 for observer in observers:
                     observer.after_chunk()
-        except SimulatorError as error:
+        except (Stop, EnvError) as error:
             self._save()
+            if isinstance(error, Stop) or not self._experiment.factory.simulators:
+                raise
             command = f"stalwart resume {quote(self._records.folder.path)}"
-            raise SimulatorError(
+            raise EnvError(
                 f"{error}\nThe run is saved at step {self._ledger.steps:,}. To continue: {command}"
             ) from None
-        except (Stop, EnvError):
-            self._save()
-            raise
         if not self._is_saved:
             self._save()
         if self._callback_error is not None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 
 from stalwart.envs.factory import EnvFactory, EnvLike
+from stalwart.envs.tcp.spares import keeping_connections
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError
 from stalwart.files import PathLike
@@ -32,6 +33,7 @@ class _Request(Settings):
     seed: Seed
 
 
+@keeping_connections()
 def landscape(
     policy: AnyPolicy,
     out: PathLike | None = None,

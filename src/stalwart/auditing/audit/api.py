@@ -18,6 +18,7 @@ from stalwart.auditing.audit.sizes import choose_threats
 from stalwart.auditing.evaluating import remote_helpers
 from stalwart.auditing.jobs import Trial
 from stalwart.envs.factory import EnvLike
+from stalwart.envs.tcp.spares import keeping_connections
 from stalwart.evaluation.scores import Difference
 from stalwart.files import PathLike
 from stalwart.interop.loading import PolicyLike
@@ -35,6 +36,7 @@ class _Threshold(Settings):
     threshold: Real | None
 
 
+@keeping_connections()
 def audit(
     policies: PolicyLike | Sequence[PolicyLike] | Mapping[str, PolicyLike],
     eps: float | str | Sequence[float | str] | None = None,

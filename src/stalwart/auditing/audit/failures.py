@@ -10,6 +10,7 @@ from stalwart.auditing.audit.commands import scenario_options
 from stalwart.auditing.audit.findings import Criterion, Failure
 from stalwart.auditing.audit.sweeps import last_line
 from stalwart.auditing.jobs import Trial
+from stalwart.envs.tcp.connection import SimulatorError
 from stalwart.errors import RunError
 from stalwart.evaluation.sampler import Sampler
 from stalwart.scenarios.conditions import Condition
@@ -67,6 +68,8 @@ class FailureFinder:
     def _play(self, cases: Sequence[Case]) -> list[Outcome]:
         try:
             return self.sampler.play(cases).outcomes
+        except SimulatorError:
+            raise
         except RunError:
             return [self._play_one(case)[0] for case in cases]
 
@@ -74,6 +77,8 @@ class FailureFinder:
         """An episode in which the environment raises has failed, as if it had diverged."""
         try:
             [outcome] = self.sampler.play([case]).outcomes
+        except SimulatorError:
+            raise
         except RunError as error:
             checks = tuple(Check(each, math.nan, False) for each in self.sampler.scenario.limits)
             failed = Outcome(

@@ -22,12 +22,19 @@ Parsed = TypeVar("Parsed")
 UNCOPYABLE = "the state is inside the simulator, and no message copies it"
 
 _CHUNK = 2**16
-_SECONDS_TO_DRAIN = 0.05
+_SECONDS_TO_DRAIN, _SECONDS_FOR_A_TURN = 0.05, 1.0
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class SimulatorError(EnvError):
-    """A simulator broke the protocol. The message says it all, so no traceback is shown."""
+    """A simulator broke the protocol. The message says it all, so no traceback is shown.
+
+    Unlike an environment's own exception, it is never counted against the policy that was playing.
+    """
+
+
+class GarbledError(SimulatorError):
+    """It answered, but not as the protocol says."""
 
 
 class HungUpError(SimulatorError):
@@ -35,7 +42,9 @@ class HungUpError(SimulatorError):
 
 
 class Connection:
-    """After one failure it only repeats that, since answers might no longer match requests.
+    """It asks `spaces` as it opens, and `greet` awaits the answer.
+
+    After one failure it only repeats that, since answers might no longer match requests.
 
     Attributes:
         seconds_to_open: Until `spaces` was answered.
@@ -62,24 +71,39 @@ class Connection:
         self._selector.register(self._socket, selectors.EVENT_READ)
         self._op, self.is_waiting = "spaces", False
         self._failure: SimulatorError | None = None
+        with suppress(SimulatorError):  # `greet` repeats it.
+            self.send("spaces", SPACES_REQUEST)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(UNCOPYABLE)
 
     @property
-    def is_idle(self) -> bool:
-        """Whether it is sound, and nothing is due or has come, not even its end."""
-        return not (self._failure or self.is_waiting or self._selector.select(0))
+    def is_greeted(self) -> bool:
+        return hasattr(self, "spaces")
+
+    @property
+    def is_reusable(self) -> bool:
+        """Whether it is sound, and nothing but `spaces` is due or has come, not even its end."""
+        is_busy = self.is_greeted and (self.is_waiting or self._selector.select(0))
+        return not (self._failure or is_busy)
+
+    def is_heard_by(self, age: float) -> bool:
+        """Whether the simulator turns to it within so many seconds of its opening."""
+        return self.is_greeted or bool(self._selector.select(self._began + age - time.monotonic()))
 
     def greet(self) -> None:
-        self.send("spaces", SPACES_REQUEST)
-        self.spaces = self.receive(parse_spaces)
-        self.seconds_to_open = time.monotonic() - self._began
+        if self._failure:
+            raise self._failure
+        if not self.is_greeted:
+            self.spaces = self.receive(parse_spaces)
+            self.seconds_to_open = time.monotonic() - self._began
 
     def send(self, op: str, request: bytes) -> None:
         if self._failure:
             raise self._failure
         earlier, self._op = self._op, op
+        if self.is_waiting:
+            self._fail(f"was interrupted before it answered {earlier}, so {op} cannot be sent.")
         try:
             if self._selector.select(0):
                 self._require_blank(self._read(), earlier)
@@ -99,22 +123,26 @@ class Connection:
         try:
             answer = parse(line, *args)
         except BadAnswerError as error:
-            self._fail(f"gave a bad answer to {self._op}: {error}. It sent: {quoted(line)}")
+            clause = f"gave a bad answer to {self._op}: {error}. It sent: {quoted(line)}"
+            self._fail(clause, GarbledError)
         if rest:
             self._require_blank(rest, self._op)
         return answer
 
-    def drain(self, seconds: float) -> None:
-        """Take an answer that is due. Closing on it would reset the simulator's end."""
+    def cut_off(self) -> None:
+        """End another thread's wait."""
         with suppress(OSError):
-            if self.is_waiting and self._selector.select(seconds):
-                self._socket.recv(LONGEST_LINE)
-        self.is_waiting = False
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        if not self._failure:
-            self.drain(_SECONDS_TO_DRAIN)
-        self._socket.close()
+        """Takes any answer that is due, since writing to a closed socket ends some programs."""
+        with suppress(OSError), self._socket:
+            seconds = _SECONDS_TO_DRAIN if self.is_greeted else _SECONDS_FOR_A_TURN
+            is_due, self.is_waiting = self.is_waiting and not self._failure, False
+            deadline = time.monotonic() + seconds
+            while is_due and self._selector.select(deadline - time.monotonic()):
+                piece = self._socket.recv(_CHUNK)
+                is_due = bool(piece) and b"\n" not in piece and time.monotonic() < deadline
 
     @property
     def _patience(self) -> str:
@@ -156,8 +184,8 @@ class Connection:
 
     def _require_blank(self, extra: bytes, op: str) -> None:
         if extra := extra.strip():
-            when = f"after its answer to {op}" if hasattr(self, "spaces") else "around spaces"
-            self._fail(f"sent a line that was not asked for, {when}: {quoted(extra)}")
+            when = f"after its answer to {op}" if self.is_greeted else "around spaces"
+            self._fail(f"sent a line that was not asked for, {when}: {quoted(extra)}", GarbledError)
 
     def _hang_up(self) -> NoReturn:
         self._fail(f"closed the connection before it answered {self._op}.", HungUpError)

@@ -1,6 +1,7 @@
 """The simulators that one `tcp://` id names: which gets the next copy, and how many they take."""
 
 import copy
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -24,8 +25,11 @@ SIDE_BY_SIDE = 16
 PLENTY = 2 * SIDE_BY_SIDE
 """An attack that learns has as many again. Simulators that take these are held to take any more."""
 
+_AGAIN = "It did answer earlier: if it ends with its first connection, have it accept another."
+
 _first_copy = ContextVar("first_copy", default=0)
 _in_use: WeakSet[Connection] = WeakSet()
+_lock = threading.Lock()  # a3c's workers may be threads.
 
 
 @contextmanager
@@ -68,6 +72,7 @@ class Simulators:
             f"{place} takes only {count(self.limit // len(self.addresses), 'connection')} at a time"
         )
 
+    @spares.keeping_connections()
     def room(self, wanted: int) -> int:
         """How many of so many copies can be open at once. None may be open during a first call."""
         each = -(-max(wanted, PLENTY) // len(self.addresses))
@@ -91,29 +96,34 @@ class Simulators:
 
     def open(self) -> Connection:
         """To the address that has the fewest from this process."""
-        load = Counter(connection.address for connection in _in_use)
         first = _first_copy.get() % len(self.addresses)
-        address = min(self.addresses[first:] + self.addresses[:first], key=load.__getitem__)
-        if self.limit and load[address] >= self.limit // len(self.addresses):
-            raise SimulatorError(f"Another copy of {address} is needed, but {self.scarcity}.")
-        _in_use.add(connection := self._connect(address))
+        with _lock:
+            load = Counter(connection.address for connection in list(_in_use))
+            address = min(self.addresses[first:] + self.addresses[:first], key=load.__getitem__)
+            if self.limit and load[address] >= self.limit // len(self.addresses):
+                raise SimulatorError(f"Another copy of {address} is needed, but {self.scarcity}.")
+            _in_use.add(connection := self._connect(address))
         return connection
 
     def give_back(self, connection: Connection) -> None:
-        if connection in _in_use:
-            _in_use.remove(connection)
-            spares.keep(connection)
+        spares.keep(connection)
+        _in_use.discard(connection)
+
+    def cut_off(self) -> None:
+        """End the waits of other threads."""
+        for connection in list(_in_use):
+            if connection.address in self.addresses:
+                connection.cut_off()
 
     def _connect(self, address: Address) -> Connection:
         """A simulator that has never answered is bad input. Later, it is a failure of the run."""
         try:
-            connection = spares.take(address) or self._greet(address)
-            connection.timeout = self._timeout
-            self._require_same_spaces(connection)
+            connection = self._greet(address)
         except SimulatorError as error:
-            if address in self._answered:
-                raise
-            raise InputError(str(error)) from None
+            if address not in self._answered:
+                raise InputError(str(error)) from None
+            raise SimulatorError(f"{error} {_AGAIN}") from None
+        self._require_same_spaces(connection)
         self._answered.add(address)
         return connection
 
@@ -124,7 +134,9 @@ class Simulators:
         while True:
             try:
                 with ExitStack() as undo:
-                    undo.callback((connection := Connection(address, self._timeout)).close)
+                    connection = spares.take(address) or Connection(address, self._timeout)
+                    undo.callback(connection.close)
+                    connection.timeout = self._timeout
                     connection.greet()
                     undo.pop_all()
                     return connection
@@ -139,7 +151,8 @@ class Simulators:
         for ours, theirs in zip(known[:2], connection.spaces[:2], strict=True):
             if ours != theirs:
                 connection.close()
-                raise SimulatorError(
+                kind = SimulatorError if connection.address in self._answered else InputError
+                raise kind(
                     f"The simulator at {connection.address} answered spaces with {theirs}, but an "
                     f"earlier answer had {ours}. All copies must have the same spaces."
                 )

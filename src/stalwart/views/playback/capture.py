@@ -23,6 +23,7 @@ MOST_INSETS = 4
 _UNDRAWABLE = {
     "stalwart.envs.twins.custom.Stepped": "a JaxEnv",
     "stalwart.envs.envpool.single.PooledEnv": "in EnvPool's MuJoCo",
+    "stalwart.envs.tcp.env.TcpEnv": "a simulator over TCP, and no message gives a picture",
     "stalwart.envs.vectors.FirstOfVector": "a vector environment",
 }
 
