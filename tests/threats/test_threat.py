@@ -33,6 +33,8 @@ def test_a_threat_as_people_write_it(given, meant):
         (("0,1",), "decimal point"),
         ((0.1, "sd"), "scale should be raw, std, range or a list"),
         ((0.1, [1, -1]), "scale should hold finite numbers that are not negative"),
+        *(((0.1, huge), "scale should hold finite") for huge in (10**400, [1, -(10**400)])),
+        ((10**400,), "eps should be"),
     ],
 )
 def test_a_senseless_threat_is_refused(given, cause):

@@ -39,6 +39,8 @@ def _scale(value: Any) -> str | tuple[float, ...]:
         numbers = tuple(float(_fraction(item)) for item in np.ravel(np.array(value, object)))
     except (TypeError, ValueError):
         raise ValueError(f"should be {', '.join(SCALES)} or a list of numbers") from None
+    except OverflowError:  # Python's integers may be larger than any float.
+        numbers = (math.inf,)
     if not all(0 <= number < math.inf for number in numbers):
         raise ValueError("should hold finite numbers that are not negative")
     return numbers
