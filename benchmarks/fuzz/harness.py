@@ -37,7 +37,8 @@ MODULES = {
 }
 READERS = {reader: module for module, readers in MODULES.items() for reader in readers}
 MOST_SECONDS, MOST_BYTES = 5, 10**9
-BYTES_TO_GIVE_UP = 2 * MOST_BYTES  # Reserved, which is more than is in use.
+# Of memory that is reserved. HDF5 reserves up to 4 GB for a damaged header, and touches none of it.
+BYTES_TO_GIVE_UP = 6 * 10**9
 SECONDS_TO_GIVE_UP = 120  # By the clock, which also counts the time that other programs take.
 CLEAR_ERRORS = stalwart.InputError, stalwart.RunError, BadMessageError, BadAnswerError
 # How HDF5 and zlib say it. Python, NumPy and Arrow raise a `MemoryError`.
