@@ -160,3 +160,9 @@ def test_an_address_has_one_spelling(typed, stored):
 def test_a_bad_address_is_refused(rest):
     with pytest.raises(InputError):
         canonical_id(f"tcp://{rest}")
+
+
+@pytest.mark.parametrize("line", [b"{", b"{\r", b'{"observation_space": '])
+def test_an_answer_over_several_lines_is_told_to_be_one(line):
+    with pytest.raises(BadAnswerError, match="an answer is one line"):
+        parse_spaces(line)

@@ -106,6 +106,8 @@ def _object(line: bytes) -> dict[str, Any]:
         cause = error.msg.removesuffix(" at").lower()
         if _NOT_FINITE.match(text, error.pos):  # As `printf` spells them.
             cause = "NaN or infinity"
+        elif error.pos >= len(text.rstrip()):  # As when it is indented over several.
+            cause = "an answer is one line, but this one ends early"
         raise BadAnswerError(f"it is not JSON ({cause} at column {error.pos + 1})") from None
     if type(answer) is not dict:
         raise BadAnswerError("it is not a JSON object")
