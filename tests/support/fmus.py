@@ -133,6 +133,7 @@ def _description(version, flags):
 <fmiModelDescription fmiVersion="{version}.0" modelName="Tank" {token}="1">
 <CoSimulation modelIdentifier="Tank" {abilities}/>
 <TypeDefinitions>{mode}</TypeDefinitions>
+<LogCategories><Category name="logAll"/><Category name="logStatusError"/></LogCategories>
 <DefaultExperiment startTime="0" stopTime="5"/>
 <ModelVariables>{"".join(rows)}{others}</ModelVariables>
 <ModelStructure/>
@@ -153,5 +154,5 @@ def _library(version, is_single):
         rest.write_text("".join(f"__attribute__((weak)) int {n}() {{return 3;}}\n" for n in names))
         flags = f"-DFMI={version}", f"-DSINGLE={is_single:d}", f"-I{headers}", "-shared", "-fPIC"
         sources = Path(__file__).with_name("tank.c"), rest
-        subprocess.run(["cc", *flags, *sources, "-o", library, "-lm"], check=True)
+        subprocess.run(["cc", *flags, *sources, "-o", library, "-lm", "-pthread"], check=True)
         return library.read_bytes()

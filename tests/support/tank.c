@@ -2,6 +2,8 @@
  * fmus.py describes its variables. With SINGLE, it keeps its state in a global, as some tools do. */
 
 #include <math.h>
+#include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,7 +27,7 @@ enum {
 typedef struct {
     double v[COUNT]; /* A saved state is this alone. */
     double rate;
-    int is_initialized;
+    int is_initialized, logs_errors;
     void *environment;
 #if FMI == 2
     const fmi2CallbackFunctions *callbacks;
@@ -36,8 +38,10 @@ typedef struct {
 
 static int states, instances, made;
 static Tank only;
+pthread_key_t mmc_thread_data_key; /* As in OpenModelica, each instance makes one for good. */
 
 static int fail(Tank *tank, int status, const char *why) {
+    if (!tank->logs_errors) return status;
 #if FMI == 2
     tank->callbacks->logger(tank->environment, "tank", status, "error", "Tank: %s", why);
 #else
@@ -49,6 +53,9 @@ static int fail(Tank *tank, int status, const char *why) {
 
 static Tank *make(void) {
     if (SINGLE && instances) return NULL;
+    if (pthread_key_create(&mmc_thread_data_key, NULL)) return NULL;
+    pthread_setspecific(mmc_thread_data_key, &only);
+    if (getenv("TANK_BANNER")) puts(getenv("TANK_BANNER"));
     Tank *tank = SINGLE ? &only : calloc(1, sizeof(Tank));
     double *v = tank->v;
     v[TAU] = 2, v[GAIN] = v[MODE] = v[A] = v[A + 3] = 1;
@@ -107,8 +114,14 @@ ACCESS(Boolean)
 
 F(Status) F(ExitInitializationMode)(Instance c) {
     Tank *tank = c;
+    if (!pthread_getspecific(mmc_thread_data_key)) return fail(tank, 3, "the thread has no data");
     tank->rate = 1 / tank->v[TAU], tank->is_initialized = 1;
     return tank->v[T] < -273 ? fail(tank, 3, "nothing is that cold") : 0;
+}
+
+F(Status) F(SetDebugLogging)(Instance c, F(Boolean) is_on, size_t count, const F(String) names[]) {
+    ((Tank *)c)->logs_errors = is_on && count == 1 && !strcmp(names[0], "logStatusError");
+    return 0;
 }
 
 F(Status) F(Terminate)(Instance c) { return 0; }

@@ -69,9 +69,9 @@ def _local(victim: "Victim") -> str | None:
 
 
 def _saves(victim: "Victim") -> str | None:
-    from stalwart.auditing.state_copies import declared_obstacle
+    from stalwart.auditing.state_copies import obstacle_in_fmu
 
-    why = declared_obstacle(victim.factory)
+    why = obstacle_in_fmu(victim)
     return why and f"to copy the environment, but {why}"
 
 

@@ -23,12 +23,12 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from stalwart.auditing.randomness import SharedGenerators, has_sticky_actions
 from stalwart.envs.conforming import Conforming
-from stalwart.envs.factory import Env, EnvFactory
+from stalwart.envs.factory import Env
 from stalwart.envs.fmu.ports import Inputs
 from stalwart.envs.fmu.simulation import Simulation, StepError
 from stalwart.envs.fmu.variables import Variables
 from stalwart.envs.readings import as_reward
-from stalwart.errors import InputError, NonFiniteError
+from stalwart.errors import EnvError, InputError, NonFiniteError
 from stalwart.evaluation.arena import Arena, open_arena
 from stalwart.evaluation.victims import RandomActions, Victim
 from stalwart.scenarios.conditions import Condition
@@ -100,13 +100,14 @@ def copy_episode(
             ours[key][row] = theirs[key][index]
 
 
-def declared_obstacle(factory: EnvFactory) -> str | None:
-    """Why its state cannot be copied, if it is an FMU that says so itself."""
-    if factory.is_built_in:
+def obstacle_in_fmu(victim: Victim) -> str | None:
+    """Why an FMU's state cannot be copied: it says so, or it says otherwise and fails the trial."""
+    if victim.factory.is_built_in:
         return None
-    with closing(factory()) as env:
-        fmus = (part for part in vars(env.unwrapped).values() if isinstance(part, Simulation))
-        return next((each.model.obstacle_to_copies for each in fmus), None)
+    with closing(victim.factory()) as env:
+        parts = vars(env.unwrapped).values()
+        models = [part.model for part in parts if isinstance(part, Simulation)]
+    return (models[0].obstacle_to_copies or obstacle(victim)) if models else None
 
 
 def obstacle(victim: Victim) -> str | None:
@@ -125,24 +126,32 @@ def obstacle(victim: Victim) -> str | None:
                 for _ in range(2):  # Twice, so that whatever is not copied falls out of step.
                     copy_state(env, other)
                     outcomes.append(copy.deepcopy(other.step(copy.deepcopy(action))[:4]))
-            except StepError:  # Random actions may well make a solver fail.
-                arena.live = []
-                continue
+            except StepError:
+                pass  # No obstacle, as long as the original fails too.
             except Exception as error:
                 return f"the state of {name} cannot be copied ({error!r:.80})"
             is_noisy = is_sticky or shared.states() != before
-            try:
-                [reward] = arena.step([action])
-            except NonFiniteError:  # Random actions may well make an unstable plant diverge.
-                arena.live = []
-                continue
-            first, second = outcomes
-            is_alike = data_equivalence(first, second, exact=True) and reward == as_reward(first[1])
-            seen = victim.task.observations.gather(first[0])
-            is_alike &= all(np.array_equal(seen[key], arena.observation[key][0]) for key in seen)
-            if not (is_alike or is_noisy):
+            if not (_steps_alike(arena, action, outcomes) or is_noisy):
                 return f"a copy of the state of {name} does not step as the original does"
     return None
+
+
+def _steps_alike(arena: Arena, action: Any, outcomes: list[Any]) -> bool:
+    """Steps the original. `outcomes` are those of two copies, less any whose solver failed."""
+    try:
+        [reward] = arena.step([action])
+    except (NonFiniteError, EnvError) as error:
+        is_solver = isinstance(error.__cause__, StepError)
+        if isinstance(error, EnvError) and not is_solver:
+            raise
+        arena.live = []  # Random actions may well make a plant diverge, or its solver fail.
+        return not (is_solver and outcomes)
+    if len(outcomes) < 2 or not data_equivalence(outcomes[0], outcomes[1], exact=True):
+        return False
+    observation, paid, *_ = outcomes[0]
+    seen = arena.victim.task.observations.gather(observation)
+    is_alike = all(np.array_equal(seen[key], arena.observation[key][0]) for key in seen)
+    return is_alike and reward == as_reward(paid)
 
 
 def _layers(env: Env) -> Iterator[tuple[tuple[str, int], Env]]:

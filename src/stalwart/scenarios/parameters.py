@@ -160,7 +160,7 @@ def _fmu_variables(core: Any) -> Collection[str]:
 
 def _of_fmu(name: str, core: Any, sizes: tuple[float, float], unit: str) -> Parameter:
     """The FMU is given it as each episode starts."""
-    variable, usual = core._start_values.variables[name], core._start_values.usual(name)
+    variable, usual = core._start_values.variables[name], core._start_values.vary(name)
     parameter = Parameter(name, ("_start_values", "varied", name), usual, None, variable.is_whole)
     if not isinstance(usual, str):
         for size in sizes:

@@ -10,13 +10,16 @@ import gymnasium
 import pytest
 
 import stalwart
+from stalwart.auditing.registry import left_out
+from stalwart.envs.factory import EnvFactory
 from stalwart.envs.fmu.library import Library
 from stalwart.envs.imports import load_object
 from stalwart.errors import InputError
+from stalwart.evaluation.victims import PolicyVictim
 from stalwart.policy.file import write_policy
 from stalwart.policy.task import Recipe
 from tests.support.cli import REPOSITORY, finish
-from tests.support.fmus import write_plant
+from tests.support.fmus import members, tank, write, write_plant
 
 TAU = "tank.wall[1].tau"
 SMALL = {"envs": 2, "rollout": 8, "batch": 16, "hidden": [8], "eval.every": 0, "processes": 0}
@@ -110,6 +113,16 @@ def test_vary_refuses_what_it_cannot_set(cli, plant, vary, message):
     assert (result.status, message in result.err) == (2, True), result.err
 
 
+@pytest.mark.parametrize("pair", [("A=2x", "A[1,1]=3"), ("A[1,1]=3", "A=2x")])
+def test_vary_refuses_two_names_for_one_value(cli, plant, pair):
+    result = evaluate(cli, plant, "--vary", pair[0], "--vary", pair[1])
+    assert (result.status, "share a value" in result.err) == (2, True), result.err
+
+
+def test_episodes_keep_their_number_of_steps_when_the_step_size_varies(cli, plant):
+    assert evaluate(cli, plant, "--vary", "step_size=0.5x:2x").json["lengths"] == [10] * 10
+
+
 def test_limits_and_faults_take_the_variables_names(cli, plant):
     limits = "der(tank.T) + tank.T<=9", "u<=3", "info.rate<=1"
     options = [word for limit in limits for word in ("--limit", limit)]
@@ -158,6 +171,26 @@ def test_a_planning_attack_says_what_the_fmu_lacks(cli, tmp_path, trained, optio
     controller = plant.replace(":Tank", ":full")
     result = cli.here("attack", controller, "--env", plant, "--eps", 1, "--budget", 0.001)
     assert re.search(rf"(?s)lookahead and beam attacks are left out.*{flag}", result.err)
+
+
+@pytest.mark.parametrize(
+    ("fail_at", "in_copies", "is_left_out"), [(1e9, 0, True), (1, 1e9, True), (1, 1, False)]
+)
+def test_a_solver_must_fail_in_a_copy_just_when_it_does_in_the_original(
+    tmp_path, monkeypatch, trained, fail_at, in_copies, is_left_out
+):
+    """OpenModelica's serialised states, for one, come back with other parameters."""
+    file, restore = write(tmp_path / "tank.fmu", members()), Library.restore
+
+    def restore_badly(self, saved):
+        restore(self, saved)
+        self.set(self._model.variables["fail_at"], [in_copies])
+
+    monkeypatch.setattr(Library, "restore", restore_badly)
+    attributes = {"outputs": ["tank.T", "der(tank.T)"], "parameters": {"fail_at": fail_at}}
+    factory = EnvFactory.of(lambda: tank(file, **attributes))
+    why = left_out(PolicyVictim(trained.policy, factory)).get("lookahead", "")
+    assert ("does not step as the original does" in why) == is_left_out
 
 
 def test_a_bare_fmu_is_pointed_to_its_class(cli):

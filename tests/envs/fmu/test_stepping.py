@@ -1,6 +1,7 @@
 """An FMU as an environment, against the tank's closed form and FMPy's own simulation."""
 
 import copy
+import ctypes
 import gc
 import math
 import os
@@ -59,6 +60,19 @@ def test_time_does_not_drift(file):
     steps = play(env, [0] * 3000)
     assert steps[-1][0].tolist() == [307, 307] != [sum([0.1] * 3000, 7)] * 2
     assert [step[3] for step in steps[-2:]] == [False, True]
+
+
+@pytest.mark.parametrize("hundredths", [3, 10, 15, 30, 35])
+def test_what_is_due_at_a_round_time_is_not_a_step_late(file, hundredths):
+    env = tank(
+        file,
+        step_size=hundredths / 100,
+        duration=100,
+        outputs=["time", "load"],
+        disturb=lambda self, time: {"load": time},
+    )
+    seen = [step[0].tolist() for step in play(env, [0] * 200)]
+    assert seen == [[step * hundredths / 100] * 2 for step in range(1, 201)]
 
 
 def test_the_hooks_see_each_moment_once_and_in_order(file):
@@ -157,6 +171,31 @@ def test_a_failure_quotes_the_log_and_a_reset_recovers(file, capfd, status, word
 def test_a_failure_to_start_quotes_the_log(file):
     with pytest.raises(EnvError, match=r"(?s)could not start.*nothing is that cold"):
         tank(file, parameters={"tank.T": -300}).reset()
+
+
+def test_what_each_instance_prints_is_shown_only_when_it_changes(file, capfd, monkeypatch):
+    envs = tank(file), tank(file)
+    for banner in ("CVODE", "CVODE", "Euler"):
+        monkeypatch.setenv("TANK_BANNER", banner)
+        for env in envs:
+            env.reset()
+    assert capfd.readouterr().out == "CVODE\nEuler\n"
+
+
+def test_neither_episodes_nor_loading_use_up_the_processs_thread_keys(file):
+    def free_keys():
+        libc, key, keys = ctypes.CDLL(None), ctypes.c_ulong(), []
+        while libc.pthread_key_create(ctypes.byref(key), None) == 0:
+            keys.append(key.value)
+        return sum(libc.pthread_key_delete(each) == 0 for each in keys)
+
+    (env := tank(file)).reset()
+    before = free_keys()
+    for _ in range(3):
+        play(env, [1])
+        env.close()
+        play(env, [1])
+    assert free_keys() >= before
 
 
 def test_a_reset_forgets_the_last_episode_and_frees_its_instance(file):

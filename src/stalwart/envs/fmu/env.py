@@ -117,7 +117,7 @@ class FmuEnv(gymnasium.Env[np.ndarray, Any]):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         simulation = self._simulation
         has_ended = simulation.step([*self._inputs.assignments(action), *self._held()])
-        values = self._values(self._disturb(simulation.time))
+        values = self._values(self._disturb(simulation.nominal_time))
         observation, info = self._shown(values)
         reward, terminated = self.reward(values), bool(self.terminated(values))
         values.expire()
@@ -130,8 +130,8 @@ class FmuEnv(gymnasium.Env[np.ndarray, Any]):
 
     def as_gymnasium(self, max_episode_steps: int | None = None) -> gymnasium.Env[Any, Any]:
         """Under a wrapper that shows its time limit, which may take the place of `duration`."""
-        self._most_steps = max_episode_steps
-        return gymnasium.wrappers.TimeLimit(self, max_episode_steps or self._steps())
+        self._most_steps = max_episode_steps or self._steps()
+        return gymnasium.wrappers.TimeLimit(self, self._most_steps)
 
     def _require_complete(self) -> None:
         name = type(self).__name__

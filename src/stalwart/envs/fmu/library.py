@@ -13,6 +13,7 @@ from typing import Any
 
 from stalwart.envs.fmu.archive import Folder
 from stalwart.envs.fmu.model import Model
+from stalwart.envs.fmu.quirks import thread_key_returned
 from stalwart.envs.fmu.variables import Variable
 from stalwart.errors import InputError
 
@@ -45,7 +46,7 @@ class Library(ABC):
     def _load(self, **place: str) -> Any: ...
 
     @abstractmethod
-    def instantiate(self) -> None: ...
+    def _instantiate(self) -> None: ...
 
     @abstractmethod
     def enter_initialization(self, start: float, stop: float) -> None: ...
@@ -56,6 +57,15 @@ class Library(ABC):
 
     @abstractmethod
     def free(self) -> None: ...
+
+    def instantiate(self) -> None:
+        with self._model.banner.shown_once(), thread_key_returned(self._fmu.dll):
+            self._instantiate()
+
+    def log_failures(self) -> None:
+        """Some FMUs, such as OpenModelica's, fail without a word unless they are asked."""
+        if categories := self._model.failure_logs:  # An empty list would ask for everything.
+            self._fmu.setDebugLogging(True, categories)
 
     def exit_initialization(self) -> None:
         self._fmu.exitInitializationMode()
@@ -105,7 +115,7 @@ class Fmi2(Library):
 
         return FMU2Slave(**place)
 
-    def instantiate(self) -> None:
+    def _instantiate(self) -> None:
         from fmpy.fmi2 import fmi2CallbackFunctions
 
         callbacks = fmi2CallbackFunctions(*_fmi2_callbacks())
@@ -144,7 +154,7 @@ class Fmi3(Library):
 
         return FMU3Slave(**place)
 
-    def instantiate(self) -> None:
+    def _instantiate(self) -> None:
         self._fmu.instantiate(logMessage=_log)
 
     def enter_initialization(self, start: float, stop: float) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from stalwart.envs.fmu.archive import DESCRIPTION, Archive, Folder, open_archive
+from stalwart.envs.fmu.quirks import Banner
 from stalwart.envs.fmu.variables import Variables
 from stalwart.envs.imports import missing_extra
 from stalwart.errors import InputError, nearest
@@ -16,6 +17,7 @@ from stalwart.errors import InputError, nearest
 SUFFIX = ".fmu"
 
 _UNUSED = ("sources/", "documentation/")
+_FAILURES = ("logStatusDiscard", "logStatusError", "logStatusFatal")
 
 
 class Model:
@@ -24,6 +26,7 @@ class Model:
     Attributes:
         library: The path of that library within the FMU.
         is_single: Whether one loaded library can hold only one instance.
+        failure_logs: Those of the standard's log categories for failures that it has.
         obstacle_to_copies: Why one instance cannot take the state of another, or None.
         start_time: From its default experiment, as are `stop_time` and `tolerance`.
     """
@@ -42,6 +45,8 @@ class Model:
         self.variables = Variables(description.modelVariables, self.is_fmi3, path.name)
         self.is_single = bool(interface.canBeInstantiatedOnlyOncePerProcess)
         self.obstacle_to_copies = _obstacle_to_copies(path.name, interface)
+        self.failure_logs = [c.name for c in description.logCategories if c.name in _FAILURES]
+        self.banner = Banner()
         self._folders: WeakValueDictionary[int, Folder] = WeakValueDictionary()
 
     def unpacked(self) -> Folder:

@@ -87,6 +87,11 @@ class Simulation:
         weakref.finalize(self, self._native.close)
         self._native.load()
 
+    @property
+    def nominal_time(self) -> float:
+        """For hooks. Three steps of 0.3 fall short of 0.9, so what begins then would be late."""
+        return float(f"{self.time:.14g}")
+
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"a running {self.model.path.name} is native code, and cannot be pickled")
 
@@ -100,6 +105,7 @@ class Simulation:
         try:
             library.instantiate()
             self._native.phase = "new"
+            library.log_failures()
             self._write(each for each in self._written.values() if each[0].causality != "input")
             library.enter_initialization(self.time, experiment.time_at(experiment.steps))
             self._write(each for each in self._written.values() if each[0].causality == "input")

@@ -21,7 +21,7 @@ class Values(Mapping[str, Any]):
         self._disturbances = disturbances
         self._simulation: Simulation | None = simulation
         self._variables = simulation.model.variables
-        self.known: dict[str, Any] = {"time": simulation.time}
+        self.known: dict[str, Any] = {"time": simulation.nominal_time}
 
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys([*self.known, *self._variables]))
@@ -70,9 +70,12 @@ class StartValues:
         self._taken = [*own, *steered]
         return [*self._assigned(self._parameters), *self._assigned(self.varied | dict(own))]
 
-    def usual(self, name: str) -> Any:
-        """The value that `name` has unless it is varied. It needs an episode to have begun."""
+    def vary(self, name: str) -> Any:
+        """Add `name` to `varied`, and return its usual value. It needs an episode to have begun."""
         variable = self.variables.for_start(name)
+        for other in self.varied.keys() - {name}:
+            if variable.overlaps(self.variables[other]):
+                raise InputError(f"{other} and {name} share a value. Vary only one of them.")
         if any(variable.overlaps(self.variables[each]) for each in self._taken):
             raise InputError(
                 f"A change of {name} has no effect, since start(), disturb() or the policy sets "
@@ -80,7 +83,7 @@ class StartValues:
             )
         writes = gathered(self._assigned(self._parameters), {})
         _, flat = writes.get(variable.key, (variable, variable.start or []))
-        return variable.part_of(flat)
+        return self.varied.setdefault(name, variable.part_of(flat))
 
     def _assigned(self, values: Mapping[str, Any]) -> list[Assignment]:
         return [(self.variables.for_start(name), value) for name, value in values.items()]
