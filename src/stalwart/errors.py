@@ -53,6 +53,10 @@ class InputError(_RedactedError, ValueError):
     """A setting, name or file is wrong. The command line exits with status 2."""
 
 
+class DefinitionError(InputError):
+    """An environment is defined wrongly, in a way that shows only once it runs."""
+
+
 class RunError(_RedactedError, RuntimeError):
     """Something failed while running. The command line exits with status 1."""
 

@@ -112,7 +112,7 @@ def obstacle_in_fmu(victim: Victim) -> str | None:
 
 def obstacle(victim: Victim) -> str | None:
     """Why copies of the environment cannot stand for it, if a short trial shows that."""
-    name, victim = victim.factory.name, RandomActions(victim.factory, seed=0)
+    victim = RandomActions(victim.factory, seed=0)
     with open_arena(victim, 1) as arena, closing(victim.factory()) as other:
         [env] = arena.envs
         other.reset(seed=1)
@@ -129,10 +129,10 @@ def obstacle(victim: Victim) -> str | None:
             except StepError:
                 pass  # No obstacle, as long as the original fails too.
             except Exception as error:
-                return f"the state of {name} cannot be copied ({error!r:.80})"
+                return f"its state cannot be copied ({error!r:.80})"
             is_noisy = is_sticky or shared.states() != before
             if not (_steps_alike(arena, action, outcomes) or is_noisy):
-                return f"a copy of the state of {name} does not step as the original does"
+                return "a copy of its state does not step as the original does"
     return None
 
 

@@ -27,7 +27,7 @@ from stalwart.envs.tcp.env import TcpEnv
 from stalwart.envs.tcp.simulators import Simulators
 from stalwart.envs.vectors import FirstOfVector
 from stalwart.envs.zoo_wrappers import WRAPPERS
-from stalwart.errors import EnvError, InputError, NonFiniteError, unknown
+from stalwart.errors import DefinitionError, EnvError, InputError, NonFiniteError, unknown
 from stalwart.policy.task import Recipe
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
@@ -192,8 +192,9 @@ def _route_mujoco_warnings() -> None:
 
 def env_error(doing: str, error: BaseException) -> EnvError:
     """An environment's exception with its traceback as text, which survives leaving a worker."""
-    if isinstance(error, SimulatorError):
-        return SimulatorError(f"{doing}: {error}")
+    if isinstance(error, EnvError):  # Its message says it all.
+        kind = SimulatorError if isinstance(error, SimulatorError) else EnvError
+        return kind(f"{doing}: {error}")
     return EnvError(f"{doing} failed:\n{''.join(traceback.format_exception(error)).rstrip()}")
 
 
@@ -202,7 +203,7 @@ def env_errors(where: Callable[[], str]) -> Iterator[None]:
     """Report whatever goes wrong in the block as the environment's error."""
     try:
         yield
-    except NonFiniteError:
+    except (DefinitionError, NonFiniteError):
         raise
     except InputError as error:
         raise EnvError(f"{where()}: {error}") from error

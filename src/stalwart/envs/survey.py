@@ -17,7 +17,7 @@ from stalwart.envs.factory import Env, EnvFactory, env_error
 from stalwart.envs.readings import read_mask
 from stalwart.envs.tcp.connection import SimulatorError
 from stalwart.envs.vectors import ReadyMade
-from stalwart.errors import InputError
+from stalwart.errors import DefinitionError, InputError
 from stalwart.policy.task import Task
 from stalwart.replay.transition import Stacking
 
@@ -73,25 +73,25 @@ def _first_mask(env: Env, name: str) -> Any:
         raise env_error(f"Resetting {name}", error) from None
     except Exception as error:
         # A wrapper may have failed to unpack what the old interface returns.
-        with _only_old_interface():
+        with _only_lasting_failures():
             Conforming(env.unwrapped).reset(seed=0)
         raise env_error(f"Resetting {name}", error) from error
 
 
 def _try_step(env: Env, task: Task, mask: Any) -> None:
     layout = task.actions
-    with _only_old_interface():
+    with _only_lasting_failures():
         flags = np.ones(sum(layout.choices), bool) if mask is None else layout.flatten_mask(mask)
         env.step(layout.allowed(flags, np.random.default_rng(0)))
 
 
 @contextmanager
-def _only_old_interface() -> Iterator[None]:
+def _only_lasting_failures() -> Iterator[None]:
     """Any other failure comes again in training, which reports where."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        if isinstance(error, OldInterfaceError | SimulatorError):
+        if isinstance(error, DefinitionError | OldInterfaceError | SimulatorError):
             raise
 
 

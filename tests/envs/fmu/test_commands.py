@@ -139,6 +139,24 @@ def test_a_solver_that_fails_crosses_every_limit_or_else_stops_the_command(cli, 
     assert evaluate(cli, plant, "--limit", "u<=3").json["limits"][0]["violations"] == 10
     result = evaluate(cli, plant)
     assert (result.status, "Tank: the solver gave up" in result.err) == (1, True)
+    assert "Traceback" not in result.err
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        "Tank.outputs, Tank.derive = ['tank.T', 'gian'], lambda *_: {}",
+        "Tank.reward = lambda _, values: values['gian']",
+        "Tank.start = lambda _: {'gian': 1}",
+    ],
+)
+def test_a_name_that_only_a_hook_shows_to_be_wrong_is_bad_input(cli, plant, mistake):
+    with (cli.folder / "plant/plant.py").open("a") as file:
+        file.write(mistake)
+    training = cli.here("train", "ppo", plant, "--out", "run")
+    for result in (cli.here("check", plant), evaluate(cli, plant), training):
+        assert (result.status, "Did you mean 'gain'?" in result.err) == (2, True), result.err
+    assert not (cli.folder / "run").exists()
 
 
 def test_a_run_resumes_exactly_and_may_outlast_the_duration(tmp_path, plant):

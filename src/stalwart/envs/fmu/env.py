@@ -4,7 +4,8 @@ import math
 import numbers
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,7 +17,7 @@ from stalwart.envs.fmu.model import read_model
 from stalwart.envs.fmu.ports import Inputs, readings
 from stalwart.envs.fmu.simulation import Assignment, Experiment, Simulation, gathered
 from stalwart.envs.fmu.values import StartValues, Values
-from stalwart.errors import InputError
+from stalwart.errors import DefinitionError, InputError
 
 _REQUIRED = {
     "file": '"plant.fmu"',
@@ -24,6 +25,15 @@ _REQUIRED = {
     "outputs": '["y"]',
     "step_size": "0.1",
 }
+
+
+@contextmanager
+def _as_definition() -> Iterator[None]:
+    """The names and values that hooks give can be checked only as they come."""
+    try:
+        yield
+    except InputError as error:
+        raise DefinitionError(str(error)) from error
 
 
 class FmuEnv(gymnasium.Env[np.ndarray, Any]):
@@ -100,6 +110,7 @@ class FmuEnv(gymnasium.Env[np.ndarray, Any]):
         """Signals of your own, such as a setpoint or an error, which join `values`."""
         return {}
 
+    @_as_definition()
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
@@ -114,6 +125,7 @@ class FmuEnv(gymnasium.Env[np.ndarray, Any]):
         values.expire()
         return shown
 
+    @_as_definition()
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         simulation = self._simulation
         has_ended = simulation.step([*self._inputs.assignments(action), *self._held()])
