@@ -199,6 +199,7 @@ def test_a_folder_is_continued_only_by_its_own_study(tune, tmp_path):
     for content in (
         "",
         "[" * 100_000,
+        "9" * 5_000,
         json.dumps(stored | {"runs": {"trials": [second]}}),
         json.dumps(stored | {"runs": {"trials": [first | {"marks": []}]}}),
         json.dumps(stored | {"runs": {"trials": [first | {"settings": {"env.x": "other"}}]}}),
@@ -220,7 +221,7 @@ def test_a_folder_is_continued_only_by_its_own_study(tune, tmp_path):
 def test_a_stored_value_of_a_range_must_be_a_finite_number(tune):
     file = tune({"env.x": (0.0, 4.0)}, trials=1).path / "study.json"
     stored = json.loads(file.read_text())
-    for value in (float("nan"), float("inf"), "1", None):
+    for value in (float("nan"), float("inf"), 10**400, "1", None):
         stored["runs"]["trials"][0]["settings"]["env.x"] = value
         file.write_text(json.dumps(stored))
         with pytest.raises(stalwart.InputError, match="damaged"):

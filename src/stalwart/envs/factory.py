@@ -21,9 +21,10 @@ from stalwart.envs.conforming import BUILT_IN, conform, require_gymnasium, requi
 from stalwart.envs.imports import absolute, load_module, load_object, missing_extra
 from stalwart.envs.payload import portable
 from stalwart.envs.suites import canonical_in_suite, is_game_in_suite, make_in_suite, suite_of
-from stalwart.envs.tcp.addresses import canonical_tcp, is_tcp
+from stalwart.envs.tcp.addresses import canonical_tcp
 from stalwart.envs.tcp.connection import SimulatorError
 from stalwart.envs.tcp.env import TcpEnv
+from stalwart.envs.tcp.scheme import is_tcp
 from stalwart.envs.tcp.simulators import Simulators
 from stalwart.envs.vectors import FirstOfVector
 from stalwart.envs.zoo_wrappers import WRAPPERS

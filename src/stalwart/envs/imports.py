@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from stalwart.envs.tcp.addresses import is_tcp
+from stalwart.envs.tcp.scheme import is_tcp
 from stalwart.errors import InputError, unknown
 from stalwart.helpers import note_changes
 

@@ -16,7 +16,7 @@ from stalwart.envs.fmu.env import FmuEnv
 from stalwart.envs.fmu.model import SUFFIX
 from stalwart.envs.imports import absolute, load_object
 from stalwart.envs.suites import needs_trust, suite_of
-from stalwart.envs.tcp.addresses import is_tcp
+from stalwart.envs.tcp.scheme import is_tcp
 from stalwart.envs.zoo_wrappers import WRAPPERS
 from stalwart.errors import SECRET, InputError
 from stalwart.policy.controller import AnyPolicy

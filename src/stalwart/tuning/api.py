@@ -18,6 +18,7 @@ from stalwart.experiment.sources import AgentSource, EnvSource, Sources
 from stalwart.files import PathLike
 from stalwart.formatting import count
 from stalwart.launch import seeds as launching
+from stalwart.launch.api import require_connections
 from stalwart.networks.custom import NetworkFunction
 from stalwart.policy.secrets import shareable
 from stalwart.runners.gpus import Look
@@ -101,6 +102,7 @@ def tune(
         given = request.settings_from(config, agent, env, trust=trust, steps=steps, seed=seed)
         plan = Plan.prepare(Sources(agent, env, network), given, asked, threat, trust, look)
     launching.require_one_of_many(example := plan.example)
+    require_connections(example, address)
     trainer = payload.wrap(Trainer(plan.sources, plan.threat, trust))
     display = choose_display(progress)
     with joined(address) as cluster:

@@ -1,9 +1,11 @@
 """Which run comes next, and the loop that keeps every worker busy with them."""
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import count, islice
 
+from stalwart.errors import RunError
 from stalwart.experiment.settings import RunSettings
 from stalwart.launch.seeds import MOST_SEEDS
 from stalwart.runners.signals import StopSignals
@@ -12,7 +14,7 @@ from stalwart.tuning.finals import finalist_count
 from stalwart.tuning.sampling import propose
 from stalwart.tuning.space import Point, as_typed
 from stalwart.tuning.study import FRESH, GROUPS, REPEATS, Group, Study
-from stalwart.tuning.task import Died, News, Ready, Task, Workers
+from stalwart.tuning.task import Died, Halted, News, Ready, Task, Workers
 from stalwart.tuning.trials import Trial, bars
 from stalwart.views.progress import Display, Status
 
@@ -126,6 +128,11 @@ class Schedule:
                     self._display.say(f"{_name(group, trial)}: {news.cause} It starts again.")
             case Died():
                 self._idle = [each for each in self._idle if each != worker]
+            case Halted():
+                raise RunError(
+                    f"{news.cause}\nThe study is saved. To go on, give the same command with "
+                    f"--out {shlex.quote(str(self._study.home.path))}"
+                )
             case str() if news not in self._warnings:
                 self._warnings.add(news)
                 self._display.say(f"Warning: {news}")

@@ -1,12 +1,10 @@
 """A study's folder, and `study.json`, which holds everything that is needed to continue it."""
 
 import json
-import math
 import shutil
+import sys
 from pathlib import Path
 from typing import Any, Literal, get_args
-
-from pydantic import ValidationError
 
 from stalwart.errors import InputError
 from stalwart.experiment.request import keep_start
@@ -122,7 +120,9 @@ def _read(file: Path) -> _Stored:
         if isinstance(version := content["format"], int) and version > FORMAT:
             raise NewerFormatError(file, version, FORMAT)
         return _Stored.model_validate(content)
-    except (json.JSONDecodeError, ValidationError, RecursionError, KeyError, TypeError):
+    except NewerFormatError:
+        raise
+    except (ValueError, RecursionError, KeyError, TypeError):
         raise _damaged(file) from None
 
 
@@ -140,7 +140,7 @@ def _require_sound(file: Path, stored: _Stored, space: Space) -> None:
     """Stored settings are run, so they may be only what this request could have chosen."""
     for trial in stored.trials:
         is_inside = trial.settings.keys() == space.keys() and all(
-            is_number(value) and math.isfinite(value)
+            is_number(value) and abs(value) <= sys.float_info.max
             if isinstance(space[key], Range)
             else space[key].holds(value)
             for key, value in trial.settings.items()

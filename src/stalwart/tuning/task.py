@@ -35,7 +35,13 @@ class Died(NamedTuple):
     is_to_blame: bool = True
 
 
-News: TypeAlias = Ready | Died | Status | str | Trial
+class Halted(NamedTuple):
+    """A simulator has gone or hangs. That is no fault of the trial's, and would fail all others."""
+
+    cause: str
+
+
+News: TypeAlias = Ready | Died | Halted | Status | str | Trial
 """Text is a warning. After a `Trial`, the worker waits for another task."""
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from stalwart.agents.robust.base import robust_of
 from stalwart.envs.global_randomness import global_randomness_kept
+from stalwart.envs.tcp.connection import GarbledError, SimulatorError
 from stalwart.envs.twins.lookup import Twin
 from stalwart.errors import InputError, RunError, redact
 from stalwart.evaluation.adversaries import screening_return
@@ -24,7 +25,7 @@ from stalwart.storage.config import Tree
 from stalwart.storage.folder import RunFolder
 from stalwart.threats.threat import Threat
 from stalwart.training.callbacks import Row, Snapshot
-from stalwart.tuning.task import Task
+from stalwart.tuning.task import Halted, Task
 from stalwart.tuning.trials import Mark, Trial, abridged
 from stalwart.views.progress import Display
 
@@ -41,7 +42,7 @@ class Trainer:
     trust: bool
     _twins: dict[str, Twin] = field(default_factory=dict)  # By the environment's recipe.
 
-    def perform(self, task: Task, display: Display) -> Trial:
+    def perform(self, task: Task, display: Display) -> Trial | Halted:
         began, judge, folder = time.perf_counter(), _Judge(task, self.threat), RunFolder(task.path)
         try:
             self._train(task, folder, judge, display, began)
@@ -49,6 +50,8 @@ class Trainer:
         except _PrunedError:
             outcome = {"state": "pruned"}
         except (Exception, SystemExit) as error:  # A user's agent or network may raise anything.
+            if outage := _outage_behind(error):
+                return Halted(str(outage))
             kind = "" if isinstance(error, InputError | RunError) else f"{type(error).__name__}: "
             outcome = {"state": "failed", "error": abridged(redact(f"{kind}{error}"))}
         if not task.is_kept:
@@ -91,6 +94,13 @@ class Trainer:
             name: getattr(settings, name).with_changes(every=n) for name, n in periods.items()
         }
         return experiment.with_settings(**groups)
+
+
+def _outage_behind(error: BaseException | None) -> SimulatorError | None:
+    """A bad answer does not count, since a trial's own actions may drive a plant to NaN."""
+    while error is not None and not isinstance(error, SimulatorError):
+        error = error.__cause__ or error.__context__
+    return None if isinstance(error, GarbledError) else error
 
 
 class _PrunedError(Exception):

@@ -7,10 +7,10 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
+from stalwart.envs.tcp.scheme import SCHEME, is_tcp
 from stalwart.errors import InputError
 from stalwart.settings import Positive, PositiveCount, Settings
 
-_SCHEME = "tcp://"
 _ADDRESS = re.compile(r"(?:(\w[\w.-]{0,252})|\[([\w:.%-]+)\]):([0-9]{1,5})/?")
 
 
@@ -19,7 +19,7 @@ class Address(NamedTuple):
     port: int
 
     def __str__(self) -> str:
-        return f"{_SCHEME}{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+        return f"{SCHEME}{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
 
 
 class Options(Settings):
@@ -27,10 +27,6 @@ class Options(Settings):
     """The seconds to wait for a connection, and for each answer."""
     connections: PositiveCount | None = None
     """How many each address takes at once. By default, they are counted."""
-
-
-def is_tcp(reference: object) -> bool:
-    return isinstance(reference, str) and reference.lstrip().lower().startswith(_SCHEME)
 
 
 def parse_tcp(reference: str) -> tuple[list[Address], Options]:
@@ -45,13 +41,13 @@ def parse_tcp(reference: str) -> tuple[list[Address], Options]:
 
 def canonical_tcp(reference: str) -> str:
     addresses, options = parse_tcp(reference)
-    listed = ",".join(str(address).removeprefix(_SCHEME) for address in addresses)
+    listed = ",".join(str(address).removeprefix(SCHEME) for address in addresses)
     query = "&".join(f"{key}={n:.15g}" for key, n in options.model_dump(exclude_none=True).items())
-    return f"{_SCHEME}{listed}{'?' * bool(query)}{query}"
+    return f"{SCHEME}{listed}{'?' * bool(query)}{query}"
 
 
 def _address(text: str) -> Address:
-    match = _ADDRESS.fullmatch(text[len(_SCHEME) :] if is_tcp(text) else text)
+    match = _ADDRESS.fullmatch(text[len(SCHEME) :] if is_tcp(text) else text)
     if match and 0 < (port := int(match[3])) < 2**16:
         with suppress(ValueError):
             host = match[1] or str(ipaddress.IPv6Address(match[2]))

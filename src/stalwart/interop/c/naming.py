@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from stalwart.envs.factory import Env, EnvLike, env_error
-from stalwart.envs.tcp.addresses import is_tcp
+from stalwart.envs.tcp.scheme import is_tcp
 from stalwart.envs.trust import factory_for
 from stalwart.errors import InputError, RunError
 from stalwart.interop.c.text import word

@@ -15,7 +15,7 @@ from stalwart.envs.factory import Env, EnvFactory, EnvFunction, EnvLike, find_sp
 from stalwart.envs.imports import load_object
 from stalwart.envs.readings import starts_with_mask
 from stalwart.envs.suites import suite_of
-from stalwart.envs.tcp.addresses import is_tcp
+from stalwart.envs.tcp.scheme import is_tcp
 from stalwart.envs.trust import factory_for, is_only_words
 from stalwart.errors import InputError
 from stalwart.evaluation.episodes import require_fit
