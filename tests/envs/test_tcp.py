@@ -477,3 +477,21 @@ def test_ppo_learns_the_simulator_in_c(example, tmp_path):
         options = {"config": {"eval.every": 0}, "out": tmp_path / "run", "progress": False}
         run = stalwart.train("ppo", address, steps=20_000, **options)
     assert run.return_mean > idle / 2
+
+
+def test_a_study_stops_when_its_simulator_hangs_up_and_goes_on_when_it_is_back(tmp_path):
+    config = SMALL | {"envs": 1, "rollout": 32, "batch": 32}
+    with Simulator() as simulator:
+        address, search = f"{simulator.address}?connections=1", {"lr": [1e-3, 1e-2]}
+        options = {"trials": 1, "seeds": 1, "steps": 64, "out": tmp_path, "progress": False}
+        tune = partial(stalwart.tune, "ppo", address, config=config, search=search, **options)
+
+        def hang_up_in_a_trial(connection, request, answer):
+            if request["op"] == "step" and (tmp_path / "trials").exists():
+                connection.shutdown(socket.SHUT_RDWR)
+
+        simulator.spoil = hang_up_in_a_trial
+        with pytest.raises(stalwart.RunError, match=r"answered step\.\nThe study is saved"):
+            tune()
+        simulator.spoil = None
+        assert [trial.state for trial in tune().trials] == ["complete"]
