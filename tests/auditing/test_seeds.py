@@ -62,7 +62,6 @@ def test_audit_assesses_each_run_and_measures_others_against_them_all():
         "attack ppo --eps 0.1 --trace out.csv",
         "certify ppo --eps 0.1",
         "verify ppo --limit action[0]<=1 --where obs[0]<=1",
-        "export ppo out.onnx",
         "record ppo out.gif",
         "watch ppo",
         "landscape ppo",

@@ -198,7 +198,8 @@ def test_an_environment_names_its_actions_and_a_simulator_is_not_called_unasked(
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         recipe = Recipe(f"tcp://127.0.0.1:{server.getsockname()[1]}?timeout=1")
-        stalwart.export(replace(pole, recipe=recipe), tmp_path / "p.c", trust=True)
+        with pytest.warns(UserWarning, match="does not connect unasked"):
+            stalwart.export(replace(pole, recipe=recipe), tmp_path / "p.c", trust=True)
         assert select.select([server], [], [], 0)[0] == []
     assert "P_OBS_3 = 3" in (tmp_path / "p.h").read_text()
 

@@ -47,8 +47,14 @@ def names_for(policy: Policy, env: EnvLike, given: str | Sequence[str] | None) -
     """Those given, or else the environment's own if it can be made, or else their places."""
     plain = _names(Signals(_Spaces(policy), given))
     is_needless = given is not None or not plain.features
-    # Connecting unasked could disturb a plant that is in use.
-    if env is None and (is_needless or policy.recipe.id is None or is_tcp(policy.recipe.id)):
+    if env is None and (is_needless or policy.recipe.id is None):
+        return plain
+    if env is None and is_tcp(policy.recipe.id):  # Connecting could disturb a plant that is in use.
+        warnings.warn(
+            "The header gives the features' places, since export does not connect unasked. For "
+            "the simulator's own names give its address with --env (env=), or use --names.",
+            stacklevel=2,
+        )
         return plain
     try:
         with closing(factory_for(policy, env)()) as made:
