@@ -495,3 +495,20 @@ def test_a_study_stops_when_its_simulator_hangs_up_and_goes_on_when_it_is_back(t
             tune()
         simulator.spoil = None
         assert [trial.state for trial in tune().trials] == ["complete"]
+
+
+def test_a_bad_answer_fails_only_its_trial(tmp_path):
+    config = SMALL | {"envs": 1, "rollout": 32, "batch": 32}
+    with Simulator() as simulator:
+        address, search = f"{simulator.address}?connections=1", {"lr": [1e-3, 1e-2]}
+        options = {"trials": 2, "seeds": 1, "steps": 64, "out": tmp_path, "progress": False}
+
+        def garble_once_in_a_trial(connection, request, answer):
+            if request["op"] == "step" and (tmp_path / "trials").exists():
+                simulator.spoil = None
+                return line_of(answer | {"reward": float("nan")})
+            return None
+
+        simulator.spoil = garble_once_in_a_trial
+        tuned = stalwart.tune("ppo", address, config=config, search=search, **options)
+    assert [trial.state for trial in tuned.trials] == ["failed", "complete"]

@@ -194,7 +194,7 @@ def _route_mujoco_warnings() -> None:
 def env_error(doing: str, error: BaseException) -> EnvError:
     """An environment's exception with its traceback as text, which survives leaving a worker."""
     if isinstance(error, EnvError):  # Its message says it all.
-        kind = SimulatorError if isinstance(error, SimulatorError) else EnvError
+        kind = type(error) if isinstance(error, SimulatorError) else EnvError
         return kind(f"{doing}: {error}")
     return EnvError(f"{doing} failed:\n{''.join(traceback.format_exception(error)).rstrip()}")
 
