@@ -1,4 +1,4 @@
-"""Numbers as people read them. A bound is always rounded toward the weaker claim."""
+"""Numbers and text as people read them. A bound is always rounded toward the weaker claim."""
 
 import math
 
@@ -33,3 +33,10 @@ def at_most(rate: float) -> str:
 
 def interval(ends: tuple[float, float] | None) -> str:
     return "no interval from one episode" if ends is None else " to ".join(map(number, ends))
+
+
+def printable(text: str, keep: str = "") -> str:
+    """With `?` for each character that would command a terminal or break a line, but `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else "?" for c in text)

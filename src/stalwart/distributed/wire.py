@@ -11,6 +11,8 @@ import msgpack
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from stalwart import formatting
+
 PROTOCOL = 1
 FLOAT = np.dtype("<f4")
 
@@ -141,4 +143,4 @@ def decode(frames: Sequence[Any]) -> Packet:
 
 def printable(text: str) -> str:
     """Text from another machine, without the characters that would command a terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
+    return formatting.printable(text, keep="\n")

@@ -1,6 +1,5 @@
 """Which run comes next, and the loop that keeps every worker busy with them."""
 
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import count, islice
@@ -8,6 +7,7 @@ from itertools import count, islice
 from stalwart.errors import RunError
 from stalwart.experiment.settings import RunSettings
 from stalwart.launch.seeds import MOST_SEEDS
+from stalwart.processes import quote
 from stalwart.runners.signals import StopSignals
 from stalwart.storage.config import merge
 from stalwart.tuning.finals import finalist_count
@@ -131,7 +131,7 @@ class Schedule:
             case Halted():
                 raise RunError(
                     f"{news.cause}\nThe study is saved. To go on, give the same command with "
-                    f"--out {shlex.quote(str(self._study.home.path))}"
+                    f"--out {quote(self._study.home.path)}"
                 )
             case str() if news not in self._warnings:
                 self._warnings.add(news)

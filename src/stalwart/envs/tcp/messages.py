@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from stalwart.formatting import printable
+
 PROTOCOL = 1
 LONGEST_LINE = 2**20
 DEEPEST_INFO = 16
@@ -87,11 +89,6 @@ def quoted(line: bytes | bytearray) -> str:
     """The start of a line, for an error."""
     text = printable(line[: _QUOTED + 1].decode(errors="replace").strip())
     return text[:_QUOTED] + "..." * (len(line) > _QUOTED + 1)
-
-
-def printable(text: str) -> str:
-    """Without the characters that would command a terminal, or break a line."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
 def _object(line: bytes) -> dict[str, Any]:
